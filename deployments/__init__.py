@@ -1,0 +1,1 @@
+"""The ways in: the `ope` command, serving and example studies."""

@@ -1,0 +1,22 @@
+"""Off-policy evaluation: would this policy beat production, and can you trust that?"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from ope_lib.errors import DataError, GateError
+
+if TYPE_CHECKING:
+    from ope_lib.evaluation import evaluate, validate
+    from ope_lib.result import Result
+    from ope_lib.study import Study
+
+__all__ = ["DataError", "GateError", "Result", "Study", "evaluate", "validate"]
+
+# Imported on first use, so that `ope --help` does not wait for numpy.
+_HOMES = {"evaluate": "evaluation", "validate": "evaluation", "Result": "result", "Study": "study"}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'ope_lib' has no attribute {name!r}")
+    return getattr(import_module(f"ope_lib.{_HOMES[name]}"), name)

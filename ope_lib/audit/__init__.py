@@ -1,0 +1,1 @@
+"""Tests of whether a log can support a verdict on a candidate."""

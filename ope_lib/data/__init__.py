@@ -1,0 +1,1 @@
+"""Tables that are read in batches, and the meaning of the values in them."""

@@ -1,0 +1,149 @@
+"""Labels stay what they are: `None`, `NA` and `007` are labels, and 1 is the same as 1.0."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from ope_lib.arrays import Ints, Keys
+
+_WHOLE_NUMBER = r"^(0|-?[1-9]\d{0,17})$"
+
+
+@dataclass(frozen=True)
+class Labels:
+    """Codes, of any shape, into distinct names. The code -1 stands for an empty value."""
+
+    codes: Ints
+    names: pd.Index
+
+    @classmethod
+    def of(cls, column: pd.Series) -> Labels:
+        codes, distinct = pd.factorize(column)
+        merged, names = pd.factorize(_spell(distinct).to_pandas())
+        if len(names) < len(distinct):
+            codes = np.append(merged, -1)[codes]
+        return cls(codes, pd.Index(names, dtype="str"))
+
+    @classmethod
+    def of_lists(cls, column: pd.Series) -> Labels:
+        """A row of codes per list, padded with -1. Text is a list as `A|B`, `A,B` or `["A"]`."""
+        if pd.api.types.is_numeric_dtype(column):
+            column = column.astype("str")
+        lists = pa.array(column.map(_listed) if column.dtype == object else column)
+        if isinstance(lists, pa.ChunkedArray):
+            lists = lists.combine_chunks()
+        if not hasattr(lists.type, "value_field"):
+            lists = _split(lists.cast(pa.string()))
+        flat = cls.of(lists.flatten().to_pandas(types_mapper=pd.ArrowDtype))
+        rows = pc.list_parent_indices(lists).to_numpy()
+        return cls(pad(rows, flat.codes, len(column), -1), flat.names)
+
+    def codes_in(self, vocabulary: pd.Index) -> Ints:
+        """The same labels as places in `vocabulary`; -1 where it lacks them."""
+        places: Ints = np.append(vocabulary.get_indexer(self.names), -1)[self.codes]
+        return places
+
+
+def label_names(values: Iterable[object]) -> list[str]:
+    """The spelling by which each value is matched."""
+    return [name or "" for name in _spell(pd.Index(list(values), dtype=object)).to_pylist()]
+
+
+def in_order(names: Iterable[str]) -> pd.Index:
+    """Whole numbers by size, then the rest, so that the order of rows plays no part."""
+    return pd.Index(
+        sorted(
+            names,
+            key=lambda name: (
+                not name.isdecimal(),
+                name.zfill(40) if name.isdecimal() else name,
+                name,
+            ),
+        ),
+        dtype="str",
+    )
+
+
+def to_keys(column: pd.Series) -> Keys:
+    """A 64-bit hash of each label, the same in every format and on every machine. Empty is 0."""
+    if isinstance(column.dtype, np.dtype) and column.dtype.kind == "i":
+        values = column.to_numpy(np.int64)
+        if np.abs(values).max(initial=0) < 10**18:
+            return scramble(values)
+    codes, distinct = pd.factorize(column)
+    names = _spell(distinct)
+    whole = pc.match_substring_regex(names, _WHOLE_NUMBER)
+    keys = np.zeros(len(names) + 1, np.uint64)
+    numbers, texts = (pc.indices_nonzero(mask).to_numpy() for mask in (whole, pc.invert(whole)))
+    keys[numbers] = scramble(names.take(numbers).cast(pa.int64()).to_numpy())
+    text = names.take(texts).to_numpy(zero_copy_only=False)
+    keys[texts] = pd.util.hash_array(text, categorize=False)
+    hashed: Keys = keys[codes]
+    return hashed
+
+
+def scramble(values: Ints | Keys, seed: int = 0) -> Keys:
+    """SplitMix64: a one-to-one map of integers whose results look random."""
+    x = values.astype(np.uint64) + np.uint64(0x9E3779B97F4A7C15 * (seed + 1) % 2**64)
+    x ^= x >> np.uint64(30)
+    x *= np.uint64(0xBF58476D1CE4E5B9)
+    x ^= x >> np.uint64(27)
+    x *= np.uint64(0x94D049BB133111EB)
+    x ^= x >> np.uint64(31)
+    return x
+
+
+def pad(rows: Ints, values: np.ndarray, height: int, filler: float) -> np.ndarray:
+    """Lay out `values`, whose row numbers `rows` ascend, as a rectangle."""
+    counts = np.bincount(rows, minlength=height)
+    table = np.full((height, counts.max(initial=1)), filler, values.dtype)
+    table[rows, np.arange(len(rows)) - (counts.cumsum() - counts)[rows]] = values
+    return table
+
+
+def _spell(distinct: pd.Index) -> pa.Array:
+    values = np.asarray(distinct) if isinstance(distinct.dtype, pd.CategoricalDtype) else distinct
+    if pd.api.types.is_float_dtype(values) or values.dtype == object:
+        text = pa.array([_written(value) for value in values], pa.string())
+    else:
+        text = pa.array(pd.Index(values).astype("str"), pa.string())
+    if isinstance(text, pa.ChunkedArray):
+        text = text.combine_chunks()
+    text = pc.utf8_trim_whitespace(text)
+    text = pc.replace_substring_regex(
+        text, r"^(0|-?[1-9]\d*)[.,]0{1,2}$|^(0|-?[1-9]\d*)\.0+$", r"\1\2"
+    )
+    text = pc.replace_substring_regex(text, r"^(-?\d+\.\d*[1-9])0+$", r"\1")
+    for word in ("true", "false"):
+        text = pc.if_else(pc.equal(pc.ascii_lower(text), word), word, text)
+    return pc.if_else(pc.equal(text, ""), None, text)
+
+
+def _written(value: object) -> str:
+    if isinstance(value, float | np.floating) and float(value).is_integer():
+        return str(int(value))
+    return str(value)
+
+
+def _listed(value: object) -> object:
+    if isinstance(value, list | tuple | set | np.ndarray):
+        return [_written(item) for item in value]
+    return value if isinstance(value, str) else None
+
+
+def _split(text: pa.Array) -> pa.Array:
+    bracketed = pc.match_substring_regex(text, r"^\s*[\[{].*[\]}]\s*$")
+    inner = pc.replace_substring_regex(text, r"""^\s*[\[{]\s*['"]?|['"]?\s*[\]}]\s*$""", "")
+    inner = pc.replace_substring_regex(inner, r"""['"]\s*,?\s*['"]|\s*,\s*""", "|")
+    text = pc.if_else(bracketed, inner, text)
+    # Where bars separate the labels, a comma is part of one.
+    barred = pc.match_substring(text, "|")
+    return pc.split_pattern(
+        pc.if_else(barred, text, pc.replace_substring_regex(text, "[,;]", "|")), "|"
+    )

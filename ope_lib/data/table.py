@@ -1,0 +1,149 @@
+"""A Table is a list of parts. Each can be sent to a worker, which reads it in batches."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from itertools import accumulate
+from typing import Any, Protocol
+
+import numpy as np
+import pandas as pd
+
+from ope_lib.arrays import Bools, Floats, Ints
+from ope_lib.data.numbers import to_numbers
+from ope_lib.errors import DataError, suggest
+
+PART_ROWS = 65_536
+BATCH_CELLS = 4_000_000
+
+
+class Part(Protocol):
+    """A run of rows from one source."""
+
+    @property
+    def rows(self) -> int: ...
+
+    @property
+    def decimal(self) -> str | None:
+        """The decimal mark of numbers held as text, where it is known."""
+
+    def frames(self, columns: Sequence[str], size: int) -> Iterator[pd.DataFrame]:
+        """The rows in order, at most `size` at a time."""
+
+    def locate(self, row: int) -> str:
+        """Where the user finds this part's row, such as "log.csv, line 17". May be slow."""
+
+
+@dataclass(frozen=True)
+class FramePart:
+    frame: pd.DataFrame
+    decimal: str | None = None
+
+    @property
+    def rows(self) -> int:
+        return len(self.frame)
+
+    def frames(self, columns: Sequence[str], size: int) -> Iterator[pd.DataFrame]:
+        chosen = self.frame[list(columns)]
+        return (chosen.iloc[start : start + size] for start in range(0, self.rows, size))
+
+    def locate(self, row: int) -> str:
+        return f"row {self.frame.index[row]}"
+
+
+@dataclass(frozen=True)
+class Batch:
+    frame: pd.DataFrame
+    rows: Ints  # ascending numbers of these rows in the whole table
+    decimal: str | None = None
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def numbers(self, column: str) -> Floats:
+        return to_numbers(self.frame[column], self.decimal)
+
+    def matrix(self, columns: Sequence[str]) -> Floats:
+        by_column = np.empty((len(columns), len(self)))
+        for place, column in enumerate(columns):
+            by_column[place] = self.numbers(column)
+        return by_column.T
+
+    def where(self, keep: Bools) -> Batch:
+        return self if keep.all() else Batch(self.frame[keep], self.rows[keep], self.decimal)
+
+
+@dataclass(frozen=True)
+class Shard:
+    """A part, and the number of its first row in the table."""
+
+    part: Part
+    start: int
+
+    def batches(self, columns: Sequence[str], width: int = 0) -> Iterator[Batch]:
+        """`width` is how many more values a row will need in memory, beside its columns."""
+        columns = list(dict.fromkeys(columns))
+        size = min(PART_ROWS, max(1, BATCH_CELLS // max(1, len(columns) + width)))
+        start = self.start
+        for frame in self.part.frames(columns, size):
+            yield Batch(frame, np.arange(start, start + len(frame)), self.part.decimal)
+            start += len(frame)
+
+
+@dataclass(frozen=True)
+class Table:
+    name: str  # for messages; holds no credentials
+    columns: Sequence[str]
+    parts: Sequence[Part]
+    defaults: dict[str, Any] = field(default_factory=dict)  # Study options that its format implies
+    notes: Sequence[str] = ()
+    skipped: dict[str, int] = field(default_factory=dict)  # lines that are not rows, by kind
+    index: pd.Index | None = None  # of a DataFrame, by which other frames are matched to it
+
+    @classmethod
+    def from_frame(cls, frame: pd.DataFrame, name: str = "the table") -> Table:
+        columns = [str(column).strip() for column in frame.columns]
+        if len(set(columns)) < len(columns):
+            twice = next(column for column in columns if columns.count(column) > 1)
+            raise DataError(f"Two columns of {name} are named {twice!r}. Rename or drop one.")
+        frame = frame.set_axis(columns, axis=1)
+        starts = range(0, len(frame), PART_ROWS)
+        parts = [FramePart(frame.iloc[start : start + PART_ROWS]) for start in starts]
+        return cls(name, columns, parts, index=frame.index)
+
+    @cached_property
+    def rows(self) -> int:
+        return sum(part.rows for part in self.parts)
+
+    @cached_property
+    def shards(self) -> list[Shard]:
+        starts = accumulate((part.rows for part in self.parts), initial=0)
+        return [Shard(part, start) for part, start in zip(self.parts, starts, strict=False)]
+
+    def batches(self, columns: Sequence[str]) -> Iterator[Batch]:
+        return (batch for shard in self.shards for batch in shard.batches(columns))
+
+    def locate(self, row: int) -> str:
+        shard = next(shard for shard in self.shards if row < shard.start + shard.part.rows)
+        return shard.part.locate(row - shard.start)
+
+    def find(self, name: str) -> str | None:
+        """The column that the user means by `name`, whatever its letter case and spacing."""
+        if name in self.columns:
+            return name
+        alike = [column for column in self.columns if fold(column) == fold(name)]
+        return alike[0] if len(alike) == 1 else None
+
+    def require(self, name: str) -> str:
+        if (column := self.find(name)) is None:
+            raise DataError(
+                f"There is no column {name!r} in {self.name}. {suggest(name, self.columns)}"
+            )
+        return column
+
+
+def fold(name: str) -> str:
+    """The form in which two spellings of a column's name are equal."""
+    return name.strip().casefold().replace(" ", "_").replace("-", "_")

@@ -1,0 +1,1 @@
+"""From per-row scores to intervals, written once for every estimator."""

@@ -1,0 +1,7 @@
+"""Sizes past which input is refused before any long work."""
+
+MAX_ACTIONS = 100_000
+MAX_COLUMNS = 25_000
+MAX_FEATURES = 2_000
+MAX_CANDIDATES = 100
+MAX_LINE_BYTES = 16 * 2**20

@@ -1,0 +1,48 @@
+"""What models are fitted on, and what a fitted reward model can do."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Protocol
+
+from ope_lib.arrays import Bools, Floats, Ints
+
+MAX_LEVELS = 254  # of a text feature; rarer values count as missing
+
+
+@dataclass(frozen=True)
+class Features:
+    """Encoded columns. A text column holds codes, most frequent value first. NaN is missing."""
+
+    values: Floats  # rows × columns
+    levels: tuple[int, ...]  # per column: the number of codes, or 0 for a number
+
+
+@dataclass(frozen=True)
+class Examples:
+    context: Features
+    actions: Features  # a row for every action, logged or not; it may have no columns
+    action: Ints  # the logged action, as a row of `actions`
+    pair: Floats  # rows × row-by-action features, for the logged action
+    reward: Floats
+    group: Ints  # rows of one unit share a number; a validation split keeps them together
+    weight: Floats | None = None  # of each row in the fit
+
+    def where(self, keep: Bools) -> Examples:
+        return Examples(
+            Features(self.context.values[keep], self.context.levels),
+            self.actions,
+            self.action[keep],
+            self.pair[keep],
+            self.reward[keep],
+            self.group[keep],
+            None if self.weight is None else self.weight[keep],
+        )
+
+
+class RewardModel(Protocol):
+    def predict(self, context: Floats, actions: Ints, pair: Floats | None = None) -> Floats:
+        """The expected reward, rows × m, of m actions in each row of `context`.
+
+        `actions` is rows × m, or 1 × m where all rows share them. `pair` is rows × m × features.
+        """

@@ -1,0 +1,268 @@
+"""The Result: all that a run found. JSON, terminal, HTML and Prefect artifacts are views of it."""
+
+from __future__ import annotations
+
+import math
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, Literal
+
+from pydantic import AfterValidator, BaseModel, ValidationError
+
+from ope_lib.errors import DataError
+from ope_lib.files import write_atomically
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+FORMAT = 1
+
+Verdict = Literal["better", "worse", "inconclusive", "unreliable"]
+# What is undefined is None, never NaN or infinity.
+Number = Annotated[
+    float | None, AfterValidator(lambda x: x if x is not None and math.isfinite(x) else None)
+]
+
+
+class Interval(BaseModel):
+    point: Number = None
+    low: Number = None
+    high: Number = None
+
+
+class Estimate(Interval):
+    """One estimator's value for a candidate."""
+
+    lift: Interval = Interval()
+    caveat: str | None = None  # its bias or extra assumption
+    tuned: Number = None  # the parameter, where the data chose it
+
+
+class Check(BaseModel):
+    """One finding of the gate or the audit."""
+
+    name: str
+    status: Literal["pass", "warn", "fail"]
+    message: str  # whole sentences, with the column, count and example where there are any
+    remedy: str | None = None
+    column: str | None = None
+    rows: int | None = None  # how many rows broke the rule
+    example: str | None = None
+
+    @property
+    def text(self) -> str:
+        return f"{self.message} {self.remedy}" if self.remedy else self.message
+
+
+class Gate(BaseModel):
+    passed: bool
+    checks: list[Check]
+
+    @classmethod
+    def of(cls, checks: list[Check]) -> Gate:
+        return cls(passed=all(check.status != "fail" for check in checks), checks=checks)
+
+    @property
+    def failures(self) -> list[Check]:
+        return [check for check in self.checks if check.status == "fail"]
+
+
+class RowCounts(BaseModel):
+    read: int = 0
+    used: int = 0
+    units: int = 0
+    trained: int = 0  # the sample that models were fitted on
+    left_out: dict[str, int] = {}  # by cause: dropped rows, and lines that are no decisions
+
+
+class WeightBin(BaseModel):
+    """Rows whose importance weight lies in (low, high]. The first bin is the weight 0."""
+
+    low: float
+    high: float
+    rows: int
+    share: float  # of the total weight
+
+
+class Balance(BaseModel):
+    """A feature's mean under the candidate's weights, less its plain mean, in deviations."""
+
+    feature: str
+    before: Number  # weighted by the candidate alone, without dividing by the propensity
+    after: Number
+
+
+class Diagnostics(BaseModel):
+    ess: Number = None
+    mean_weight: Number = None
+    max_weight: Number = None
+    top_share: Number = None  # of the total weight, on the heaviest row
+    unseen_mass: Number = None  # the candidate's traffic on actions that the log lacks
+    weights: list[WeightBin] = []
+    balance: list[Balance] = []  # the least balanced features
+
+
+class Clipped(BaseModel):
+    """The value when weights are capped."""
+
+    cap: float
+    value: Interval
+
+
+class Slice(BaseModel):
+    """The lift within a segment or a period. Intervals hold over all slices of a run at once."""
+
+    label: str
+    rows: int
+    ess: Number
+    lift: Interval  # no bounds where the slice is too thin
+    differs: bool = False  # from the overall lift, beyond noise
+
+
+class ActionShift(BaseModel):
+    action: str
+    rows: int
+    logged_share: float
+    candidate_share: float
+    contribution: Number  # to the lift over the logging policy; all actions' sum to it
+    ess: Number  # effective rows behind the candidate's use of this action
+    rows_wanted: int = 0  # more rows of this action that would make it well explored
+
+
+class Exploration(BaseModel):
+    """What a logger would gain by following the candidate on a share of its traffic."""
+
+    share: float
+    ess: Number  # in a log of the same size
+    width_ratio: Number  # roughly, of the interval then to the interval now
+
+
+class PolicyResult(BaseModel):
+    estimator: str
+    value: Interval
+    lift: Interval  # over the baseline; holds for all candidates at once
+    relative_lift: Interval = Interval()  # as a share of the baseline's size
+    verdict: Verdict
+    reasons: list[str]
+    next_step: str = ""
+    rows_needed: int | None = None  # about how many more would decide an inconclusive verdict
+    confounding: Number = None  # the hidden odds ratio that would overturn the verdict
+    estimates: dict[str, Estimate]
+    diagnostics: Diagnostics
+    audit: list[Check] = []
+    versus: dict[str, Interval] = {}  # this candidate less each other one
+    clipping: list[Clipped] = []
+    segments: dict[str, list[Slice]] = {}  # by column
+    periods: list[Slice] = []  # in time order, labelled with their start
+    actions: list[ActionShift] = []  # those that matter most, largest shift in traffic first
+    exploration: list[Exploration] = []
+
+
+class CalibrationBin(BaseModel):
+    rows: int
+    predicted: float
+    observed: float
+
+
+class ModelQuality(BaseModel):
+    """The reward model on rows that it did not see."""
+
+    name: str
+    rmse: Number
+    constant_rmse: Number  # of predicting the mean
+    skill: Number  # the share of the constant's squared error that the model removes
+    calibration: list[CalibrationBin] = []
+
+
+class MetricResult(BaseModel):
+    baseline: Interval  # the logging policy, or the candidate that Result.baseline names
+    lower_is_better: bool = False
+    guardrail: bool = False
+    margin: Number = None  # the smallest worthwhile gain; for a guardrail, the loss it may take
+    model: ModelQuality | None = None
+    policies: dict[str, PolicyResult]
+
+
+class Provenance(BaseModel):
+    study: dict[str, Any] = {}  # the options that differ from their defaults
+    fingerprint: str | None = None  # of the values used, whatever format held them
+    versions: dict[str, str] = {}
+    seed: int = 0
+
+
+class Result(BaseModel):
+    format: int = FORMAT
+    name: str = "study"
+    rows: RowCounts = RowCounts()
+    gate: Gate
+    metrics: dict[str, MetricResult] = {}  # empty if the gate failed, or ran alone
+    level: float = 0.95
+    interval: str = "analytic"
+    baseline: str | None = None
+    propensity: Literal["logged", "stated", "estimated"] = "logged"
+    unit: str | None = None
+    action_count: int = 0
+    notes: list[str] = []  # what was assumed, rescaled or left out
+    provenance: Provenance = Provenance()
+
+    @property
+    def all_better(self) -> bool:
+        """Whether every candidate is better on every metric that is not a guardrail."""
+        goals = [metric for metric in self.metrics.values() if not metric.guardrail]
+        verdicts = {policy.verdict for metric in goals for policy in metric.policies.values()}
+        return self.gate.passed and verdicts == {"better"}
+
+    def to_dict(self) -> dict[str, Any]:
+        return self.model_dump(mode="json")
+
+    def to_json(self) -> str:
+        return self.model_dump_json(indent=2)
+
+    def to_frame(self) -> pd.DataFrame:
+        """A row per metric, candidate and estimator."""
+        import pandas as pd
+
+        return pd.DataFrame(
+            {
+                "metric": metric,
+                "policy": name,
+                "estimator": estimator,
+                "verdict": policy.verdict if estimator == policy.estimator else None,
+                "value": estimate.point,
+                "value_low": estimate.low,
+                "value_high": estimate.high,
+                "lift": estimate.lift.point,
+                "lift_low": estimate.lift.low,
+                "lift_high": estimate.lift.high,
+                "propensity": self.propensity,
+            }
+            for metric, outcome in self.metrics.items()
+            for name, policy in outcome.policies.items()
+            for estimator, estimate in policy.estimates.items()
+        )
+
+    def to_html(self) -> str:
+        from ope_lib.report.html import render_html
+
+        return render_html(self)
+
+    def save(self, folder: str | Path) -> None:
+        """Write result.json and report.html."""
+        try:
+            write_atomically(Path(folder, "result.json"), self.to_json())
+            write_atomically(Path(folder, "report.html"), self.to_html())
+        except OSError as error:
+            raise DataError(
+                f"Cannot write to {folder}: {error.strerror}. Free it or choose another folder."
+            ) from None
+
+    @classmethod
+    def load(cls, path: str | Path) -> Result:
+        try:
+            result = cls.model_validate_json(Path(path).read_bytes())
+        except OSError as error:
+            raise DataError(f"Cannot read {path}: {error.strerror}.") from None
+        except ValidationError:
+            raise DataError(f"{path} is not a result.json that this ope can read.") from None
+        if result.format > FORMAT:
+            raise DataError(f"{path} has format {result.format}. Upgrade ope to read it.")
+        return result

@@ -1,0 +1,250 @@
+"""The Study: every option, declared and described once.
+
+The study file, the command's flags, Python's keywords and Prefect's run form all build it.
+"""
+
+from __future__ import annotations
+
+import os
+from datetime import datetime
+from typing import Annotated, Any, Literal, Self
+from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
+
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    FiniteFloat,
+    PlainSerializer,
+    ValidationError,
+    WithJsonSchema,
+    field_validator,
+    model_validator,
+)
+
+from ope_lib.errors import DataError, suggest
+from ope_lib.limits import MAX_CANDIDATES
+from ope_lib.redact import redact
+
+
+def describe(value: object) -> str:
+    """What stands for an input wherever a study is shown or stored: never data or a secret."""
+    if isinstance(value, str):
+        return redact(value)
+    return f"<{getattr(value, '__name__', type(value).__name__)}>"
+
+
+def _path_as_text(value: object) -> object:
+    return os.fspath(value) if isinstance(value, os.PathLike) else value
+
+
+def _as_list(value: object) -> object:
+    if value is None:
+        return []
+    return list(value) if isinstance(value, list | tuple) else [value]
+
+
+def _as_names(value: Any) -> object:
+    if isinstance(value, str):
+        return [value]
+    return list(value) if hasattr(value, "__iter__") else _as_list(value)
+
+
+def _as_tolerances(value: object) -> object:
+    return dict.fromkeys(_as_names(value)) if isinstance(value, str | list) else value  # type: ignore[call-overload]
+
+
+# Text in a study file or a flag; from Python, also a live object such as a DataFrame.
+Input = Annotated[
+    Any,
+    BeforeValidator(_path_as_text),
+    PlainSerializer(describe, when_used="json-unless-none"),
+    WithJsonSchema({"type": "string"}),
+]
+Inputs = Annotated[list[Input], BeforeValidator(_as_list)]
+Names = Annotated[list[str], BeforeValidator(_as_names)]
+
+
+def _option(default: Any, description: str, metavar: str, **limits: Any) -> Any:
+    return Field(default, description=description, json_schema_extra={"metavar": metavar}, **limits)
+
+
+class Study(BaseModel):
+    """What to evaluate, on which log, and how."""
+
+    model_config = ConfigDict(
+        extra="forbid", frozen=True, coerce_numbers_to_str=True, hide_input_in_errors=True
+    )
+
+    name: str = _option("study", "The study's name, shown on its reports.", "NAME")
+    log: Inputs = _option([], "Files, folders, globs or URLs that hold the log.", "LOG")
+    policies: dict[str, Input] = _option(
+        {}, "The candidates, by name.", "NAME=SPEC", max_length=MAX_CANDIDATES
+    )
+
+    # The log's columns
+    action: str = _option("action", "Column with the action taken.", "COL")
+    reward: Names = _option(
+        ["reward"], "Column with a reward, one per metric.", "COL", min_length=1
+    )
+    propensity: str = _option(
+        "propensity",
+        "Column with the logged action's probability; or a number, 'uniform' or 'estimate'.",
+        "COL|NUMBER|uniform|estimate",
+    )
+    features: Names = _option([], "Columns known before the action was taken.", "COL,GLOB,...")
+    id: str | None = _option(None, "Column that identifies a decision; must be unique.", "COL")
+    unit: str | None = _option(
+        None,
+        "Column that groups dependent rows, such as a user id. By default, a column named like "
+        "one; 'none' opts out.",
+        "COL",
+    )
+    position: str | None = _option(None, "Column with the slot that the action filled.", "COL")
+    time: str | None = _option(None, "Column with the time of the decision.", "COL")
+    segment: Names = _option([], "Column to break the lift down by.", "COL")
+    eligible: str | None = _option(
+        None, "Column that lists the actions open to each row, as a list or as A|B|C.", "COL"
+    )
+    actions: Names = _option([], "Every action, if the log may lack some.", "ACTION,...")
+    row_weight: str | None = _option(None, "Column with how many rows each stands for.", "COL")
+    action_features: Input = _option(None, "Table with a row of features per action.", "FILE")
+    pair_features: Names = _option(
+        [], "Prefix of a row-by-action feature, which has a column per action.", "PREFIX"
+    )
+    reward_file: Input = _option(None, "Table of rewards, joined to the log by id.", "FILE")
+    missing_reward: FiniteFloat | None = _option(
+        None, "The reward of a decision that has none.", "NUMBER"
+    )
+
+    # Reading
+    query: str | None = _option(None, "SQL to run when the log is a database URL.", "SQL")
+    sheet: str | None = _option(None, "The sheet of a workbook that holds the log.", "NAME")
+    encoding: str | None = _option(None, "Text encoding, if not to be detected.", "NAME")
+    decimal: Literal[".", ","] | None = _option(
+        None, "Decimal mark, where the file leaves it open.", "MARK"
+    )
+    time_format: str | None = _option(
+        None, "How times are spelled, as for strptime, where the file leaves it open.", "FORMAT"
+    )
+    timezone: str = _option("UTC", "Time zone of times that name none, and of windows.", "ZONE")
+    start: datetime | None = _option(None, "Use rows from this time on.", "TIME")
+    end: datetime | None = _option(None, "Use rows before this time.", "TIME")
+    drop_invalid: bool = Field(False, description="Drop and count bad rows instead of stopping.")
+
+    # The reward model
+    reward_model: Input = _option(
+        "auto", "'auto', 'linear' or 'boosting'; from Python, any scikit-learn estimator.", "MODEL"
+    )
+    predictions: Input = _option(
+        None, "Prefix of columns with your own reward predictions, one per action.", "PREFIX"
+    )
+    folds: int = _option(5, "Number of cross-fitting folds.", "N", ge=2, le=50)
+    train_rows: int = _option(
+        400_000, "Models train on a sample of about this many rows at most.", "N", ge=100
+    )
+    known_before: Names = _option(
+        [], "Feature that looks like an outcome but is known before the action.", "COL"
+    )
+    seed: int = _option(0, "Seed for folds, samples and models.", "N", ge=0, lt=2**31)
+
+    # Estimates and the verdict
+    estimators: Inputs = _option([], "Estimator to report beside the five standard ones.", "NAME")
+    estimator: str | None = _option(
+        None, "The estimator that decides the verdict; by default doubly robust.", "NAME"
+    )
+    level: float = _option(0.95, "Confidence level of the intervals.", "LEVEL", ge=0.5, lt=1)
+    interval: Literal["analytic", "bootstrap", "bound"] = _option(
+        "analytic",
+        "'analytic', 'bootstrap', or 'bound': a finite-sample bound that needs reward_range.",
+        "METHOD",
+    )
+    reward_range: tuple[FiniteFloat, FiniteFloat] | None = _option(
+        None, "The lowest and highest reward possible.", "LOW,HIGH"
+    )
+    baseline: str | None = _option(
+        None, "A candidate to measure lift against, in place of the logging policy.", "NAME"
+    )
+    min_lift: FiniteFloat | dict[str, FiniteFloat] = _option(
+        0.0, "The smallest gain worth having, in the metric's units.", "[COL=]NUMBER"
+    )
+    lower_is_better: Names = _option([], "Reward column that is a cost.", "COL")
+    guardrails: Annotated[dict[str, FiniteFloat | None], BeforeValidator(_as_tolerances)] = _option(
+        {}, "Reward column that can veto 'better', with the loss it may take.", "COL[=LOSS]"
+    )
+
+    # Computing
+    jobs: int | None = _option(None, "Number of threads; by default one per core.", "N", ge=1)
+    cluster: Input = _option(None, "Address of a Dask scheduler to run on.", "ADDRESS")
+    scratch: Input = _option(
+        None, "Folder for temporary files; on a cluster, one that all workers share.", "DIR"
+    )
+
+    @classmethod
+    def build(cls, **options: Any) -> Self:
+        """Like the constructor, but a bad option is a DataError in plain words."""
+        try:
+            return cls(**options)
+        except ValidationError as error:
+            raise DataError("\n".join(dict.fromkeys(map(cls._explain, error.errors())))) from None
+
+    def but(self, **changes: Any) -> Self:
+        return self.build(
+            **{**{name: getattr(self, name) for name in self.model_fields_set}, **changes}
+        )
+
+    def with_defaults(self, defaults: dict[str, Any]) -> Self:
+        """Let a log's format fill in the options that the user left alone."""
+        fields = type(self).model_fields
+
+        def untouched(name: str) -> bool:
+            value, default = getattr(self, name), fields[name].default
+            return isinstance(value, type(default)) and value == default
+
+        return self.but(**{name: value for name, value in defaults.items() if untouched(name)})
+
+    @property
+    def metrics(self) -> list[str]:
+        """The reward columns, then the guardrails that are not among them."""
+        return list(dict.fromkeys([*self.reward, *self.guardrails]))
+
+    @classmethod
+    def _explain(cls, problem: Any) -> str:
+        message = problem["msg"].removeprefix("Value error, ")
+        if not problem["loc"]:
+            return str(message)
+        option = str(problem["loc"][0])
+        if problem["type"] == "extra_forbidden":
+            return f"There is no option {option!r}. {suggest(option, cls.model_fields)}"
+        value = problem["input"]
+        shown = value if isinstance(value, int | float) else describe(value)
+        return f"Option {option!r} cannot be {shown!r}: {message[0].lower()}{message[1:]}."
+
+    @field_validator("timezone")
+    @classmethod
+    def _known_zone(cls, name: str) -> str:
+        try:
+            ZoneInfo(name)
+        except (ZoneInfoNotFoundError, OSError):
+            raise ValueError("use a zone name such as 'UTC' or 'Europe/Berlin'") from None
+        return name
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if self.baseline is not None and self.baseline not in self.policies:
+            hint = suggest(self.baseline, self.policies)
+            raise ValueError(f"The baseline {self.baseline!r} is not a candidate. {hint}")
+        if self.baseline is not None and len(self.policies) == 1:
+            raise ValueError("The baseline is the only candidate. Add one to compare with it.")
+        if self.interval == "bound" and self.reward_range is None:
+            raise ValueError("A finite-sample bound needs the reward's range: --reward-range 0,1.")
+        if self.reward_range and self.reward_range[0] >= self.reward_range[1]:
+            raise ValueError("Give reward_range as the lowest reward, then the highest.")
+        margins = self.min_lift.values() if isinstance(self.min_lift, dict) else [self.min_lift]
+        if any((margin or 0) < 0 for margin in [*margins, *self.guardrails.values()]):
+            raise ValueError(
+                "min_lift and a guardrail's loss are sizes: give them without a minus sign, "
+                "also where lower is better."
+            )
+        return self
