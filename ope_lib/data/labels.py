@@ -119,7 +119,6 @@ def _spell(distinct: pd.Index) -> pa.Array:
     text = pc.replace_substring_regex(
         text, r"^(0|-?[1-9]\d*)[.,]0{1,2}$|^(0|-?[1-9]\d*)\.0+$", r"\1\2"
     )
-    text = pc.replace_substring_regex(text, r"^(-?\d+\.\d*[1-9])0+$", r"\1")
     for word in ("true", "false"):
         text = pc.if_else(pc.equal(pc.ascii_lower(text), word), word, text)
     return pc.if_else(pc.equal(text, ""), None, text)
