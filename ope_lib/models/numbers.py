@@ -1,0 +1,56 @@
+"""Numeric features put on one scale, whatever their units, gaps and outliers."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from ope_lib.arrays import Floats
+
+SAMPLE_ROWS = 20_000  # enough to place a column's range and quantiles
+LARGEST = 1e30  # trees compute in single precision
+
+
+def thinned(rows: int, most: int = SAMPLE_ROWS) -> slice | np.ndarray:
+    """An index to at most `most` rows; random, since a stride could follow a cycle in the log."""
+    if rows <= most:
+        return slice(None)
+    return np.sort(np.random.default_rng(0).choice(rows, most, replace=False, shuffle=False))
+
+
+@dataclass(frozen=True)
+class Scale:
+    """Per column: the range to which values are clipped, and their centre and spread in it."""
+
+    low: Floats
+    high: Floats
+    centre: Floats
+    spread: Floats
+
+    @classmethod
+    def of(cls, values: Floats) -> Self:
+        rows = thinned(len(values))
+        found = [_summary(column[rows]) for column in values.T]
+        return cls(*np.reshape(found, (-1, 4)).T)
+
+    def standardise(self, values: Floats) -> Floats:
+        """Missing values become 0, the centre."""
+        scaled = (np.clip(values, self.low, self.high) - self.centre) / self.spread
+        scaled[np.isnan(scaled)] = 0.0
+        return scaled
+
+
+def _summary(column: Floats) -> tuple[float, float, float, float]:
+    known = column[~np.isnan(column)].clip(-LARGEST, LARGEST)
+    # Trimming distinct values, not rows, spares a column that is nearly always zero.
+    distinct = np.unique(known)
+    if not len(distinct):
+        return 0.0, 0.0, 0.0, 1.0
+    trim = 0 if len(distinct) < 5 else 1 + len(distinct) // 50
+    first, last = distinct[trim], distinct[-1 - trim]
+    low = max(distinct[0], first - (last - first))
+    high = min(distinct[-1], last + (last - first))
+    known = known.clip(low, high)
+    return low, high, known.mean(), max(known.std(), (high - low) / 12) or 1.0

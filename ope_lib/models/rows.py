@@ -1,0 +1,42 @@
+"""Weighing, splitting and batching the rows that a model sees."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+import numpy as np
+
+from ope_lib.arrays import Bools, Floats, Ints
+from ope_lib.models.examples import Examples
+
+BATCH_VALUES = 2_000_000
+
+
+def relative_weights(examples: Examples) -> Floats:
+    """Row weights with a mean of 1."""
+    if examples.weight is None:
+        return np.ones(len(examples.reward))
+    return np.asarray(examples.weight / examples.weight.mean())
+
+
+def held_out(group: Ints, seed: int) -> Bools:
+    """The rows of a random fifth of the units; none if there are fewer than five."""
+    units, unit = np.unique(group, return_inverse=True)
+    return np.random.default_rng(seed).permutation(len(units))[unit] < len(units) // 5
+
+
+def in_batches(
+    predict: Callable[[Floats, Ints, Floats | None], Floats],
+    context: Floats,
+    actions: Ints,
+    pair: Floats | None,
+    values_per_row: int,
+) -> Floats:
+    """Call `predict` on so few rows at a time that what it builds for them stays small."""
+    predicted = np.empty((len(context), actions.shape[1]))
+    step = max(1, BATCH_VALUES // max(1, values_per_row))
+    for start in range(0, len(context) if predicted.size else 0, step):
+        rows = slice(start, start + step)
+        own_actions = actions if len(actions) == 1 else actions[rows]
+        predicted[rows] = predict(context[rows], own_actions, None if pair is None else pair[rows])
+    return predicted
