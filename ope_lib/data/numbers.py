@@ -1,14 +1,125 @@
-"""Numbers as people write them."""
+"""Numbers as people write them: `25%`, `TRUE`, `0,25`, `$1,234.50`, `(3)`."""
+
+from __future__ import annotations
+
+from contextlib import suppress
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from ope_lib.arrays import Floats
 
+EITHER_MARK = ".,"  # the decimal mark of a file in which even 1.234 may be a thousand
+AMBIGUOUS = r"^[+-]?[1-9]\d{0,2}[.,]\d{3}$"
+
+_TRUE = ["true", "yes", "t", "y", "wahr", "vrai", "verdadero", "vero", "waar"]
+_FALSE = ["false", "no", "f", "n", "falsch", "faux", "falso", "onwaar"]
+_CURRENCY = r"(?:(?:us|[acr])?\p{Sc}|usd|eur|gbp|jpy|chf|cad|aud|cny|inr|brl|kr\.?|zł)"
+_REWRITES = [
+    (r"[\pZ\s]+", " "),
+    (r"^'|[\x{200b}-\x{200f}\x{feff}]", ""),
+    (r'^="(.*)"$', r"\1"),
+    ("[−–]", "-"),
+    (r"^\( ?(.*?) ?\)$", r"-\1"),
+    (rf"^([+-]?) ?{_CURRENCY} ?| ?{_CURRENCY}$", r"\1"),
+    (r"^\( ?(.*?) ?\)$|^(.*\d)-$", r"-\1\2"),
+    (r"^([+-]) | ?%$", r"\1"),
+]
+_NUMBER = r"^[+-]?(?:(?:\d+|{grouped})(?:{mark}\d*)?|{mark}\d+)(?:e[+-]?\d+)?$"
+_WITH_COMMA = _NUMBER.format(mark=",", grouped=r"[1-9]\d{0,2}(?:[. '’]\d{3})+")
+_WITH_DOT = "^[+-]?inf(?:inity)?$|" + _NUMBER.format(
+    mark=r"\.", grouped=r"[1-9]\d{0,2}(?:[, '’]\d{3})+|[1-9]\d?(?:,\d\d)+,\d{3}"
+)
+
 
 def to_numbers(column: pd.Series, decimal: str | None = None) -> Floats:
-    """NaN stands for a value that is empty, ambiguous or no number."""
-    if not pd.api.types.is_numeric_dtype(column):
-        column = pd.to_numeric(column, errors="coerce")
-    numbers: Floats = column.to_numpy(dtype=np.float64, na_value=np.nan)
+    """NaN stands for a value that is empty, ambiguous or no number.
+
+    `decimal` settles only what a value leaves open, such as `1,234`. Without it, `1.234` is
+    read as programs write it.
+    """
+    numbers: Floats
+    if column.dtype.kind in "biuf":
+        numbers = column.to_numpy(dtype=np.float64, na_value=np.nan)
+    elif isinstance(column.dtype, pd.CategoricalDtype):
+        known = to_numbers(column.cat.categories.to_series(), decimal)
+        numbers = np.append(known, np.nan)[column.cat.codes]
+    elif isinstance(column.dtype, pd.ArrowDtype) and pa.types.is_decimal(
+        column.dtype.pyarrow_dtype
+    ):
+        numbers = _parse(as_text(column), ".")
+    else:
+        numbers = _parse(as_text(column), decimal)
+        if column.dtype == object and decimal not in (None, "."):
+            is_text = np.array([isinstance(value, str) for value in column], bool)
+            numbers = np.where(is_text, numbers, _parse(as_text(column), "."))
+    return numbers
+
+
+def as_text(column: pd.Series) -> pa.Array:
+    text = pa.array(column.astype("str"), pa.large_string())
+    return text.combine_chunks() if isinstance(text, pa.ChunkedArray) else text
+
+
+def decimal_mark(text: pa.Array) -> str | None:
+    """The mark used by most of the values that can be read in only one way."""
+    bare = _bare(pc.unique(text))
+    dot, comma = (pc.match_substring_regex(bare, rule) for rule in (_WITH_DOT, _WITH_COMMA))
+    lead = dot.true_count - comma.true_count
+    return "." if lead > 0 else "," if lead < 0 else None
+
+
+def _parse(text: pa.Array, decimal: str | None) -> Floats:
+    if decimal in (None, "."):
+        with suppress(pa.ArrowInvalid):
+            _cast(text[:16])  # a cast that fails is slow, so try a few values first
+            return _cast(text)
+    encoded = text.dictionary_encode()
+    numbers: Floats = np.append(_parse_written(encoded.dictionary, decimal), np.nan)[
+        encoded.indices.fill_null(-1).to_numpy()
+    ]
+    return numbers
+
+
+def _parse_written(text: pa.Array, decimal: str | None) -> Floats:
+    bare = _bare(text)
+    with_dot = _read(bare, _WITH_DOT, "[, '’]")
+    with_comma = _read(bare, _WITH_COMMA, "[. '’]")
+    if decimal == ",":
+        with_dot, with_comma = with_comma, with_dot
+    numbers = np.where(np.isnan(with_dot), with_comma, with_dot)
+    if decimal not in (".", ","):
+        unsettled = _matches(bare, AMBIGUOUS) & _matches(bare, f"[{decimal or ','}]")
+        numbers[unsettled] = np.nan
+    numbers[_matches(text, "%")] /= 100
+    numbers[_matches(bare, f"^(?:{'|'.join(_TRUE)})$")] = 1
+    numbers[_matches(bare, f"^(?:{'|'.join(_FALSE)})$")] = 0
+    return numbers
+
+
+def _bare(text: pa.Array) -> pa.Array:
+    """Leave the sign, the digits and their separators."""
+    text = pc.utf8_trim_whitespace(pc.utf8_lower(text))
+    plain = pc.match_substring_regex(text, r"^[+-]?[\d.,]*(?:\de[+-]?\d+)?$")
+    odd = pc.invert(plain).fill_null(False)
+    rest = text.filter(odd)
+    for pattern, replacement in _REWRITES if len(rest) else []:
+        rest = pc.replace_substring_regex(rest, pattern, replacement)
+    return pc.replace_with_mask(text, odd, rest)
+
+
+def _read(bare: pa.Array, rule: str, separators: str) -> Floats:
+    fitting = pc.if_else(pc.match_substring_regex(bare, rule), bare, None)
+    digits = pc.replace_substring_regex(fitting, separators, "")
+    return _cast(pc.replace_substring(digits, ",", "."))
+
+
+def _matches(text: pa.Array, pattern: str) -> np.ndarray:
+    return np.asarray(pc.match_substring_regex(text, pattern))
+
+
+def _cast(text: pa.Array) -> Floats:
+    numbers: Floats = text.cast(pa.float64()).to_numpy(zero_copy_only=False, writable=True)
     return numbers

@@ -1,0 +1,190 @@
+"""Times as people write them, read as seconds since the epoch."""
+
+from __future__ import annotations
+
+import re
+from contextlib import suppress
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from ope_lib.arrays import Floats
+from ope_lib.data.numbers import as_text, to_numbers
+from ope_lib.errors import DataError
+
+if TYPE_CHECKING:
+    from ope_lib.data.table import Table
+    from ope_lib.study import Study
+
+DAY_FIRST = "%d/%m/%Y"
+MONTH_FIRST = "%m/%d/%Y"
+SPREADSHEET_DAYS = "spreadsheet"
+
+_COMPACT = {8: "%Y%m%d", 10: "%Y%m%d%H", 12: "%Y%m%d%H%M", 14: "%Y%m%d%H%M%S"}
+_YEAR_LAST = r"^(\d\d?)([/.-]) ?(\d\d?)[/.-] ?(\d{4})\b"
+_MONTH = "(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
+_WHOLE_DATE = (
+    rf"(?i)^\d{{4}}-\d\d?-\d|\b\d\d?(?:st|nd|rd|th)?[ ./-]*{_MONTH}[ .,/-]*\d\d"
+    rf"|\b{_MONTH}[ .-]*\d\d?(?:st|nd|rd|th)?\b.*\d{{4}}"
+)
+_OFFSET = r"\d[T ]?\d\d?:?\d\d[\d:.]*(?: ?[AaPp][Mm])? ?(?:Z|[+-]\d\d?(?::?\d\d)?)$"
+_REWRITES = [
+    (r"[\pZ\s]+", " "),
+    (r"^ ?'| $|^ | ?\([A-Za-z ]+\)$|\[[\w/+-]+\]$", ""),
+    (r" ?(?:UTC|GMT)([+-]\d)|([+-]\d\d:?\d\d) [A-Z]{3,5}$", r"\1\2"),
+    (r" ?(?:UTC|GMT|z)$", "Z"),
+    (r"(:\d\d),(\d)", r"\1.\2"),
+    (r"^(\d{4})[/.年] ?(\d\d?)[/.月] ?(\d\d?)日?", r"\1-\2-\3"),
+    (r"^(\d\d?[/.]\d\d?[/.])([0-6]\d)($|[ ,])", r"\120\2\3"),
+    (r"^(\d\d?[/.]\d\d?[/.])([7-9]\d)($|[ ,])", r"\119\2\3"),
+    (r"(/\d{4})[:,] ?(\d\d?:)", r"\1 \2"),
+]
+
+
+def time_format(table: Table, column: str, study: Study) -> str | None:
+    """The format to give `to_times`; None if each value speaks for itself."""
+    if study.time_format:
+        try:
+            pd.to_datetime([""], format=study.time_format, errors="coerce")
+        except (ValueError, re.error) as error:
+            raise DataError(f"--time-format {study.time_format!r} is not valid: {error}.") from None
+        return study.time_format
+    doubt = None
+    for batch in table.batches([column]):
+        values = batch.frame[column].dropna()
+        if values.dtype.kind == "M":
+            return None
+        if values.empty:
+            continue
+        dates = _tidy(values).str.extract(_YEAR_LAST).dropna() if _has_slashes(values) else None
+        if dates is None or dates.empty:
+            if doubt is None:
+                return _numeric_format(values)
+            continue
+        first, second = dates[0].astype(int), dates[2].astype(int)
+        if (second > 12).any() and (first > 12).any():
+            one, other = values.iloc[first.idxmax()], values.iloc[second.idxmax()]
+            raise DataError(
+                f"Column {column!r} of {table.name} has the day first in {one!r} and the month "
+                f"first in {other!r}. Spell all dates one way."
+            )
+        if (second > 12).any():
+            return MONTH_FIRST
+        if (first > 12).any() or (dates[1] == ".").all():
+            return DAY_FIRST
+        if not doubt:
+            differing = dates.index[first != second]
+            doubt = str(values.iloc[differing[0]]) if len(differing) else ""
+    if doubt:
+        raise DataError(
+            f"Column {column!r} of {table.name} has dates such as {doubt!r}, and none shows "
+            f"whether the day or the month comes first. Give --time-format '{DAY_FIRST}' or "
+            f"--time-format '{MONTH_FIRST}'."
+        )
+    return None if doubt is None else DAY_FIRST
+
+
+def to_times(column: pd.Series, format: str | None, zone: str) -> Floats:
+    """NaN stands for a value that is empty or no time. Times that name no zone are in `zone`."""
+    if column.dtype.kind == "M":
+        return _seconds(pa.array(column).to_pandas(date_as_object=False), zone)
+    if format == SPREADSHEET_DAYS:
+        days = to_numbers(column)
+        wall = pd.Series(np.where(np.abs(days) < 1e5, days - 25_569, np.nan) * 86_400)
+        return _seconds(pd.to_datetime(wall.round(3), unit="s"), zone)
+    if format is None or format.startswith(("%d", "%m")):
+        with suppress(pa.ArrowInvalid):
+            return _from_clean_iso(column, zone)
+    if format is None and column.dtype.kind in "iuf":
+        return _from_epoch(to_numbers(column))
+    codes, distinct = pd.factorize(as_text(column).to_pandas())
+    seconds: Floats = np.append(_from_text(distinct.to_series(), format, zone), np.nan)[codes]
+    return seconds
+
+
+def _from_clean_iso(column: pd.Series, zone: str) -> Floats:
+    if column.dtype.kind in "biuf":
+        raise pa.ArrowInvalid("numbers")
+    text = as_text(column)
+    has_offset = re.search(_OFFSET, str(text[0])) if len(text) else None
+    kind = pa.timestamp("ns", "UTC" if has_offset else None)
+    text[:16].cast(kind)  # a cast that fails is slow, so try a few values first
+    return _seconds(text.cast(kind).to_pandas(), zone)
+
+
+def _from_text(text: pd.Series, format: str | None, zone: str) -> Floats:
+    seconds = np.full(len(text), np.nan)
+    if format is None:
+        digits = text.str.contains(r"^\s*[\d.,]+(?:[eE]\+?\d+)?\s*$").to_numpy()
+        seconds[digits] = _from_epoch(to_numbers(text[digits]))
+    else:
+        aware = "%z" in format.lower()
+        exact = text.str.strip().str.replace(r"^(\d+)\.0$", r"\1", regex=True)
+        seconds = _seconds(pd.to_datetime(exact, format=format, errors="coerce", utc=aware), zone)
+        if not format.startswith(("%d", "%m")):
+            return seconds
+    left = np.isnan(seconds)
+    seconds[left] = _from_spelling(_tidy(text[left]), format, zone)
+    return seconds
+
+
+def _from_spelling(text: pd.Series, format: str | None, zone: str) -> Floats:
+    if format is not None:
+        year_first = r"\4-\3-\1" if format.startswith("%d") else r"\4-\1-\3"
+        text = text.str.replace(_YEAR_LAST, year_first, regex=True)
+    seconds = np.full(len(text), np.nan)
+    aware = text.str.contains(_OFFSET).to_numpy() & text.str.contains(r":|\dT\d").to_numpy()
+    # The loose parser is slow, fills in a missing day, and swaps a day and month that do not fit.
+    loose = text.str.contains(_WHOLE_DATE) & ~text.str.contains(r"^\d{4}-(?:1[3-9]|[2-9]\d)")
+    for style, allowed in (
+        ("ISO8601", text.str.contains(r"^\d{4}-\d\d?-\d|^\d{8}T")),
+        ("mixed", loose),
+    ):
+        for has_offset in (True, False):
+            chosen = allowed.to_numpy() & np.isnan(seconds) & (aware == has_offset)
+            times = pd.to_datetime(text[chosen], format=style, errors="coerce", utc=True)
+            seconds[chosen] = _seconds(times if has_offset else times.dt.tz_localize(None), zone)
+    return seconds
+
+
+def _from_epoch(numbers: Floats) -> Floats:
+    """For times from 1973 to 5138, the size tells seconds from milli-, micro- and nanoseconds."""
+    thousands = np.digitize(np.abs(numbers), [1e11, 1e14, 1e17])
+    return np.where(np.abs(numbers) < 1e20, numbers / 1000.0**thousands, np.nan)
+
+
+def _seconds(times: pd.Series, zone: str) -> Floats:
+    """An hour that the clocks repeat or skip is read with the offset from before the change."""
+    moments = pd.DatetimeIndex(times).as_unit("us")
+    if moments.tz is None:
+        summer = np.ones(len(moments), bool)
+        moments = moments.tz_localize(zone, ambiguous=summer, nonexistent=pd.Timedelta(hours=1))
+    return np.where(moments.isna(), np.nan, moments.asi8 / 1e6)
+
+
+def _numeric_format(values: pd.Series) -> str | None:
+    middle = to_numbers(values.iloc[:1000])
+    middle = middle[np.isfinite(middle)]
+    if not len(middle):
+        return None
+    if middle.min() >= 36_526 and middle.max() < 73_051:  # the years 2000 to 2099
+        return SPREADSHEET_DAYS
+    digits = pd.Series([f"{number:.0f}" for number in middle])
+    format = _COMPACT.get(len(digits.iloc[0]))
+    if format and digits.str.match("19[7-9]|20").all():
+        dates = pd.to_datetime(digits, format=format, errors="coerce")
+        return format if dates.notna().mean() > 0.9 else None
+    return None
+
+
+def _has_slashes(values: pd.Series) -> bool:
+    return bool(as_text(values).to_pandas().str.contains(r"^\W*\d\d?[/.-] ?\d\d?[/.-]").any())
+
+
+def _tidy(values: pd.Series) -> pd.Series:
+    text = as_text(values)
+    for pattern, replacement in _REWRITES:
+        text = pa.compute.replace_substring_regex(text, pattern, replacement)
+    return text.to_pandas()

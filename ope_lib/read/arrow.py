@@ -1,0 +1,101 @@
+"""Arrow data as the frames that the rest of the library works on."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import pandas as pd
+import pyarrow as pa
+
+from ope_lib.data.table import PART_ROWS, Table
+from ope_lib.errors import DataError
+from ope_lib.read.faults import check_width
+
+
+@dataclass(frozen=True)
+class ArrowPart:
+    table: pa.Table
+    start: int
+    decimal: str | None = None
+
+    @property
+    def rows(self) -> int:
+        return len(self.table)
+
+    def frames(self, columns: Sequence[str], size: int) -> Iterator[pd.DataFrame]:
+        return to_frames(self.table.select(columns), size)
+
+    def locate(self, row: int) -> str:
+        return f"row {self.start + row}"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # A pickled slice would carry the whole table's buffers.
+        return ArrowPart, (self.table.take(pa.arange(0, self.rows)), self.start, self.decimal)
+
+
+def from_arrow(table: pa.Table, name: str) -> Table:
+    table = flatten(table)
+    columns = column_names(table.column_names, name)
+    table = table.rename_columns(columns)
+    starts = range(0, len(table), PART_ROWS)
+    return Table(name, columns, [ArrowPart(table.slice(at, PART_ROWS), at) for at in starts])
+
+
+def flatten(table: pa.Table) -> pa.Table:
+    """Give each field of a struct a column, named like `user.age`."""
+    while any(pa.types.is_struct(kind) for kind in table.schema.types):
+        table = table.flatten()
+    return table
+
+
+def column_names(header: Iterable[object], name: str) -> list[str]:
+    columns = [
+        str(cell).strip().lstrip("\ufeff") or f"Unnamed: {place}"
+        for place, cell in enumerate(header)
+    ]
+    check_width(len(columns), name)
+    if len(set(columns)) < len(columns):
+        twice = pd.Index(columns)[pd.Index(columns).duplicated()][0]
+        raise DataError(f"Two columns of {name} are named {twice!r}. Rename or drop one.")
+    return columns
+
+
+def to_frames(table: pa.Table, size: int) -> Iterator[pd.DataFrame]:
+    for start in range(0, len(table), size):
+        rows = min(size, len(table) - start)
+        columns = [_to_array(column.slice(start, rows)) for column in table.columns]
+        by_name = dict(zip(table.column_names, columns, strict=True))
+        yield pd.DataFrame(by_name, index=pd.RangeIndex(rows), copy=False)
+
+
+_TEXT = pd.StringDtype("pyarrow", float("nan"))
+
+
+def _to_array(column: pa.ChunkedArray) -> Any:
+    kind = column.type
+    is_whole = pa.types.is_integer(kind) or pa.types.is_boolean(kind)
+    if pa.types.is_floating(kind) or (is_whole and not column.null_count):
+        return column.to_numpy()
+    if is_whole:  # as floats, long ids would lose digits
+        return pd.arrays.ArrowExtensionArray(column).astype(_nullable(kind))
+    if pa.types.is_nested(kind) or pa.types.is_decimal(kind):
+        return pd.arrays.ArrowExtensionArray(column)
+    if pa.types.is_dictionary(kind):
+        return _to_array(column.cast(kind.value_type))
+    if pa.types.is_temporal(kind):
+        return column.to_pandas(date_as_object=False).array
+    if str(kind) not in ("string", "large_string", "string_view", "null"):
+        column = pa.chunked_array([[_written(cell) for cell in column.to_pylist()]], pa.string())
+    return _TEXT.__from_arrow__(column.cast(pa.large_string()))
+
+
+def _nullable(kind: pa.DataType) -> str:
+    return "boolean" if pa.types.is_boolean(kind) else "UInt64" if kind == pa.uint64() else "Int64"
+
+
+def _written(cell: object) -> str | None:
+    if isinstance(cell, bytes):
+        return cell.decode(errors="backslashreplace")
+    return None if cell is None else str(cell)

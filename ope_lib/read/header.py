@@ -1,0 +1,31 @@
+"""Find the header of a CSV file or a sheet, below any title."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from statistics import median_high
+
+from ope_lib.data.table import fold
+from ope_lib.study import Study
+
+TOP_ROWS = 100
+ABOVE_HEADER = "lines above the header"
+REPEATED_HEADER = "repeats of the header"
+
+
+def find_header(rows: Sequence[Sequence[str]], study: Study) -> int:
+    """The row that names the study's columns or, failing that, the first that is as wide as most."""
+    widths = [
+        max((at + 1 for at, cell in enumerate(row) if cell.strip()), default=0) for row in rows
+    ]
+    usual = median_high([width for width in widths if width] or [0])
+    first_wide = next(at for at, width in enumerate(widths) if width >= usual)
+    named = [count_known(row, study) for row in rows]
+    # Further down, one known name may be a mere value, such as the genre "action".
+    likely = [at for at, count in enumerate(named) if count > (at > first_wide)]
+    return max(likely, key=lambda at: (named[at], widths[at] >= usual), default=first_wide)
+
+
+def count_known(row: Sequence[str], study: Study) -> int:
+    roles = [study.action, study.propensity, study.id, study.time, study.position, *study.metrics]
+    return len({fold(role) for role in roles if role} & set(map(fold, row)))

@@ -1,0 +1,214 @@
+"""From paths, folders, globs and URLs to the files that they name."""
+
+from __future__ import annotations
+
+import os
+import re
+import shutil
+import uuid
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from glob import has_magic
+from pathlib import Path
+from typing import IO, Any
+
+import fsspec
+import pyarrow as pa
+from fsspec.compression import compr
+from fsspec.implementations.local import LocalFileSystem
+
+from ope_lib.errors import DataError, nearest
+from ope_lib.read.faults import reading
+from ope_lib.read.partitions import partition_keys
+from ope_lib.redact import redact
+
+_COMPRESSIONS = {
+    rb"\x1f\x8b": "gzip",
+    rb"BZh\d1AY": "bz2",
+    rb"\xfd7zXZ": "xz",
+    rb"\x28\xb5\x2f\xfd": "zstd",
+    rb"\x04\x22\x4d\x18": "lz4",
+}
+_BOOKKEEPING = re.compile(
+    r"(?:^|/)(?:\.|~\$|__MACOSX/|__pycache__/|_temporary/|_SUCCESS$|_(?:common_)?metadata$"
+    r"|_(?:started|committed)_|Thumbs\.db$|desktop\.ini$)|\.crc$|_\$folder\$$|/$"
+)
+_NOT_DATA = re.compile(
+    r"(?i)(?:^|/)(?:(?:readme|licen[cs]e)[^/]*|manifest|result\.json|item_context\.csv)$"
+    r"|(?:\.(?:md|html|pdf|png|svg|ya?ml|toml|py|ipynb|sh|sql|skops|md5|sha256|tmp|bak)|~)$"
+)
+_VERSIONED = re.compile(r"(?:^|/)(?:_delta_log/|\.hoodie/|metadata/[^/]*\.metadata\.json$)")
+
+
+@dataclass(frozen=True)
+class Source:
+    """One file. A worker that is sent it can open it."""
+
+    name: str  # for messages; holds no credentials
+    fs: Any = field(repr=False, compare=False)
+    path: str = field(repr=False)
+    url: str = field(default="", repr=False)  # as the user gave it
+    keys: dict[str, str | None] = field(default_factory=dict, compare=False)  # of its partition
+
+    @property
+    def is_local(self) -> bool:
+        return isinstance(self.fs, LocalFileSystem)
+
+    @property
+    def address(self) -> str:
+        """A path or URL that is the same however the user named the file."""
+        return os.path.realpath(self.path) if self.is_local else self.fs.unstrip_protocol(self.path)
+
+    @contextmanager
+    def open(self) -> Iterator[IO[bytes]]:
+        """The content, decompressed."""
+        with reading(self.name, self.url), self.open_raw() as file:
+            compression = _compression(file)
+            if compression is None:
+                yield file
+            elif compression in ("zstd", "lz4"):
+                yield pa.CompressedInputStream(file, compression)
+            else:
+                with compr[compression](file, mode="rb") as content:
+                    yield content
+
+    def open_raw(self) -> Any:
+        return Path(self.path).open("rb") if self.is_local else self.fs.open(self.path, "rb")
+
+    def head(self, size: int) -> bytes:
+        with self.open() as file:
+            return file.read(size)
+
+    def seekable(self, scratch: Path) -> Source:
+        """This file or, if it is compressed, a copy that can be read at any place."""
+        with self.open_raw() as file:
+            if _compression(file) is None:
+                return self
+        with self.open() as content:
+            return self.holding(content, scratch)
+
+    def holding(self, content: IO[bytes], scratch: Path) -> Source:
+        path = scratch_file(scratch, ".copy")
+        with path.open("wb") as copy:
+            shutil.copyfileobj(content, copy)
+        return replace(self, fs=LocalFileSystem(), path=str(path))
+
+    def beside(self, filename: str) -> Source | None:
+        path = f"{self.path.rpartition('/')[0]}/{filename}"
+        name = f"{self.name.removesuffix(self.path.rpartition('/')[2])}{filename}"
+        with reading(name, self.url):
+            return Source(name, self.fs, path, self.url) if self.fs.isfile(path) else None
+
+
+def scratch_file(scratch: Path, suffix: str) -> Path:
+    scratch.mkdir(parents=True, exist_ok=True)
+    return scratch.absolute() / f"{uuid.uuid4().hex}{suffix}"
+
+
+def find_files(
+    urls: Sequence[str], others: Sequence[str], scratch: Path
+) -> tuple[list[Source], list[str]]:
+    """The files to read, each once, and the names of those left out as no part of the data.
+
+    `others` are the study's other inputs, which may lie in the same folder.
+    """
+    taken = {os.path.realpath(other) if "://" not in other else other for other in others}
+    files: dict[str, Source] = {}
+    left_out = []
+    for url in urls:
+        with reading(redact(url), url):
+            found = _list(url, scratch)
+        data = []
+        for below, file in found.items():
+            if below and (_NOT_DATA.search(below) or file.address in taken):
+                left_out.append(file.name)
+            else:
+                data.append(file)
+        if not data:
+            raise DataError(f"There are no data files in {redact(url)}. Check the path.")
+        for file in data:
+            files.setdefault(file.address, file)
+    for address, file in files.items():
+        twin = files.get(re.sub(r"\.(?:gz|bz2|xz|zst|lz4|zip)$", "", address), file)
+        if twin is not file:
+            raise DataError(
+                f"{file.name} seems to be a compressed copy of {twin.name}, whose rows would "
+                "count twice. Name only one of them, or rename one if they differ."
+            )
+    return list(files.values()), left_out
+
+
+def unpack(archive: Source, kind: str, scratch: Path) -> list[Source]:
+    """The data files in a zip or tar archive."""
+    with archive.seekable(scratch).open() as file:
+        inside = fsspec.filesystem(kind, fo=file, skip_instance_cache=True)
+        members = []
+        for path in sorted(inside.find("")):
+            if not (_BOOKKEEPING.search(path.removeprefix("./")) or _NOT_DATA.search(path)):
+                keys = archive.keys | partition_keys(path)
+                member = replace(archive, name=f"{archive.name}/{path}", keys=keys)
+                with inside.open(path) as content:
+                    members.append(member.holding(content, scratch))
+        return members
+
+
+def _list(url: str, scratch: Path) -> dict[str, Source]:
+    """Files by their path below the folder that was named; a file named itself has the path ''."""
+    fs, path = _filesystem(url)
+    shown = redact(url)
+    is_web = url.startswith(("http://", "https://"))
+    if is_web or fs.isfile(path):
+        return {"": Source(shown, fs, path, url, partition_keys(path))}
+    if fs.isdir(path):
+        root, paths = path.rstrip("/"), fs.find(path)
+    elif has_magic(path):
+        root = re.split(r"[*?\[]", path)[0].rpartition("/")[0]
+        shown = "".join(re.split(r"[*?\[]", shown)[0].rpartition("/")[:2])
+        paths = [
+            file
+            for match, info in fs.glob(path, detail=True).items()
+            for file in ([match] if info["type"] == "file" else fs.find(match))
+        ]
+    elif isinstance(fs, LocalFileSystem) and Path(path).exists():  # a pipe can be read only once
+        with Path(path).open("rb") as pipe:
+            return {"": Source(shown, fs, path).holding(pipe, scratch)}
+    else:
+        fs.info(path)  # raises the reason, which the tests above swallow
+        root, paths = path, []
+    below = sorted({file.removeprefix(root).lstrip("/") for file in paths})
+    if any(map(_VERSIONED.search, below)):
+        raise DataError(
+            f"{redact(url)} is a Delta, Hudi or Iceberg table, whose files also hold deleted "
+            "rows. Export it to Parquet, or read it through --query."
+        )
+    prefix = shown and f"{shown.rstrip('/')}/"
+    return {
+        name: Source(prefix + name, fs, f"{root}/{name}", url, partition_keys(f"{root}/{name}"))
+        for name in below
+        if name and not _BOOKKEEPING.search(name)
+    }
+
+
+def _filesystem(url: str) -> tuple[Any, str]:
+    if "://" in url:
+        if re.match(r"(?:s3a?|gc?s)://[^/]*:.*@", url):
+            raise DataError(
+                f"Take the credentials out of {redact(url)}, and give them in the environment, "
+                "such as in AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY."
+            )
+        fs, path = fsspec.url_to_fs(url)
+        fs.invalidate_cache()  # a listing from an earlier run would hide new files
+        return fs, path
+    path = Path(url).expanduser().absolute()
+    if not (url and (has_magic(url) or path.exists())):
+        close = nearest(path.name, [entry.name for entry in path.parent.glob("*")])
+        hint = f"Did you mean {close!r}?" if close else "Check the path."
+        raise DataError(f"There is no file {redact(url)!r}. {hint}")
+    return LocalFileSystem(), path.as_posix()
+
+
+def _compression(file: IO[bytes]) -> str | None:
+    magic = file.read(8)
+    file.seek(0)
+    return next((name for start, name in _COMPRESSIONS.items() if re.match(start, magic)), None)

@@ -1,0 +1,80 @@
+"""Files as text."""
+
+from __future__ import annotations
+
+import io
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import partial
+from typing import TextIO
+
+from charset_normalizer import from_bytes
+
+from ope_lib.errors import DataError
+from ope_lib.limits import MAX_LINE_BYTES
+from ope_lib.read.header import TOP_ROWS
+from ope_lib.read.sources import Source
+
+HEAD_BYTES = 2**20
+_ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252", "cp1251", "cp932"]
+
+
+@dataclass(frozen=True)
+class TextFile:
+    source: Source
+    encoding: str
+
+    @classmethod
+    def of(cls, source: Source, head: bytes, encoding: str | None) -> TextFile:
+        if len(head) == HEAD_BYTES and (end := head.rfind(b"\n")) > 0:
+            head = head[: end + end % 2]  # whole characters only
+        if encoding is None and (match := from_bytes(head, cp_isolation=_ENCODINGS).best()):
+            encoding = match.encoding
+        if encoding is None:
+            raise DataError(
+                f"{source.name} is not Parquet, Arrow, a workbook or text in a usual encoding. "
+                "If it is text, give --encoding NAME."
+            )
+        return cls(source, encoding)
+
+    @property
+    def name(self) -> str:
+        return self.source.name
+
+    @property
+    def top(self) -> list[str]:
+        """The first lines, from which to tell the format."""
+        lines, size = [], 0
+        for _, line in self.lines():
+            lines.append(line)
+            size += len(line)
+            if (len(lines) >= 2 * TOP_ROWS or size > HEAD_BYTES) and line.strip():
+                break
+        return lines
+
+    @contextmanager
+    def open(self) -> Iterator[TextIO]:
+        with self.source.open() as content:
+            try:
+                yield io.TextIOWrapper(content, self.encoding)
+            except UnicodeDecodeError as error:
+                near = error.object[max(0, error.start - 20) : error.end + 20]
+                raise DataError(
+                    f"{self.name} is not all {self.encoding} text: it holds {near!r}. "
+                    "Give its encoding, such as --encoding cp1252."
+                ) from None
+
+    def lines(self) -> Iterator[tuple[int, str]]:
+        """Each line with its number, less the marks with which Windows starts and ends a file."""
+        with self.open() as text:
+            for number, line in enumerate(iter(partial(text.readline, MAX_LINE_BYTES + 1), ""), 1):
+                if len(line) > MAX_LINE_BYTES:
+                    raise self.too_long(number)
+                yield number, line.strip("\ufeff\x1a")
+
+    def too_long(self, line: int) -> DataError:
+        return DataError(
+            f"{self.name}, line {line} is longer than the limit of {MAX_LINE_BYTES // 2**20} MB. "
+            "Write one record to a line."
+        )
