@@ -13,9 +13,12 @@ from sklearn.utils.validation import has_fit_parameter
 
 from ope_lib.arrays import Floats, Ints
 from ope_lib.errors import DataError
-from ope_lib.models.examples import Examples
+from ope_lib.models.examples import Examples, RewardModel
+from ope_lib.models.fast_linear import fast_linear, is_linear
+from ope_lib.models.numbers import thinned
+from ope_lib.models.parts import Constant, Rescaled, is_binary
 from ope_lib.models.rows import in_batches, relative_weights
-from ope_lib.models.tables import Layout, Training, for_trees, with_indicators
+from ope_lib.models.tables import Layout, Training, with_codes, with_indicators
 
 TREE_MODULES = (
     "sklearn.ensemble._forest",
@@ -25,6 +28,9 @@ TREE_MODULES = (
     "lightgbm",
     "xgboost",
 )
+FEW_EXAMPLES = 20  # with fewer of a kind, an estimator that refuses them is not at fault
+CELLS_WORTH_COMPILING = 400_000  # examples × actions; below, loading numba costs more than it saves
+CHECKED_CELLS = 2_000
 
 
 @dataclass(frozen=True)
@@ -33,7 +39,11 @@ class PlainModel:
 
     estimator: Any
     layout: Layout
-    columns: int  # of the table, as stored
+    columns: int  # values stored per row of the table
+
+    @classmethod
+    def of(cls, estimator: Any, training: Training) -> PlainModel:
+        return cls(estimator, training.layout, 1 + training.table.size // training.table.shape[0])
 
     def predict(self, context: Floats, actions: Ints, pair: Floats | None = None) -> Floats:
         return in_batches(self._predict, context, actions, pair, actions.shape[1] * self.columns)
@@ -47,48 +57,125 @@ class PlainModel:
         return np.asarray(predicted, dtype=float).reshape(len(context), -1)
 
 
-def fit_plain(choice: Any, examples: Examples, seed: int) -> PlainModel:
-    estimator = seeded_copy(choice, seed)
-    training = _lay_out(estimator, examples)
-    target = examples.reward.astype(int) if is_classifier(estimator) else examples.reward
-    options = (
-        {} if examples.weight is None else {weight_keyword(choice): relative_weights(examples)}
+def check_estimator(choice: Any, role: str) -> None:
+    if isinstance(choice, type):
+        raise DataError(
+            f"The {role} is the class {choice.__name__}. Give an instance: {choice.__name__}()."
+        )
+    name = type(choice).__name__
+    if not all(
+        hasattr(choice, part) for part in ("fit", "predict", "get_params", "__sklearn_tags__")
+    ):
+        raise DataError(
+            f"The {role} is of type {name}. Give 'auto', 'linear', 'boosting', or a scikit-learn "
+            "estimator: one that derives from BaseEstimator and has fit and predict."
+        )
+    if is_classifier(choice) and not hasattr(choice, "predict_proba"):
+        raise DataError(
+            f"The {role} {name} gives no probabilities. Use a classifier that has predict_proba, "
+            "or wrap this one in CalibratedClassifierCV."
+        )
+
+
+def fit_estimator(choice: Any, examples: Examples, seed: int) -> RewardModel:
+    estimator, reward = seeded_copy(choice, seed), examples.reward
+    name = type(choice).__name__
+    if is_classifier(estimator) and not is_binary(reward):
+        shown = ", ".join(f"{value:g}" for value in np.unique(reward)[:3])
+        raise DataError(
+            f"The reward model {name} is a classifier, but the reward has more than two values "
+            f"(such as {shown}). Use a regressor, or 'auto'."
+        )
+    weights = (
+        {} if examples.weight is None else {_weight_keyword(choice): relative_weights(examples)}
     )
+    target = (reward > reward.min()).astype(int) if is_classifier(estimator) else reward
+    training = _lay_out(estimator, examples)
     try:
-        estimator.fit(training.table, target, **options)
+        estimator.fit(training.table, target, **weights)
+        model = fastest(PlainModel.of(estimator, training), examples)
     except ValueError as error:
-        raise DataError(str(error)) from error
-    return PlainModel(estimator, training.layout, -(-training.table.size // len(target)))
+        if min((reward > reward.min()).sum(), (reward < reward.max()).sum()) < FEW_EXAMPLES:
+            return Constant(float(np.average(reward, weights=examples.weight)))
+        raise DataError(
+            f"The reward model {name} failed on a table of {training.table.shape[1]} unnamed "
+            f"numeric columns. Change its settings, or use 'auto'. It said: {error}"
+        ) from None
+    return Rescaled(model, reward.min(), np.ptp(reward)) if is_classifier(estimator) else model
+
+
+def fastest(plain: PlainModel, examples: Examples) -> RewardModel:
+    """A faster way to the same predictions, if there is one and it agrees on a sample."""
+    actions = np.arange(len(examples.actions.values))
+    actions = actions[None, thinned(len(actions), CHECKED_CELLS // 8)]
+    rows = thinned(len(examples.reward), CHECKED_CELLS // actions.size)
+    context = examples.context.values[rows]
+    expected = plain.predict(context, actions, examples.pair[rows, None].repeat(actions.size, 1))
+    fast = _fast_path(plain, examples)
+    if fast is None:
+        return plain
+    # XGBoost adds up its trees in single precision.
+    tolerance = 1e-5 * np.abs(expected).max()
+    return fast if np.abs(fast.predict(context, actions) - expected).max() <= tolerance else plain
 
 
 def seeded_copy(choice: Any, seed: int) -> Any:
     estimator = clone(choice)
+    settings = estimator.get_params()
     unset = [
-        name
-        for name, value in estimator.get_params().items()
-        if name.rpartition("__")[2] == "random_state" and value is None
+        n for n, v in settings.items() if n.rpartition("__")[2] == "random_state" and v is None
     ]
-    return estimator.set_params(**dict.fromkeys(unset, seed))
-
-
-def weight_keyword(estimator: Any) -> str:
-    if isinstance(estimator, Pipeline):
-        name, last = estimator.steps[-1]
-        return f"{name}__{weight_keyword(last)}"
-    if not has_fit_parameter(estimator, "sample_weight"):
-        raise DataError("no weights")
-    return "sample_weight"
+    estimator.set_params(**dict.fromkeys(unset, seed))
+    if is_trees(estimator) and "n_jobs" in settings:
+        # Folds already run side by side, and threads would add up in a varying order.
+        estimator.set_params(n_jobs=1)
+    return estimator
 
 
 def is_trees(estimator: Any) -> bool:
     return type(estimator).__module__.startswith(TREE_MODULES)
 
 
+def _fast_path(plain: PlainModel, examples: Examples) -> RewardModel | None:
+    if examples.pair.shape[1]:
+        return None
+    if is_linear(plain.estimator):
+        return fast_linear(
+            plain.estimator, plain.layout, plain.columns, len(examples.context.levels)
+        )
+    cells = len(examples.reward) * len(examples.actions.values)
+    if not is_trees(plain.estimator) or cells < CELLS_WORTH_COMPILING:
+        return None
+    from ope_lib.models.fast_trees import fast_trees
+
+    return fast_trees(plain, plain.estimator, plain.layout)
+
+
+def _weight_keyword(estimator: Any) -> str:
+    if isinstance(estimator, Pipeline):
+        name, last = estimator.steps[-1]
+        return f"{name}__{_weight_keyword(last)}"
+    if not has_fit_parameter(estimator, "sample_weight"):
+        raise DataError(
+            f"This study weighs its rows, but the reward model {type(estimator).__name__} takes "
+            "no sample_weight. Use an estimator that does, or 'auto'."
+        )
+    return "sample_weight"
+
+
 def _lay_out(estimator: Any, examples: Examples) -> Training:
     takes = get_tags(estimator).input_tags
     if not is_trees(estimator):
-        return with_indicators(examples, not isinstance(estimator, Pipeline), takes.sparse)
-    training = for_trees(examples, takes.allow_nan)
+        return with_indicators(examples, wants_standard_scale(estimator), takes.sparse)
+    training = with_codes(examples, takes.allow_nan)
     if "categorical_features" in estimator.get_params():
-        estimator.set_params(categorical_features=training.is_text)
+        estimator.set_params(categorical_features=np.greater(training.levels, 0))
     return training
+
+
+def wants_standard_scale(estimator: Any) -> bool:
+    """A pipeline, or a class of the user's own, is left to prepare numbers its own way."""
+    ready_made = type(estimator).__module__.startswith("sklearn.") and not isinstance(
+        estimator, Pipeline
+    )
+    return ready_made and not get_tags(estimator).input_tags.positive_only

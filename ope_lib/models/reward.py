@@ -2,39 +2,53 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from ope_lib.arrays import Floats, Ints
 from ope_lib.errors import DataError, suggest
+from ope_lib.models.auto import fit_auto, fit_linear
 from ope_lib.models.examples import Examples, RewardModel
+from ope_lib.models.parts import Bounded, Constant, Finite
 
 NAMES = ("auto", "linear", "boosting")
 
 
-@dataclass(frozen=True)
-class Constant:
-    value: float
-
-    def predict(self, context: Floats, actions: Ints, pair: Floats | None = None) -> Floats:
-        return np.full((len(context), actions.shape[1]), self.value)
-
-
 def check_reward_model(choice: Any) -> None:
-    if isinstance(choice, str) and choice not in NAMES:
-        raise DataError(f"There is no reward model {choice!r}. {suggest(choice, NAMES)}")
+    check_choice(choice, "reward model")
+
+
+def check_choice(choice: Any, role: str) -> None:
+    if not isinstance(choice, str):
+        from ope_lib.models.estimator import check_estimator
+
+        check_estimator(choice, role)
+    elif choice not in NAMES:
+        raise DataError(f"There is no {role} {choice!r}. {suggest(choice, NAMES)}")
 
 
 def fit_reward_model(choice: Any, examples: Examples, seed: int) -> RewardModel:
-    from sklearn.ensemble import HistGradientBoostingRegressor
-    from sklearn.linear_model import Ridge
-
-    from ope_lib.models.estimator import fit_plain
-
-    if len(np.unique(examples.reward)) < 2:
-        return Constant(float(examples.reward[:1].sum()))
+    """`choice` is one of NAMES, or a scikit-learn estimator, which is left as it was."""
+    check_reward_model(choice)
+    if examples.weight is not None and not examples.weight.all():
+        examples = examples.where(examples.weight > 0)
+    reward = examples.reward
+    if not len(reward):
+        return Constant(0.0)
+    if np.ptp(reward) == 0:
+        return Constant(float(reward[0]))
     if isinstance(choice, str):
-        choice = HistGradientBoostingRegressor() if choice == "boosting" else Ridge(10)
-    return fit_plain(choice, replace(examples), seed)
+        return Bounded(_fit_named(choice, examples, seed), reward.min(), reward.max())
+    from ope_lib.models.estimator import fit_estimator
+
+    return Finite(fit_estimator(choice, examples, seed), float(reward.mean()))
+
+
+def _fit_named(name: str, examples: Examples, seed: int) -> RewardModel:
+    if name == "auto":
+        return fit_auto(examples, seed)
+    if name == "linear":
+        return fit_linear(examples)
+    from ope_lib.models.boosting import fit_boosting
+
+    return fit_boosting(examples, seed)

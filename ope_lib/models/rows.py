@@ -8,8 +8,11 @@ import numpy as np
 
 from ope_lib.arrays import Bools, Floats, Ints
 from ope_lib.models.examples import Examples
+from ope_lib.models.numbers import thinned
 
 BATCH_VALUES = 2_000_000
+SCREENING_ROWS = 40_000
+SCREENING_VALUES = 8_000_000
 
 
 def relative_weights(examples: Examples) -> Floats:
@@ -23,6 +26,14 @@ def held_out(group: Ints, seed: int) -> Bools:
     """The rows of a random fifth of the units; none if there are fewer than five."""
     units, unit = np.unique(group, return_inverse=True)
     return np.random.default_rng(seed).permutation(len(units))[unit] < len(units) // 5
+
+
+def sample_for_screening(examples: Examples) -> Examples:
+    """Enough rows to tell which features matter."""
+    columns = len(examples.context.levels) + len(examples.actions.levels) + examples.pair.shape[1]
+    keep = np.zeros(len(examples.reward), dtype=bool)
+    keep[thinned(len(keep), min(SCREENING_ROWS, SCREENING_VALUES // (1 + columns)))] = True
+    return examples.where(keep)
 
 
 def in_batches(

@@ -5,6 +5,7 @@ The columns are the context's, then the action's, then the row-by-action feature
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Protocol, Self
 
@@ -14,6 +15,7 @@ from ope_lib.arrays import Bools, Floats, Ints
 from ope_lib.models.examples import MAX_LEVELS, Examples, Features
 from ope_lib.models.numbers import LARGEST, Scale
 from ope_lib.models.rows import relative_weights
+from ope_lib.models.terms import most_levels
 
 DENSE_CELLS = 12_000_000  # a dense table drops its rarest indicators to stay this small
 FEWEST_INDICATORS = 16  # but each text column keeps this many
@@ -28,12 +30,22 @@ class Encoder(Protocol):
 
 @dataclass(frozen=True)
 class AsCodes:
-    """For trees: text stays in codes, and a gap stays NaN if the estimator allows it."""
+    """For trees: text stays in codes, and a code that no example had is a gap."""
 
-    gap: float
+    seen: dict[int, Floats]  # by column
+    gap: float  # NaN, if the estimator allows it
+
+    @classmethod
+    def of(cls, features: Features, takes_gaps: bool) -> Self:
+        seen = {j: np.unique(features.values[:, j]) for j, n in enumerate(features.levels) if n}
+        return cls(seen, np.nan if takes_gaps else -LARGEST)
 
     def __call__(self, values: Floats) -> Floats:
-        return np.where(np.isnan(values), self.gap, values.clip(-LARGEST, LARGEST))
+        table = values.clip(-LARGEST, LARGEST)
+        for column, codes in self.seen.items():
+            table[~np.isin(table[:, column], codes), column] = np.nan
+        table[np.isnan(table)] = self.gap
+        return table
 
 
 @dataclass(frozen=True)
@@ -48,10 +60,10 @@ class AsIndicators:
     sparse: bool
 
     @classmethod
-    def of(cls, features: Features, most_levels: int, standardise: bool, sparse: bool) -> Self:
+    def of(cls, features: Features, most: int, standardise: bool, sparse: bool) -> Self:
         numbers = np.flatnonzero(np.equal(features.levels, 0))
         values = features.values[:, numbers]
-        levels = {j: min(count, most_levels) for j, count in enumerate(features.levels) if count}
+        levels = {j: min(count, most) for j, count in enumerate(features.levels) if count}
         gappy = numbers[np.isnan(values).any(0)]
         return cls(numbers, Scale.of(values), standardise, gappy, levels, sparse)
 
@@ -81,7 +93,7 @@ class Layout:
     action: Encoder
     pair: Encoder
     actions: Floats  # what describes each action, before it is encoded
-    sparse: bool = False
+    sparse: bool
 
     def table(self, context: Floats, actions: Floats, pair: Floats) -> Any:
         parts = [self.context(context), self.action(actions), self.pair(pair)]
@@ -91,7 +103,7 @@ class Layout:
         """A row of the table for each of the rows × m cells."""
         rows, width = len(context), actions.shape[1]
         described = self.actions[np.broadcast_to(actions, (rows, width)).ravel()]
-        pairs = np.empty((rows * width, 0)) if pair is None else pair.reshape(rows * width, -1)
+        pairs = np.empty((len(described), 0)) if pair is None else pair.reshape(len(described), -1)
         return self.table(context.repeat(width, axis=0), described, pairs)
 
 
@@ -99,37 +111,34 @@ class Layout:
 class Training:
     layout: Layout
     table: Any
-    is_text: Bools | None = None  # of each column, where text is in codes
+    levels: tuple[int, ...]  # of each column before it was encoded
 
 
-def for_trees(examples: Examples, takes_gaps: bool) -> Training:
-    encoder = AsCodes(np.nan if takes_gaps else -LARGEST)
-    actions, logged = _describe_actions(examples, MAX_LEVELS)
-    layout = Layout(encoder, encoder, encoder, actions.values)
-    levels = [*examples.context.levels, *actions.levels, *[0] * examples.pair.shape[1]]
-    table = layout.table(examples.context.values, logged, examples.pair)
-    return Training(layout, table, np.greater(levels, 0))
+def with_codes(examples: Examples, takes_gaps: bool) -> Training:
+    return _training(examples, MAX_LEVELS, lambda part: AsCodes.of(part, takes_gaps), sparse=False)
 
 
 def with_indicators(examples: Examples, standardise: bool, takes_sparse: bool) -> Training:
-    count, rows = len(examples.actions.values), len(examples.reward)
-    levels = [*examples.context.levels, *examples.actions.levels, count]
+    levels = [*examples.context.levels, *examples.actions.levels, len(examples.actions.values)]
     sparse = takes_sparse and sum(levels) > 2 * len(levels) + FEWEST_INDICATORS
-    most = max(levels) if sparse else indicators_that_fit(levels, rows)
-    actions, logged = _describe_actions(examples, most)
+    room = DENSE_CELLS // len(examples.reward) - levels.count(0)
+    most = max(levels) if sparse else max(most_levels(levels, room), FEWEST_INDICATORS)
+    return _training(
+        examples, most, lambda part: AsIndicators.of(part, most, standardise, sparse), sparse
+    )
+
+
+def _training(
+    examples: Examples, most_actions: int, encoder_of: Callable[[Features], Encoder], sparse: bool
+) -> Training:
+    actions, logged = _describe_actions(examples, most_actions)
     pair = Features(examples.pair, (0,) * examples.pair.shape[1])
-    sources = examples.context, actions, pair
-    context, action, pairs = (AsIndicators.of(s, most, standardise, sparse) for s in sources)
-    layout = Layout(context, action, pairs, actions.values, sparse)
-    return Training(layout, layout.table(examples.context.values, logged, examples.pair))
-
-
-def indicators_that_fit(levels: list[int], rows: int) -> int:
-    """The most indicators that each text column of a dense table can have."""
-    most = max([*levels, FEWEST_INDICATORS])
-    while most > FEWEST_INDICATORS and np.clip(levels, 1, most).sum() * rows > DENSE_CELLS:
-        most = most * 9 // 10
-    return most
+    of_action = encoder_of(Features(logged, actions.levels))
+    layout = Layout(
+        encoder_of(examples.context), of_action, encoder_of(pair), actions.values, sparse
+    )
+    table = layout.table(examples.context.values, logged, examples.pair)
+    return Training(layout, table, (*examples.context.levels, *actions.levels, *pair.levels))
 
 
 def _describe_actions(examples: Examples, most: int) -> tuple[Features, Floats]:

@@ -1,0 +1,122 @@
+"""Fit a generalised linear model with pooled and per-action coefficients, by Newton's method."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import pairwise
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ope_lib.arrays import Floats, Ints
+from ope_lib.models.shrinkage import Moments, Prior, Solution, tune
+
+RUN_ROWS = 1024  # of the design at a time, to stay in the processor's cache
+MOST_PASSES = 8
+STEPS_PER_PASS = 4
+SETTLED = 0.001  # a pass that moves the fit by less than this share of the noise is the last
+LONGEST_STEP = 3.0  # in log odds, beyond which Newton's approximation is not trusted
+
+
+def sigmoid(score: Floats) -> Floats:
+    return np.asarray(0.5 + 0.5 * np.tanh(0.5 * score))
+
+
+@dataclass(frozen=True)
+class Problem:
+    """Rows are sorted by action, then unit. Actions are numbered from 0 with none skipped."""
+
+    design: NDArray[np.float32]  # functions × rows
+    target: Floats  # 0 or 1 if logistic, else standardised
+    weight: Floats
+    action: Ints
+    unit: Ints  # numbered from 0
+    logistic: bool
+
+    def runs(self) -> Iterator[tuple[int, slice]]:
+        """Short stretches of rows that share an action."""
+        changes = np.flatnonzero(np.diff(self.action)) + 1
+        edges = np.union1d(changes, [*range(0, len(self.action), RUN_ROWS), len(self.action)])
+        for start, end in pairwise(edges.tolist()):
+            yield self.action[start], slice(start, end)
+
+
+def regress(problem: Problem, prior: Prior) -> tuple[Floats, Floats]:
+    """Pooled coefficients, and each action's departure from them, for every function."""
+    rate = np.average(problem.target, weights=problem.weight)
+    score = np.full(len(problem.target), np.log(rate / (1 - rate)) if problem.logistic else rate)
+    freedom = 1.0
+    for _ in range(MOST_PASSES):
+        mean = sigmoid(score) if problem.logistic else score
+        slope = (mean * (1 - mean)).clip(1e-6) if problem.logistic else np.ones(len(mean))
+        residual, precision = problem.target - mean, problem.weight * slope
+        noise = _noise(problem, prior, problem.weight * residual, precision, freedom)
+        moments = _moments(problem, prior, score + residual / slope, precision)
+        prior, solution = tune(moments, prior, noise, STEPS_PER_PASS)
+        freedom = solution.freedom.sum()
+        step = _scores(problem, prior, solution) - score
+        score += step.clip(-LONGEST_STEP, LONGEST_STEP) if problem.logistic else step
+        if np.mean(precision * step**2) < SETTLED * noise[0]:
+            break
+    pooled = np.zeros(len(problem.design))
+    own = np.zeros((len(solution.own), len(problem.design)))
+    pooled[prior.pooled], own[:, prior.own] = solution.pooled, solution.own
+    return pooled, own
+
+
+def _moments(problem: Problem, prior: Prior, target: Floats, precision: Floats) -> Moments:
+    used, place = np.unique(prior.function, return_inverse=True)
+    pooled, own = place[~prior.is_own], place[prior.is_own]
+    root = np.sqrt(precision)
+    total = np.zeros((len(used) + 1, len(used) + 1))
+    by_action = np.zeros((problem.action[-1] + 1, len(own), len(used) + 1))
+    for action, rows in problem.runs():
+        block = np.vstack([problem.design[used, rows], target[rows]])
+        block *= root[rows]
+        products = block @ block.T
+        total += products
+        by_action[action] += products[own]
+    return Moments(
+        total[pooled][:, pooled],
+        total[pooled, -1],
+        by_action.take(own, 2),
+        by_action.take(pooled, 2),
+        by_action[:, :, -1].copy(),
+    )
+
+
+def _scores(problem: Problem, prior: Prior, solution: Solution) -> Floats:
+    used, place = np.unique(prior.function, return_inverse=True)
+    coefficients = np.zeros((len(solution.own), len(used)))
+    coefficients[:, place[prior.is_own]] = solution.own
+    coefficients[:, place[~prior.is_own]] += solution.pooled
+    return np.concatenate(
+        [coefficients[a] @ problem.design[used, rows] for a, rows in problem.runs()]
+    )
+
+
+def _noise(
+    problem: Problem, prior: Prior, pull: Floats, precision: Floats, freedom: float
+) -> Floats:
+    """For each group, the variance of its gradient over what unit noise would give.
+
+    This one ratio covers the target's variance, uneven row weights, and rows of a unit being alike.
+    """
+    rows = len(pull)
+    spent = rows / max(rows - freedom, 1.0)
+    if problem.logistic:
+        base = (problem.weight * precision).sum() / precision.sum()
+    else:
+        base = max(spent * (pull @ pull) / precision.sum(), 1e-9)
+    noise = np.full(len(prior.variance), base)
+    if problem.unit.max() + 1 == rows:
+        return noise
+
+    visit = np.cumsum(np.diff(problem.unit, prepend=0) | np.diff(problem.action, prepend=0) != 0)
+    # The first function of a group stands for the rest.
+    for group, entry in zip(*np.unique(prior.group, return_index=True), strict=True):
+        gradient = problem.design[prior.function[entry]] * pull
+        together = np.bincount(visit if prior.is_own[entry] else problem.unit, gradient)
+        noise[group] *= max(1.0, (together @ together) / (gradient @ gradient + 1e-300))
+    return noise
