@@ -22,15 +22,16 @@ _REWRITES = [
     (r"^'|[\x{200b}-\x{200f}\x{feff}]", ""),
     (r'^="(.*)"$', r"\1"),
     ("[−–]", "-"),
+    (r"\x{2019}", "'"),
     (r"^\( ?(.*?) ?\)$", r"-\1"),
     (rf"^([+-]?) ?{_CURRENCY} ?| ?{_CURRENCY}$", r"\1"),
     (r"^\( ?(.*?) ?\)$|^(.*\d)-$", r"-\1\2"),
     (r"^([+-]) | ?%$", r"\1"),
 ]
 _NUMBER = r"^[+-]?(?:(?:\d+|{grouped})(?:{mark}\d*)?|{mark}\d+)(?:e[+-]?\d+)?$"
-_WITH_COMMA = _NUMBER.format(mark=",", grouped=r"[1-9]\d{0,2}(?:[. '’]\d{3})+")
+_WITH_COMMA = _NUMBER.format(mark=",", grouped=r"[1-9]\d{0,2}(?:[. ']\d{3})+")
 _WITH_DOT = "^[+-]?inf(?:inity)?$|" + _NUMBER.format(
-    mark=r"\.", grouped=r"[1-9]\d{0,2}(?:[, '’]\d{3})+|[1-9]\d?(?:,\d\d)+,\d{3}"
+    mark=r"\.", grouped=r"[1-9]\d{0,2}(?:[, ']\d{3})+|[1-9]\d?(?:,\d\d)+,\d{3}"
 )
 
 
@@ -85,8 +86,8 @@ def _parse(text: pa.Array, decimal: str | None) -> Floats:
 
 def _parse_written(text: pa.Array, decimal: str | None) -> Floats:
     bare = _bare(text)
-    with_dot = _read(bare, _WITH_DOT, "[, '’]")
-    with_comma = _read(bare, _WITH_COMMA, "[. '’]")
+    with_dot = _read(bare, _WITH_DOT, "[, ']")
+    with_comma = _read(bare, _WITH_COMMA, "[. ']")
     if decimal == ",":
         with_dot, with_comma = with_comma, with_dot
     numbers = np.where(np.isnan(with_dot), with_comma, with_dot)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -11,7 +12,11 @@ import pyarrow as pa
 
 from ope_lib.data.table import PART_ROWS, Table
 from ope_lib.errors import DataError
+from ope_lib.read.decimals import with_decimal_mark
 from ope_lib.read.faults import check_width
+from ope_lib.study import Study
+
+_TEXT_TYPES = ("string", "large_string", "string_view", "null")
 
 
 @dataclass(frozen=True)
@@ -35,12 +40,17 @@ class ArrowPart:
         return ArrowPart, (self.table.take(pa.arange(0, self.rows)), self.start, self.decimal)
 
 
-def from_arrow(table: pa.Table, name: str) -> Table:
+def from_arrow(table: pa.Table, name: str, study: Study) -> Table:
     table = flatten(table)
     columns = column_names(table.column_names, name)
     table = table.rename_columns(columns)
     starts = range(0, len(table), PART_ROWS)
-    return Table(name, columns, [ArrowPart(table.slice(at, PART_ROWS), at) for at in starts])
+    parts = [ArrowPart(table.slice(start, PART_ROWS), start) for start in starts]
+    return with_decimal_mark(Table(name, columns, parts), text_columns(table.schema), study)
+
+
+def text_columns(schema: pa.Schema) -> list[str]:
+    return [field.name.strip() for field in schema if str(field.type) in _TEXT_TYPES]
 
 
 def flatten(table: pa.Table) -> pa.Table:
@@ -70,9 +80,6 @@ def to_frames(table: pa.Table, size: int) -> Iterator[pd.DataFrame]:
         yield pd.DataFrame(by_name, index=pd.RangeIndex(rows), copy=False)
 
 
-_TEXT = pd.StringDtype("pyarrow", float("nan"))
-
-
 def _to_array(column: pa.ChunkedArray) -> Any:
     kind = column.type
     is_whole = pa.types.is_integer(kind) or pa.types.is_boolean(kind)
@@ -86,16 +93,22 @@ def _to_array(column: pa.ChunkedArray) -> Any:
         return _to_array(column.cast(kind.value_type))
     if pa.types.is_temporal(kind):
         return column.to_pandas(date_as_object=False).array
-    if str(kind) not in ("string", "large_string", "string_view", "null"):
-        column = pa.chunked_array([[_written(cell) for cell in column.to_pylist()]], pa.string())
-    return _TEXT.__from_arrow__(column.cast(pa.large_string()))
+    if str(kind) not in _TEXT_TYPES:
+        column = pa.chunked_array([[cell_text(cell) for cell in column.to_pylist()]], pa.string())
+    return pd.array(column.cast(pa.large_string()), dtype="str")
 
 
 def _nullable(kind: pa.DataType) -> str:
     return "boolean" if pa.types.is_boolean(kind) else "UInt64" if kind == pa.uint64() else "Int64"
 
 
-def _written(cell: object) -> str | None:
-    if isinstance(cell, bytes):
-        return cell.decode(errors="backslashreplace")
-    return None if cell is None else str(cell)
+def cell_text(value: object) -> str | None:
+    if isinstance(value, float):
+        if value != value:
+            return None
+        return repr(value).removesuffix(".0")
+    if isinstance(value, list | dict):
+        return json.dumps(value, ensure_ascii=False, default=str)
+    if isinstance(value, bytes | memoryview):
+        return bytes(value).decode(errors="backslashreplace")
+    return None if value is None else str(value)

@@ -8,8 +8,11 @@ from dataclasses import dataclass, replace
 
 import pandas as pd
 
+from ope_lib.data.numbers import EITHER_MARK
 from ope_lib.data.table import Part, Table, fold
 from ope_lib.errors import DataError, suggest
+
+Piece = tuple[Table, Mapping[str, str | None]]  # a table, and the keys of its partition
 
 
 @dataclass(frozen=True)
@@ -45,20 +48,19 @@ class AlignedPart:
         return self.part.locate(row)
 
 
-def combine(pieces: Sequence[tuple[Table, Mapping[str, str | None]]], name: str) -> Table:
-    """Each piece is a table and the keys of its partition."""
+def combine(pieces: Sequence[Piece], name: str) -> Table:
     if len(pieces) == 1 and not pieces[0][1]:
         return pieces[0][0]
     columns: dict[str, None] = {}
     marks = {part.decimal for table, _ in pieces for part in table.parts} & {".", ","}
-    common_mark = marks.pop() if len(marks) == 1 else None
+    common_mark = marks.pop() if len(marks) == 1 else EITHER_MARK
     parts: list[Part] = []
     skipped: Counter[str] = Counter()
     for table, keys in pieces:
         own_names = _align(table.columns, columns)
         own_keys = {column: keys[key] for column, key in _align(list(keys), columns).items()}
         for part in table.parts:
-            decimal = part.decimal if part.decimal in (".", ",") else common_mark or part.decimal
+            decimal = common_mark if part.decimal == EITHER_MARK else part.decimal
             parts.append(AlignedPart(part, table.name, own_names, own_keys, decimal))
         skipped.update(table.skipped)
     notes = list(dict.fromkeys(note for table, _ in pieces for note in table.notes))
@@ -83,5 +85,5 @@ def _align(names: Sequence[str], columns: dict[str, None]) -> dict[str, str]:
 
 
 def _joined_index(tables: Sequence[Table]) -> pd.Index | None:
-    first, *rest = indexes = [table.index for table in tables]
-    return None if any(index is None for index in indexes) else first.append(rest)  # type: ignore[union-attr]
+    indexes = [table.index for table in tables if table.index is not None]
+    return indexes[0].append(indexes[1:]) if len(indexes) == len(tables) else None

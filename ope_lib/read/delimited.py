@@ -50,10 +50,11 @@ def read_delimited(file: TextFile, study: Study, scratch: Path) -> Table:
             for table in _scan(database, dialect, body):
                 keep = _are_rows(table, header, skips)
                 if keep.any():
-                    rows = (table if keep.all() else table.filter(keep)).rename_columns(columns)
-                    decimal = decimal or shown_mark(rows, study)
+                    rows = table if keep.all() else table.filter(keep)
+                    cells = dict(zip(columns, rows.columns, strict=True))
+                    decimal = decimal or shown_mark(cells, study)
                     places = records + np.flatnonzero(keep)
-                    chunks.append(Chunk.write(rows, places, dialect.locate, scratch))
+                    chunks.append(Chunk.write(pa.table(cells), places, dialect.locate, scratch))
                 records += len(table)
     finally:
         copy.unlink(missing_ok=True)
@@ -89,7 +90,9 @@ def _copy_body(dialect: Dialect, path: Path) -> Body:
     return body
 
 
-def _scan(database: duckdb.DuckDBPyConnection, dialect: Dialect, body: Body) -> Iterator[pa.Table]:
+def _scan(
+    database: duckdb.DuckDBPyConnection, dialect: Dialect, body: Body
+) -> Iterator[pa.RecordBatch]:
     if body.lines == body.blank_lines:
         return
     columns = ", ".join(f"c{place}: 'VARCHAR'" for place in range(dialect.width))
@@ -101,17 +104,16 @@ def _scan(database: duckdb.DuckDBPyConnection, dialect: Dialect, body: Body) -> 
     marks = [dialect.delimiter, dialect.quote, dialect.escape]
     sizes = [body.longest + 1024, 4 * body.longest + 4096]
     result = database.sql(query, params=[str(body.path), *marks, *sizes])
-    for batch in result.to_arrow_reader(chunk_rows(dialect.width)):
-        yield pa.Table.from_batches([batch])
+    yield from result.to_arrow_reader(chunk_rows(dialect.width))
 
 
-def _are_rows(table: pa.Table, header: list[str], skips: Skips) -> Bools:
+def _are_rows(table: pa.RecordBatch, header: list[str], skips: Skips) -> Bools:
     """False for empty rows, and for the headers of files that were joined end to end."""
     empty, repeated = np.ones(len(table), bool), np.ones(len(table), bool)
     for name, column in zip(header, table.columns, strict=True):
         cells = pc.utf8_trim(column.fill_null(""), " \t\xa0\ufeff")
-        empty &= pc.equal(cells, "").to_numpy()
-        repeated &= pc.equal(cells, name.strip()).to_numpy()
+        empty &= np.asarray(pc.equal(cells, ""))
+        repeated &= np.asarray(pc.equal(cells, name.strip()))
         if not (empty | repeated).any():
             break
     skips.add(REPEATED_HEADER, int(repeated.sum()))

@@ -42,7 +42,7 @@ class Dialect:
         )
 
     def record_lines(self, skips: Skips) -> Iterator[int]:
-        """The first line of each well-formed record. Slow, but exact where DuckDB's count is not."""
+        """The first line of each well-formed record: slow, but exact where DuckDB is not."""
         taken: list[str] = []
         records = self.split(self._body(taken), strict=True)
         while True:
@@ -54,7 +54,7 @@ class Dialect:
             except StopIteration:
                 return
             except csv.Error:
-                # Which rows a stray quotation mark has swallowed is unknown, so none can be dropped.
+                # Which rows the mark has swallowed is unknown, so this line cannot be dropped.
                 raise DataError(
                     f"{where}: a quotation mark is not closed at the end of its cell: "
                     f"{taken[0].strip()[:80]!r}. Close it, or write it twice in a quoted cell."

@@ -80,7 +80,7 @@ class Skips:
         if count:
             self.counts[kind] += count
 
-    def malformed(self, where: str, problem: str, line: str) -> None:
+    def malformed(self, where: str, problem: str, line: str, kind: str = "malformed lines") -> None:
         if not self.drop_invalid:
             shown = line.strip()
             shown = redact(shown[:1000])[:80] + "…" * (len(shown) > 80)
@@ -88,4 +88,4 @@ class Skips:
                 f"{where}: {problem}: {shown!r}. Correct the line, or give --drop-invalid to "
                 "drop and count such lines."
             )
-        self.add("malformed lines")
+        self.add(kind)

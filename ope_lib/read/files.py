@@ -1,30 +1,130 @@
-"""Read files, each in the format that its content shows."""
+"""Read files, each in the format that its content shows. A reader is imported when it is needed."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
+from zipfile import ZipFile
 
 from ope_lib.data.table import Table
+from ope_lib.errors import DataError, listing
+from ope_lib.read.combine import Piece
+from ope_lib.read.dsjson import DSJSON, is_dsjson
+from ope_lib.read.events import EventFormat, read_events
 from ope_lib.read.faults import reading
-from ope_lib.read.sources import find_files
+from ope_lib.read.feather import read_feather
+from ope_lib.read.json_lines import is_json, read_json
+from ope_lib.read.partitions import may_hold_window
+from ope_lib.read.sources import Source, unpack
 from ope_lib.read.text import HEAD_BYTES, TextFile
-from itertools import islice
+from ope_lib.read.vw_text import vw_format
+from ope_lib.study import Study
+
+Events = tuple[TextFile, EventFormat]
+
+_UNREAD = {
+    rb"SQLite format": "a SQLite database. Give it as sqlite:///PATH, with --query",
+    rb"(?s).{8}DUCK": "a DuckDB database. Export the log to Parquet",
+    rb"Obj\x01": "an Avro file. Export it to Parquet or CSV",
+    rb"ORC[\x00-\x1f]": "an ORC file. Export it to Parquet or CSV",
+    rb"\x80[\x02-\x05]": "a pickle, which could run code when loaded. Export it to Parquet or CSV",
+}
 
 
-def read_files(urls, study, scratch, is_log):
-    from ope_lib.read.parquet import read_parquet
-    from ope_lib.read.delimited import read_delimited
+def read_files(sources: Sequence[Source], study: Study, scratch: Path, is_log: bool) -> list[Piece]:
+    wanted = [source for source in sources if not is_log or may_hold_window(source.keys, study)]
+    if not wanted:  # an empty window still has columns
+        latest = read_files(sources[-1:], study.but(start=None, end=None), scratch, is_log)
+        return [(replace(table, parts=[], skipped={}), keys) for table, keys in latest]
+    pieces: list[Piece] = []
+    events: list[Events] = []
+    empty = []
+    for source, found in (pair for one in wanted for pair in _open(one, study, scratch, is_log)):
+        if not isinstance(found, Table):
+            events.append(found)
+        elif found.columns:
+            pieces.append((found, source.keys))
+        else:
+            empty.append(source.name)
+    if events:
+        pieces = _read_events(events, pieces, study, scratch)
+    if not pieces:
+        raise DataError(f"There is nothing in {listing(empty or [wanted[0].name])}: it is empty.")
+    if empty:
+        table, keys = pieces[0]
+        pieces[0] = replace(table, notes=[*table.notes, f"Empty files: {listing(empty)}."]), keys
+    return pieces
 
-    files, _ = find_files(urls, [], scratch)
-    pieces = []
-    for source in files:
-        with reading(source.name, source.url):
-            head = source.head(HEAD_BYTES)
-            if head.startswith(b"PAR1"):
-                table = read_parquet(source)
+
+def _open(
+    source: Source, study: Study, scratch: Path, is_log: bool
+) -> Iterator[tuple[Source, Table | Events]]:
+    with reading(source.name, source.url):
+        head = source.head(512)
+        if head.startswith(b"PAR1"):
+            from ope_lib.read.parquet import read_parquet
+
+            yield source, read_parquet(source.seekable(scratch), study)
+        elif head.startswith(b"ARROW1"):
+            yield source, read_feather(source.seekable(scratch), study, scratch)
+        elif head.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")) or head[257:262] == b"ustar":
+            source = source.seekable(scratch)
+            if kind := _archive_kind(source, head):
+                for member in unpack(source, kind, scratch):
+                    yield from _open(member, study, scratch, is_log)
             else:
-                text = TextFile.of(source, head, study.encoding)
-                table = read_delimited(text, study, scratch)
-        pieces.append((table, source.keys))
-    return pieces, files
+                from ope_lib.read.workbook import read_workbook
+
+                yield source, read_workbook(source, study, scratch)
+        else:
+            for magic, what in _UNREAD.items():
+                if re.match(magic, head):
+                    raise DataError(f"{source.name} is {what}.")
+            yield source, _open_text(source, study, scratch, is_log)
+
+
+def _archive_kind(source: Source, head: bytes) -> str | None:
+    """None for a workbook, which may be a zip file too."""
+    if head.startswith(b"PK"):
+        with source.open() as file, ZipFile(file) as archive:
+            return None if {"[Content_Types].xml", "mimetype"} & set(archive.namelist()) else "zip"
+    return "tar" if head[257:262] == b"ustar" else None
+
+
+def _open_text(source: Source, study: Study, scratch: Path, is_log: bool) -> Table | Events:
+    file = TextFile.of(source, source.head(HEAD_BYTES), study.encoding)
+    top = file.top
+    if not any(map(str.strip, top)):
+        return Table(file.name, [], [])
+    if is_json(top):
+        if is_log and is_dsjson(top):
+            return file, DSJSON
+        table = read_json(file, study, scratch)
+    elif is_log and (format := vw_format(top)):
+        return file, format
+    else:
+        from ope_lib.read.delimited import read_delimited
+
+        table = read_delimited(file, study, scratch)
+    if study.encoding or file.encoding.startswith(("utf", "ascii")):
+        return table
+    note = f"Text was read as {file.encoding}. If letters look wrong, give --encoding."
+    return replace(table, notes=[note])
+
+
+def _read_events(
+    events: list[Events], others: list[Piece], study: Study, scratch: Path
+) -> list[Piece]:
+    """These files are read together, since they share their actions and features."""
+    first, format = events[0]
+    unlike = [file.name for file, other in events if other != format]
+    unlike += [table.name for table, _ in others]
+    if unlike:
+        raise DataError(
+            f"{first.name} is {format.name}, but {unlike[0]} is not. Name files of one format."
+        )
+    files = [file for file, _ in events]
+    tables = read_events(files, format, study, scratch)
+    return [(table, file.source.keys) for table, file in zip(tables, files, strict=True)]

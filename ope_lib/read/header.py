@@ -14,7 +14,7 @@ REPEATED_HEADER = "repeats of the header"
 
 
 def find_header(rows: Sequence[Sequence[str]], study: Study) -> int:
-    """The row that names the study's columns or, failing that, the first that is as wide as most."""
+    """The row that names the study's columns, or else the first that is as wide as most."""
     widths = [
         max((at + 1 for at, cell in enumerate(row) if cell.strip()), default=0) for row in rows
     ]

@@ -13,9 +13,11 @@ import pyarrow.parquet as pq
 
 from ope_lib.data.table import PART_ROWS, Table
 from ope_lib.errors import ReadError
-from ope_lib.read.arrow import column_names, flatten, to_frames
+from ope_lib.read.arrow import column_names, flatten, text_columns, to_frames
+from ope_lib.read.decimals import with_decimal_mark
 from ope_lib.read.faults import reading
 from ope_lib.read.sources import Source
+from ope_lib.study import Study
 
 
 @dataclass(frozen=True)
@@ -43,7 +45,7 @@ class ParquetPart:
         return f"{self.source.name}, row {self.start + row + 1}"
 
 
-def read_parquet(source: Source) -> Table:
+def read_parquet(source: Source, study: Study) -> Table:
     version = _version(source)
     _footer.cache_clear()
     footer, stored_as = _footer(source, version)
@@ -54,7 +56,8 @@ def read_parquet(source: Source) -> Table:
         if rows >= PART_ROWS or (rows and group + 1 == footer.num_row_groups):
             parts.append(ParquetPart(source, version, range(first, group + 1), start, rows))
             first, start, rows = group + 1, start + rows, 0
-    return Table(source.name, list(stored_as), parts)
+    text = text_columns(footer.schema.to_arrow_schema())
+    return with_decimal_mark(Table(source.name, list(stored_as), parts), text, study)
 
 
 @lru_cache(maxsize=4)  # a footer grows with the file, so each part must not parse it anew

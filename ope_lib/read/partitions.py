@@ -49,7 +49,7 @@ def _span(keys: dict[str, str], time_column: str) -> tuple[datetime, datetime] |
     if len(year) != 4:
         return None
     try:
-        first = datetime(int(year), int(month or 1), int(month and day or 1), tzinfo=UTC)
+        first = datetime(int(year), int(month or 1), int((month and day) or 1), tzinfo=UTC)
         if not month:
             return first, first.replace(year=first.year + 1)
         if not day:

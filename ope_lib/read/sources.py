@@ -94,6 +94,12 @@ class Source:
             shutil.copyfileobj(content, copy)
         return replace(self, fs=LocalFileSystem(), path=str(path))
 
+    def keys_below_url(self) -> dict[str, str | None]:
+        """The keys of the folders inside the one that the user named."""
+        named = self.url if "://" in self.url else Path(self.url).absolute().as_posix()
+        above = partition_keys(f"{named}/").items()
+        return {key: value for key, value in self.keys.items() if (key, value) not in above}
+
     def beside(self, filename: str) -> Source | None:
         path = f"{self.path.rpartition('/')[0]}/{filename}"
         name = f"{self.name.removesuffix(self.path.rpartition('/')[2])}{filename}"
@@ -107,13 +113,14 @@ def scratch_file(scratch: Path, suffix: str) -> Path:
 
 
 def find_files(
-    urls: Sequence[str], others: Sequence[str], scratch: Path
+    urls: Sequence[str], others: Sequence[object], scratch: Path
 ) -> tuple[list[Source], list[str]]:
     """The files to read, each once, and the names of those left out as no part of the data.
 
     `others` are the study's other inputs, which may lie in the same folder.
     """
-    taken = {os.path.realpath(other) if "://" not in other else other for other in others}
+    named = [other for other in others if isinstance(other, str)]
+    taken = {other if "://" in other else os.path.realpath(other) for other in named}
     files: dict[str, Source] = {}
     left_out = []
     for url in urls:

@@ -1,0 +1,189 @@
+"""Parse DSJSON, the log of Azure Personalizer and of Vowpal Wabbit's decision service."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Iterator
+from functools import lru_cache
+from typing import Any
+
+from pydantic_core import from_json, to_json
+
+from ope_lib.read.arrow import cell_text
+from ope_lib.read.decisions import Action, Decision, Ignored, Malformed, refuse
+from ope_lib.read.events import EventFormat
+from ope_lib.read.faults import Skips
+from ope_lib.read.features import Features, add_feature
+from ope_lib.read.json_lines import json_objects
+from ope_lib.read.text import TextFile
+
+Event = dict[str, Any]
+
+
+def is_dsjson(top: list[str]) -> bool:
+    text = "".join(top)
+    has_label = re.search(r'(?i)"(?:_label_?[a-z]+|_outcomes|_multi)"\s*:', text)
+    has_context = re.search(r'"c"\s*:\s*\{', text)
+    return bool(has_label and has_context) or ('"RewardValue"' in text and '"EnqueuedTime' in text)
+
+
+def parse(file: TextFile, skips: Skips) -> Iterator[Decision | Ignored]:
+    for line, event in json_objects(file, skips, checkpoints=True):
+        if kind := _other_kind(event):
+            refuse(kind, f"{file.name}, line {line}")
+        if "a" not in event:
+            dangling = "RewardValue" in event
+            skips.add("rewards without a decision" if dangling else "events without actions")
+        elif _is_true(event.get("_skipLearn")):
+            skips.add("events marked _skipLearn")
+        elif _is_true(event.get("DeferredAction")) and not _was_activated(event):
+            yield Ignored("deferred events that were never activated")
+        else:
+            try:
+                yield _decision(line, event)
+            except Malformed as problem:
+                skips.malformed(f"{file.name}, line {line}", str(problem), to_json(event).decode())
+
+
+DSJSON = EventFormat("DSJSON", parse, first_place=1, has_event_ids=True)
+
+
+def _other_kind(event: Event) -> str | None:
+    context = event.get("c")
+    if "_outcomes" in event or (isinstance(context, dict) and "_slots" in context):
+        return "slates" if "_label_cost" in event else "ccb"
+    return "ca" if "_label_ca" in event else None
+
+
+def _is_true(flag: object) -> bool:
+    return flag is not None and str(flag).lower() in ("true", "1")
+
+
+def _was_activated(event: Event) -> bool:
+    outcomes = event.get("o")
+    return isinstance(outcomes, list) and any(
+        _is_true(outcome.get("ActionTaken")) or outcome.get("DeferredAction") is False
+        for outcome in outcomes
+        if isinstance(outcome, dict)
+    )
+
+
+def _decision(line: int, event: Event) -> Decision:
+    label = {key.lower(): value for key, value in event.items() if key.startswith("_")}
+    context = event.get("c") or {}
+    if not isinstance(context, dict) or not isinstance(event["a"], list) or not event["a"]:
+        raise Malformed("'c' must be an object, and 'a' a list of actions")
+    ranked = [place if type(place) is int else _whole(place, "a") for place in event["a"]]
+    first = 0 if 0 in ranked else 1
+    places = [place - first for place in ranked]
+    actions = _actions(context, ranked, first)
+    chosen = _chosen(label, places, first)
+    if not 0 <= chosen < len(actions):
+        raise Malformed(f"action number {chosen + 1} was chosen, but there are {len(actions)}")
+    cost, original = (
+        _number(label.get(key), key) for key in ("_label_cost", "_original_label_cost")
+    )
+    kept = 1 - (_number(event.get("pdrop"), "pdrop") or 0)
+    if not 0 < kept <= 1:
+        raise Malformed(f"pdrop must lie in [0, 1), but is {event['pdrop']}")
+    return Decision(
+        line,
+        actions,
+        chosen,
+        propensity=_propensity(label, _listed_probability(event, places, chosen), kept),
+        reward=None if cost is None else 0.0 - cost,
+        context=_flatten(context),
+        id=cell_text(event.get("EventId")) or None,
+        time=_in_utc(cell_text(event.get("Timestamp"))),
+        weight=1 / kept if kept < 1 else None,
+        original_reward=None if original is None else 0.0 - original,
+    )
+
+
+def _actions(context: Event, ranked: list[int], first: int) -> list[Action]:
+    described = context.get("_multi")
+    if described is None:
+        return [Action(str(first + place), {}) for place in range(len(ranked))]
+    if not isinstance(described, list) or not all(isinstance(one, dict) for one in described):
+        raise Malformed("'_multi' must be a list of objects")
+    return [_action(to_json(one)) for one in described]
+
+
+@lru_cache(maxsize=4096)  # most events offer the same actions again
+def _action(text: bytes) -> Action:
+    described = from_json(text)
+    inner = described.get("i")
+    ids = (described.get("_tag"), inner.get("id") if isinstance(inner, dict) else None)
+    return Action(next(filter(None, map(cell_text, ids)), None), _flatten(described))
+
+
+def _chosen(label: Event, places: list[int], first: int) -> int:
+    if label.get("_labelindex") is not None:
+        return _whole(label["_labelindex"], "_labelIndex")
+    if label.get("_label_action") is not None:
+        return _whole(label["_label_action"], "_label_Action") - first
+    return places[0]
+
+
+def _listed_probability(event: Event, places: list[int], chosen: int) -> float | None:
+    listed = event.get("p", event.get("_p"))  # in the order of "a", not of "_multi"
+    if isinstance(listed, list) and chosen in places[: len(listed)]:
+        return _number(listed[places.index(chosen)], "p")
+    return None
+
+
+def _propensity(label: Event, listed: float | None, kept: float) -> float | None:
+    stated = _number(label.get("_label_probability"), "_label_probability")
+    if stated is None or listed is None:
+        return listed if stated is None else stated
+    # One converter folds 1 - pdrop into the probability, and the row's weight has it already.
+    return listed if kept < 1 and math.isclose(stated, listed * kept, rel_tol=1e-5) else stated
+
+
+def _in_utc(time: str | None) -> str | None:
+    return f"{time}Z" if time and re.search(r"T[\d:.]+$", time) else time or None
+
+
+def _number(value: Any, key: str) -> float | None:
+    try:
+        return None if value is None else float(value)
+    except (TypeError, ValueError, OverflowError):
+        raise Malformed(f"{key} must be a number, but is {str(value)[:40]!r}") from None
+
+
+def _whole(value: Any, key: str) -> int:
+    number = _number(value, key)
+    if number is None or not number.is_integer():
+        raise Malformed(f"{key} must be a whole number, but is {value!r}")
+    return int(number)
+
+
+def _flatten(node: Event) -> Features:
+    features: Features = {}
+    _collect(node, "", features)
+    return features
+
+
+def _collect(node: Event, prefix: str, features: Features) -> None:
+    """A feature is named as in VW: `namespace^key`."""
+    for key, value in node.items():
+        if key == "_text" and isinstance(value, str):
+            for word in value.split():
+                add_feature(features, prefix + word, 1.0)
+        elif not key.startswith("_"):
+            _collect_value(value, prefix + key, features)
+
+
+def _collect_value(value: Any, name: str, features: Features) -> None:
+    if isinstance(value, str):
+        add_feature(features, name, value)
+    elif isinstance(value, dict):
+        _collect(value, f"{name}^", features)
+    elif isinstance(value, list):
+        for place, item in enumerate(value):
+            _collect_value(
+                item, f"{name}^{place}" if isinstance(item, int | float) else name, features
+            )
+    elif value is not None and abs(value) < 1e300:
+        add_feature(features, name, float(value))

@@ -1,0 +1,31 @@
+"""Arrow IPC files, also known as Feather."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+import pyarrow as pa
+
+from ope_lib.data.table import Table
+from ope_lib.read.arrow import column_names, flatten, text_columns
+from ope_lib.read.chunks import Chunk, Numbered, chunk_rows
+from ope_lib.read.decimals import with_decimal_mark
+from ope_lib.read.sources import Source
+from ope_lib.study import Study
+
+
+def read_feather(source: Source, study: Study, scratch: Path) -> Table:
+    parts, first = [], 1
+    where = Numbered(f"{source.name}, row")
+    with source.open() as stream:
+        file = pa.ipc.open_file(stream)
+        schema = flatten(file.schema.empty_table()).schema
+        columns = column_names(schema.names, source.name)
+        size = chunk_rows(len(columns))
+        for batch in map(file.get_batch, range(file.num_record_batches)):
+            whole = flatten(pa.table(batch)).rename_columns(columns)
+            for start in range(0, len(whole), size):
+                rows = whole.slice(start, size)
+                parts.append(Chunk.write(rows, range(first, first + len(rows)), where, scratch))
+                first += len(rows)
+    return with_decimal_mark(Table(source.name, columns, parts), text_columns(schema), study)

@@ -1,0 +1,87 @@
+"""Tables that are already in memory: pandas, Polars, Arrow, and obp's `bandit_feedback`."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from ope_lib.data.table import Table
+from ope_lib.errors import DataError
+from ope_lib.read.arrow import from_arrow
+from ope_lib.read.decimals import with_decimal_mark
+from ope_lib.read.faults import check_width, reading
+from ope_lib.study import Study
+
+_FEEDBACK = "bandit_feedback"
+
+
+def read_object(source: Any, name: str, study: Study) -> Table:
+    if isinstance(source, Mapping) and ("n_rounds" in source or "pscore" in source):
+        return _read_feedback(source)
+    if isinstance(source, pd.DataFrame):
+        check_width(source.shape[1], name)
+        table = Table.from_frame(source, name)
+        is_text = [kind.kind in "OU" for kind in source.dtypes]
+        text = [column for column, chosen in zip(table.columns, is_text, strict=True) if chosen]
+        return with_decimal_mark(table, text, study)
+    if hasattr(source, "collect_schema") and hasattr(source, "collect"):  # a Polars LazyFrame
+        source = source.collect()
+    if not (isinstance(source, Mapping) or hasattr(source, "__arrow_c_stream__")):
+        raise DataError(
+            f"A {type(source).__name__} is not a table. Give a path or URL, a pandas, Polars or "
+            "Arrow table, or obp's bandit_feedback."
+        )
+    with reading(name):
+        return from_arrow(pa.table(source), name, study)
+
+
+def _read_feedback(feedback: Mapping[str, Any]) -> Table:
+    keys = {"action": "action", "reward": "reward", "propensity": "pscore", "position": "position"}
+    columns = {
+        column: np.asarray(feedback[key])
+        for column, key in keys.items()
+        if feedback.get(key) is not None
+    }
+    if "action" not in columns:
+        raise DataError(f"{_FEEDBACK} has no 'action'. Give the dict as obp returns it.")
+    rows = columns["action"].size
+    for column, values in columns.items():
+        if values.shape != (rows,):
+            raise DataError(
+                f"{_FEEDBACK}[{keys[column]!r}] has the shape {values.shape}, not ({rows},). "
+                "Give one value per round."
+            )
+    context = _matrix(feedback, "context", rows)
+    defaults: dict[str, Any] = {"features": list(context)}
+    if "position" in columns:
+        defaults["position"] = "position"
+    if (count := feedback.get("n_actions")) is not None:
+        defaults["actions"] = [str(action) for action in range(count)]
+    if described := _matrix(feedback, "action_context", count):
+        matrix = np.column_stack(list(described.values()))
+        if not _is_identity(matrix):  # obp's stand-in for actions without features
+            defaults["action_features"] = pd.DataFrame({"action": range(len(matrix)), **described})
+    frame = pd.DataFrame(columns | context, copy=False)
+    return replace(Table.from_frame(frame, _FEEDBACK), defaults=defaults)
+
+
+def _matrix(feedback: Mapping[str, Any], key: str, rows: int | None) -> dict[str, np.ndarray]:
+    if feedback.get(key) is None:
+        return {}
+    values = np.asarray(feedback[key])
+    if values.ndim != 2 or rows not in (None, len(values)):
+        raise DataError(
+            f"{_FEEDBACK}[{key!r}] has the shape {values.shape}. Give a matrix with {rows} rows."
+        )
+    check_width(values.shape[1], f"{_FEEDBACK}[{key!r}]")
+    return {f"{key}_{place}": column for place, column in enumerate(values.T)}
+
+
+def _is_identity(matrix: np.ndarray) -> bool:
+    rows, columns = matrix.shape
+    return bool(rows == columns == np.count_nonzero(matrix) and (matrix.diagonal() == 1).all())

@@ -1,0 +1,39 @@
+"""The rows of a SQL query, streamed through SQLAlchemy."""
+
+from __future__ import annotations
+
+import re
+from pathlib import Path
+
+import sqlalchemy
+
+from ope_lib.data.table import Table
+from ope_lib.errors import DataError
+from ope_lib.read.arrow import column_names
+from ope_lib.read.faults import reading
+from ope_lib.read.records import store_records
+from ope_lib.redact import redact
+from ope_lib.study import Study
+
+_ROWS_FETCHED = 5_000
+
+
+def read_query(url: str, query: str, study: Study, scratch: Path) -> Table:
+    name = f"the query on {redact(url)}"
+    if "://" not in url:
+        raise DataError(
+            f"--query needs a database URL, but the log is {redact(url)!r}. Give one such as "
+            "postgresql://user@host/database or sqlite:///log.db, or leave out the query."
+        )
+    with reading(name, url):
+        address = sqlalchemy.make_url(re.sub("^postgres://", "postgresql://", url))
+        if address.get_backend_name() == "sqlite" and not address.query.get("uri"):
+            Path(address.database or "").stat()  # SQLite would make an empty one
+        engine = sqlalchemy.create_engine(address, poolclass=sqlalchemy.NullPool)
+        with engine.connect() as connection:  # which never commits
+            # With no parameters, % and :name reach the database as the user wrote them.
+            options = {"stream_results": True, "no_parameters": True}
+            result = connection.exec_driver_sql(query, execution_options=options)
+            columns = column_names(result.keys(), name)
+            rows = (dict(zip(columns, row, strict=True)) for row in result.yield_per(_ROWS_FETCHED))
+            return store_records(enumerate(rows, 1), name, "row", study, scratch, columns)
