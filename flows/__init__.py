@@ -1,0 +1,6 @@
+"""Prefect flows."""
+
+import ope_lib.tasks  # noqa: F401  (turns telemetry off before Prefect is imported)
+from ope_lib.flows.evaluation import evaluate_flow, validate_flow
+
+__all__ = ["evaluate_flow", "validate_flow"]

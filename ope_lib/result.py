@@ -247,13 +247,8 @@ class Result(BaseModel):
 
     def save(self, folder: str | Path) -> None:
         """Write result.json and report.html."""
-        try:
-            write_atomically(Path(folder, "result.json"), self.to_json())
-            write_atomically(Path(folder, "report.html"), self.to_html())
-        except OSError as error:
-            raise DataError(
-                f"Cannot write to {folder}: {error.strerror}. Free it or choose another folder."
-            ) from None
+        write_atomically(Path(folder, "result.json"), self.to_json())
+        write_atomically(Path(folder, "report.html"), self.to_html())
 
     @classmethod
     def load(cls, path: str | Path) -> Result:

@@ -118,6 +118,24 @@ class Study(BaseModel):
         None, "The reward of a decision that has none.", "NUMBER"
     )
 
+    # Other kinds of decision
+    slate: str | None = _option(
+        None, "Column that identifies a slate or ranking, in a log with a row per slot.", "COL"
+    )
+    continuous: bool = Field(
+        False, description="Actions are amounts, such as prices; propensities are densities."
+    )
+    kernel: Literal["gaussian", "epanechnikov", "triangular", "cosine"] = _option(
+        "gaussian", "The kernel for continuous actions.", "NAME"
+    )
+    logger: str | None = _option(None, "Column that names the policy that logged the row.", "COL")
+    loggers: dict[str, Input] = _option(
+        {}, "The logging policies, by name, in the same forms as candidates.", "NAME=SPEC"
+    )
+    embedding: Names = _option(
+        [], "Columns of the action features, or of the log, that describe an action.", "COL,..."
+    )
+
     # Reading
     query: str | None = _option(None, "SQL to run when the log is a database URL.", "SQL")
     sheet: str | None = _option(None, "The sheet of a workbook that holds the log.", "NAME")
@@ -140,6 +158,15 @@ class Study(BaseModel):
     predictions: Input = _option(
         None, "Prefix of columns with your own reward predictions, one per action.", "PREFIX"
     )
+    fitting: Literal["plain", "iw", "mrdr"] = _option(
+        "plain",
+        "'plain'; or fit a model per candidate, importance-weighted ('iw') or for the least "
+        "variance ('mrdr').",
+        "HOW",
+    )
+    propensity_model: Input = _option(
+        "auto", "Like reward_model, for propensities that are estimated.", "MODEL"
+    )
     folds: int = _option(5, "Number of cross-fitting folds.", "N", ge=2, le=50)
     train_rows: int = _option(
         400_000, "Models train on a sample of about this many rows at most.", "N", ge=100
@@ -150,7 +177,9 @@ class Study(BaseModel):
     seed: int = _option(0, "Seed for folds, samples and models.", "N", ge=0, lt=2**31)
 
     # Estimates and the verdict
-    estimators: Inputs = _option([], "Estimator to report beside the five standard ones.", "NAME")
+    estimators: Inputs = _option(
+        [], "Estimator to report beside the five standard ones.", "NAME,..."
+    )
     estimator: str | None = _option(
         None, "The estimator that decides the verdict; by default doubly robust.", "NAME"
     )
@@ -239,6 +268,16 @@ class Study(BaseModel):
             raise ValueError("The baseline is the only candidate. Add one to compare with it.")
         if self.interval == "bound" and self.reward_range is None:
             raise ValueError("A finite-sample bound needs the reward's range: --reward-range 0,1.")
+        if self.slate and self.drop_invalid:
+            raise ValueError("Dropping rows would leave slates incomplete. Mend the log instead.")
+        if len(self.loggers) > 1 and self.logger is None:
+            raise ValueError(
+                "With several loggers, name the column that tells them apart: --logger."
+            )
+        if self.continuous and (self.slate or self.eligible or self.loggers or self.pair_features):
+            raise ValueError(
+                "Continuous actions take no slate, eligible, loggers or pair_features."
+            )
         if self.reward_range and self.reward_range[0] >= self.reward_range[1]:
             raise ValueError("Give reward_range as the lowest reward, then the highest.")
         margins = self.min_lift.values() if isinstance(self.min_lift, dict) else [self.min_lift]

@@ -46,7 +46,9 @@ class Labels:
 
     def codes_in(self, vocabulary: pd.Index) -> Ints:
         """The same labels as places in `vocabulary`; -1 where it lacks them."""
-        places: Ints = np.append(vocabulary.get_indexer(self.names), -1)[self.codes]
+        # Not Index.get_indexer, which builds its table on first use and is not thread-safe.
+        found = pc.index_in(pa.array(self.names), value_set=pa.array(vocabulary.astype("str")))
+        places: Ints = np.append(found.fill_null(-1).to_numpy(), -1)[self.codes]
         return places
 
 

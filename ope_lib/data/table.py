@@ -109,6 +109,7 @@ class Table:
             twice = next(column for column in columns if columns.count(column) > 1)
             raise DataError(f"Two columns of {name} are named {twice!r}. Rename or drop one.")
         frame = frame.set_axis(columns, axis=1)
+        frame.columns.get_indexer(columns[:1])  # builds the lookup table before threads share it
         starts = range(0, len(frame), PART_ROWS)
         parts = [FramePart(frame.iloc[start : start + PART_ROWS]) for start in starts]
         return cls(name, columns, parts, index=frame.index)
@@ -121,6 +122,11 @@ class Table:
     def shards(self) -> list[Shard]:
         starts = accumulate((part.rows for part in self.parts), initial=0)
         return [Shard(part, start) for part, start in zip(self.parts, starts, strict=False)]
+
+    @property
+    def named_columns(self) -> list[str]:
+        """Without the index column that pandas and R write."""
+        return [column for column in self.columns if column and not column.startswith("Unnamed")]
 
     def batches(self, columns: Sequence[str]) -> Iterator[Batch]:
         return (batch for shard in self.shards for batch in shard.batches(columns))

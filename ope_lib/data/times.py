@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from ope_lib.arrays import Floats
 from ope_lib.data.numbers import as_text, to_numbers
@@ -46,44 +47,26 @@ _REWRITES = [
 def time_format(table: Table, column: str, study: Study) -> str | None:
     """The format to give `to_times`; None if each value speaks for itself."""
     if study.time_format:
-        try:
-            pd.to_datetime([""], format=study.time_format, errors="coerce")
-        except (ValueError, re.error) as error:
-            raise DataError(f"--time-format {study.time_format!r} is not valid: {error}.") from None
-        return study.time_format
-    doubt = None
+        return _checked(study.time_format)
+    where = f"Column {column!r} of {table.name}"
+    undecided, doubtful = False, None
     for batch in table.batches([column]):
         values = batch.frame[column].dropna()
         if values.dtype.kind == "M":
             return None
-        if values.empty:
-            continue
-        dates = _tidy(values).str.extract(_YEAR_LAST).dropna() if _has_slashes(values) else None
-        if dates is None or dates.empty:
-            if doubt is None:
-                return _numeric_format(values)
-            continue
-        first, second = dates[0].astype(int), dates[2].astype(int)
-        if (second > 12).any() and (first > 12).any():
-            one, other = values.iloc[first.idxmax()], values.iloc[second.idxmax()]
-            raise DataError(
-                f"Column {column!r} of {table.name} has the day first in {one!r} and the month "
-                f"first in {other!r}. Spell all dates one way."
-            )
-        if (second > 12).any():
-            return MONTH_FIRST
-        if (first > 12).any() or (dates[1] == ".").all():
-            return DAY_FIRST
-        if not doubt:
-            differing = dates.index[first != second]
-            doubt = str(values.iloc[differing[0]]) if len(differing) else ""
-    if doubt:
+        dates = _year_last(values)
+        if dates.empty and len(values) and not undecided:
+            return _numeric_format(values)
+        if order := _shown_order(dates, where):
+            return order
+        undecided |= not dates.empty
+        doubtful = doubtful or next(iter(dates.text[dates.one != dates.two]), None)
+    if doubtful:
         raise DataError(
-            f"Column {column!r} of {table.name} has dates such as {doubt!r}, and none shows "
-            f"whether the day or the month comes first. Give --time-format '{DAY_FIRST}' or "
-            f"--time-format '{MONTH_FIRST}'."
+            f"{where} has dates such as {doubtful!r}, and none shows whether the day or the month "
+            f"comes first. Give --time-format {DAY_FIRST} or --time-format {MONTH_FIRST}."
         )
-    return None if doubt is None else DAY_FIRST
+    return DAY_FIRST if undecided else None
 
 
 def to_times(column: pd.Series, format: str | None, zone: str) -> Floats:
@@ -94,20 +77,18 @@ def to_times(column: pd.Series, format: str | None, zone: str) -> Floats:
         days = to_numbers(column)
         wall = pd.Series(np.where(np.abs(days) < 1e5, days - 25_569, np.nan) * 86_400)
         return _seconds(pd.to_datetime(wall.round(3), unit="s"), zone)
-    if format is None or format.startswith(("%d", "%m")):
+    if column.dtype.kind in "iuf":
+        if format is None:
+            return _from_epoch(to_numbers(column))
+    elif format is None:
         with suppress(pa.ArrowInvalid):
-            return _from_clean_iso(column, zone)
-    if format is None and column.dtype.kind in "iuf":
-        return _from_epoch(to_numbers(column))
+            return _from_clean_iso(as_text(column), zone)
     codes, distinct = pd.factorize(as_text(column).to_pandas())
     seconds: Floats = np.append(_from_text(distinct.to_series(), format, zone), np.nan)[codes]
     return seconds
 
 
-def _from_clean_iso(column: pd.Series, zone: str) -> Floats:
-    if column.dtype.kind in "biuf":
-        raise pa.ArrowInvalid("numbers")
-    text = as_text(column)
+def _from_clean_iso(text: pa.Array, zone: str) -> Floats:
     has_offset = re.search(_OFFSET, str(text[0])) if len(text) else None
     kind = pa.timestamp("ns", "UTC" if has_offset else None)
     text[:16].cast(kind)  # a cast that fails is slow, so try a few values first
@@ -165,26 +146,55 @@ def _seconds(times: pd.Series, zone: str) -> Floats:
 
 
 def _numeric_format(values: pd.Series) -> str | None:
-    middle = to_numbers(values.iloc[:1000])
-    middle = middle[np.isfinite(middle)]
-    if not len(middle):
+    numbers = to_numbers(values.iloc[:1000])
+    numbers = numbers[np.isfinite(numbers)]
+    if not len(numbers):
         return None
-    if middle.min() >= 36_526 and middle.max() < 73_051:  # the years 2000 to 2099
+    if numbers.min() >= 36_526 and numbers.max() < 73_051:  # the years 2000 to 2099
         return SPREADSHEET_DAYS
-    digits = pd.Series([f"{number:.0f}" for number in middle])
+    digits = pd.Series([f"{number:.0f}" for number in numbers])
     format = _COMPACT.get(len(digits.iloc[0]))
-    if format and digits.str.match("19[7-9]|20").all():
-        dates = pd.to_datetime(digits, format=format, errors="coerce")
-        return format if dates.notna().mean() > 0.9 else None
-    return None
+    if format is None:
+        return None
+    fits = pd.to_datetime(digits, format=format, errors="coerce").dt.year.between(1970, 2099)
+    return format if fits.mean() > 0.9 else None
 
 
-def _has_slashes(values: pd.Series) -> bool:
-    return bool(as_text(values).to_pandas().str.contains(r"^\W*\d\d?[/.-] ?\d\d?[/.-]").any())
+def _checked(format: str) -> str:
+    try:
+        pd.to_datetime([""], format=format, errors="coerce")
+    except (ValueError, re.error):
+        pass
+    else:
+        if "%" in format or format == SPREADSHEET_DAYS:
+            return format
+    raise DataError(
+        f"--time-format {format!r} is not a format for strptime, such as '%d/%m/%Y %H:%M'."
+    )
+
+
+def _year_last(values: pd.Series) -> pd.DataFrame:
+    """The values that start like 01/02/2026, with their first two numbers and the mark between."""
+    text = as_text(values).to_pandas()
+    text = text[text.str.contains(r"^\W*\d\d?[/.-] ?\d\d?[/.-]")].drop_duplicates()
+    fields = _tidy(text).str.extract(_YEAR_LAST).set_axis(["one", "mark", "two", "year"], axis=1)
+    return fields.assign(text=text.array).dropna().astype({"one": int, "two": int})
+
+
+def _shown_order(dates: pd.DataFrame, where: str) -> str | None:
+    day_first, month_first = dates.text[dates.one > 12], dates.text[dates.two > 12]
+    if len(day_first) and len(month_first):
+        raise DataError(
+            f"{where} has the day first in {day_first.iloc[0]!r} and the month first in "
+            f"{month_first.iloc[0]!r}. Spell all dates one way, or give --time-format."
+        )
+    if len(month_first):
+        return MONTH_FIRST
+    return DAY_FIRST if len(day_first) or (dates.mark == ".").any() else None
 
 
 def _tidy(values: pd.Series) -> pd.Series:
     text = as_text(values)
     for pattern, replacement in _REWRITES:
-        text = pa.compute.replace_substring_regex(text, pattern, replacement)
+        text = pc.replace_substring_regex(text, pattern, replacement)
     return text.to_pandas()

@@ -1,0 +1,1 @@
+"""Candidates, and anything else that gives a number per row and action."""

@@ -1,0 +1,141 @@
+"""The `ope` command. Each subcommand imports what it needs when it runs, so help is quick."""
+
+from __future__ import annotations
+
+import sys
+import traceback
+from argparse import ArgumentParser, Namespace, RawDescriptionHelpFormatter
+from collections.abc import Sequence
+from importlib import import_module
+from importlib.resources import files
+from typing import Any
+
+from ope_lib.deployments.flags import add_study_flags
+from ope_lib.errors import DataError
+from ope_lib.redact import redact
+from ope_lib.specs import FORMS
+
+EXAMPLES = sorted(
+    file.name.removesuffix(".yaml") for file in (files(__package__) / "examples").iterdir()
+)
+
+_EPILOG = f"""\
+A SPEC is one of:
+  {", ".join(list(FORMS.values())[:7])},
+  {", ".join(list(FORMS.values())[7:9])},
+  {", ".join(list(FORMS.values())[9:])}
+
+Exit codes: 0 done; 1 an unexpected fault; 2 wrong usage or unreadable input;
+3 the data gate failed; 4 --require was not met."""
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    args = build_parser().parse_args(argv)
+    try:
+        return _run(args)
+    except KeyboardInterrupt:
+        return 130
+    except DataError as error:
+        _complain(str(error))
+        return 2
+    except Exception as error:
+        if args.verbose:
+            _complain(traceback.format_exc())
+        else:
+            _complain(
+                f"The run stopped on {type(error).__name__}: {error}\nRun it with --verbose to see where."
+            )
+        return 1
+
+
+def build_parser() -> ArgumentParser:
+    parser = ArgumentParser(
+        prog="ope", description="Would a candidate policy beat production, and can you trust that?"
+    )
+    commands = parser.add_subparsers(title="commands", required=True, metavar="COMMAND")
+
+    def command(name: str, handler: str, summary: str, **settings: Any) -> ArgumentParser:
+        """`handler` is a module of this package and a function in it."""
+        sub = commands.add_parser(
+            name,
+            help=summary,
+            description=summary,
+            allow_abbrev=False,
+            formatter_class=RawDescriptionHelpFormatter,
+            **settings,
+        )
+        sub.set_defaults(handler=handler)
+        sub.add_argument(
+            "--verbose", action="store_true", help="Show Prefect's log and any traceback."
+        )
+        return sub
+
+    evaluate = command(
+        "evaluate",
+        "commands:evaluate",
+        "Evaluate candidates on a log.",
+        usage="ope evaluate LOG... --policy NAME=SPEC [options]",
+        epilog=_EPILOG,
+    )
+    _add_run_flags(evaluate)
+    evaluate.add_argument(
+        "--require", choices=["better"], help="Exit with 4 unless every candidate is better."
+    )
+    add_study_flags(evaluate)
+
+    validate = command(
+        "validate",
+        "commands:validate",
+        "Run the data gate alone.",
+        usage="ope validate LOG... [options]",
+        epilog=_EPILOG,
+    )
+    _add_run_flags(validate)
+    add_study_flags(validate)
+
+    demo = command("demo", "demo:demo", "Simulate a log, evaluate it, and compare with the truth.")
+    demo.add_argument(
+        "example", nargs="?", choices=EXAMPLES, default="banners", help="The kind of log."
+    )
+    demo.add_argument("--rows", type=int, default=30_000, metavar="N", help="The log's size.")
+    _add_run_flags(demo)
+
+    init = command("init", "commands:init", "Inspect a log and write a study file to edit.")
+    init.add_argument(
+        "log", nargs="+", metavar="LOG", help="The log's files, folders, globs or URLs."
+    )
+    init.add_argument("--out", default="study.yaml", metavar="FILE", help="Default: study.yaml.")
+
+    report = command("report", "commands:report", "Redraw a stored result, without the data.")
+    report.add_argument("result", metavar="RESULT", help="A result.json.")
+    report.add_argument(
+        "--out", metavar="DIR", help="Folder for report.html; by default the result's."
+    )
+
+    backtest = command(
+        "backtest",
+        "backtest:backtest",
+        "Estimate each of two live policies from the other's log.",
+        usage="ope backtest NAME=LOG NAME=LOG [--policy NAME=SPEC ...] [options]",
+    )
+    backtest.add_argument("--json", action="store_true", help="Print the table as JSON.")
+    add_study_flags(backtest)
+    return parser
+
+
+def _add_run_flags(parser: ArgumentParser) -> None:
+    parser.add_argument("--out", metavar="DIR", help="Folder for result.json and report.html.")
+    parser.add_argument("--json", action="store_true", help="Print the result alone, as JSON.")
+    parser.add_argument("--no-track", action="store_true", help="Run without Prefect.")
+
+
+def _run(args: Namespace) -> int:
+    module, function = args.handler.split(":")
+    code: int = getattr(import_module(f"{__package__}.{module}"), function)(args)
+    return code
+
+
+def _complain(message: str) -> None:
+    # Control characters from a user's file must not reach the terminal.
+    text = "".join(char if char.isprintable() or char == "\n" else "?" for char in redact(message))
+    print(f"ope: {text}", file=sys.stderr)

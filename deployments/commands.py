@@ -1,0 +1,93 @@
+"""The subcommands that work on one log or one result."""
+
+from __future__ import annotations
+
+import os
+import sys
+from argparse import Namespace
+from contextlib import redirect_stdout
+from pathlib import Path
+
+from ope_lib.deployments.flags import study_from
+from ope_lib.deployments.progress import progress_bar
+from ope_lib.errors import DataError, GateError
+from ope_lib.files import write_atomically
+from ope_lib.result import Result
+from ope_lib.study import Study
+
+GATE_FAILED, NOT_BETTER = 3, 4
+
+
+def evaluate(args: Namespace) -> int:
+    result = run_study(study_from(args), args)
+    if not result.gate.passed:
+        return GATE_FAILED
+    return NOT_BETTER if args.require and not result.all_better else 0
+
+
+def validate(args: Namespace) -> int:
+    return 0 if run_study(study_from(args), args, gate_only=True).gate.passed else GATE_FAILED
+
+
+def init(args: Namespace) -> int:
+    from ope_lib.draft import draft_study
+
+    path = Path(args.out)
+    if path.exists():
+        raise DataError(f"{path} exists already. Name another file with --out.")
+    write_atomically(path, draft_study(args.log, path.absolute().parent))
+    print(f"Wrote {path}. Edit it, then run: ope evaluate --study {path}")
+    return 0
+
+
+def report(args: Namespace) -> int:
+    path = Path(args.result)
+    path = path / "result.json" if path.is_dir() else path
+    result, page = Result.load(path), Path(args.out or path.parent, "report.html")
+    write_atomically(page, result.to_html())
+    _show(result, page)
+    return 0
+
+
+def run_study(study: Study, args: Namespace, gate_only: bool = False) -> Result:
+    """Run it, through Prefect unless told otherwise, and show the result, also of a failed gate."""
+    # A candidate's own function may print, and standard output is for the result.
+    with redirect_stdout(sys.stderr), progress_bar():
+        try:
+            result = (_untracked if args.no_track else _tracked)(study, args, gate_only)
+        except GateError as failure:
+            result = failure.result
+    if args.no_track and args.out:
+        result.save(args.out)
+    if args.json:
+        sys.stdout.buffer.write(f"{result.to_json()}\n".encode())
+        sys.stdout.flush()
+    else:
+        _show(result, Path(args.out, "report.html") if args.out else None)
+    if args.json and not result.gate.passed:
+        _show(result, None, to_stderr=True)
+    return result
+
+
+def _untracked(study: Study, args: Namespace, gate_only: bool) -> Result:
+    from ope_lib import evaluation
+
+    return (evaluation.validate if gate_only else evaluation.evaluate)(study=study)
+
+
+def _tracked(study: Study, args: Namespace, gate_only: bool) -> Result:
+    if not args.verbose:  # the log still goes to Prefect's UI
+        os.environ.setdefault("PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL", "CRITICAL")
+    from ope_lib import flows
+
+    return (flows.validate_flow if gate_only else flows.evaluate_flow)(study, args.out)
+
+
+def _show(result: Result, page: Path | None, to_stderr: bool = False) -> None:
+    from ope_lib.report.terminal import print_result
+    from rich.console import Console
+
+    console = Console(stderr=to_stderr)
+    print_result(result, console)
+    if page:
+        console.print(f"Report: {page}", markup=False, highlight=False, soft_wrap=True)

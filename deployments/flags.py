@@ -1,0 +1,86 @@
+"""The command's flags, made from the Study's fields."""
+
+from __future__ import annotations
+
+from argparse import SUPPRESS, ArgumentParser, Namespace
+from typing import Any, get_origin
+
+from ope_lib.errors import DataError
+from ope_lib.study import Study
+from ope_lib.study_file import make_study
+
+_FLAGS = {"policies": "--policy", "guardrails": "--guardrail"}
+_BY_NAME = {"policies", "loggers", "guardrails", "min_lift"}
+
+
+def add_study_flags(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "log",
+        nargs="*",
+        metavar="LOG",
+        default=SUPPRESS,
+        help=Study.model_fields["log"].description,
+    )
+    parser.add_argument("--study", metavar="FILE", help="A study file; flags override its options.")
+    group = parser.add_argument_group("study options")
+    for name, field in Study.model_fields.items():
+        if name == "log":
+            continue
+        settings: dict[str, Any] = {"action": "store_true"}
+        if field.annotation is not bool:
+            settings = {
+                "metavar": _metavar(name),
+                "action": "append" if _repeatable(name) else "store",
+            }
+        shown = field.default and field.annotation is not bool
+        default = f" Default: {','.join(map(str, _listed(field.default)))}." if shown else ""
+        text = f"{field.description}{' Repeatable.' if _repeatable(name) else ''}{default}"
+        flag = _FLAGS.get(name, f"--{name.replace('_', '-')}")
+        group.add_argument(
+            flag, dest=name, default=SUPPRESS, help=text.replace("%", "%%"), **settings
+        )
+
+
+def study_from(args: Namespace) -> Study:
+    given = {name: value for name, value in vars(args).items() if name in Study.model_fields}
+    options = {name: _parsed(name, value) for name, value in given.items() if value != []}
+    logs = options.get("log", [])
+    if args.study is None and len(logs) == 1 and logs[0].endswith((".yaml", ".yml")):
+        return make_study(options.pop("log")[0], **options)
+    return make_study(args.study, **options)
+
+
+def _parsed(name: str, value: Any) -> Any:
+    if name == "min_lift" and len(value) == 1 and "=" not in value[0]:
+        return value[0]
+    if name in _BY_NAME:
+        return _by_name(name, value)
+    if "," in _metavar(name):
+        return [item.strip() for text in _listed(value) for item in text.split(",") if item.strip()]
+    return value
+
+
+def _by_name(option: str, texts: list[str]) -> dict[str, str | None]:
+    pairs: dict[str, str | None] = {}
+    for text in texts:
+        name, equals, value = text.partition("=")
+        if (not equals and option != "guardrails") or not name.strip() or "://" in name:
+            example = "click=0.01" if option == "min_lift" else "new=uniform"
+            raise DataError(f"Give {text!r} a name, as in {example}.")
+        if name.strip() in pairs:
+            raise DataError(f"The name {name!r} is given twice. Give each its own.")
+        pairs[name.strip()] = value if equals else None
+    return pairs
+
+
+def _metavar(name: str) -> str:
+    extra = Study.model_fields[name].json_schema_extra
+    return str(extra["metavar"]) if isinstance(extra, dict) else ""
+
+
+def _repeatable(name: str) -> bool:
+    return name in _BY_NAME or get_origin(Study.model_fields[name].annotation) is list
+
+
+def _listed(value: Any) -> list[Any]:
+    return value if isinstance(value, list) else [value]

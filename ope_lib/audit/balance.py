@@ -1,0 +1,96 @@
+"""Right weights leave the mean of anything known before the action as it was."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from ope_lib.arrays import Floats
+from ope_lib.inference.intervals import bounds, simultaneous
+from ope_lib.inference.score import ratio
+from ope_lib.models.encoding import Encoder
+from ope_lib.result import Balance, Check
+from ope_lib.scoring.tally import Overlap, Tally
+
+_LEVELS = 4  # of a text feature: the commonest are compared
+_SHOWN = 12
+
+
+def indicators(context: Floats, encoder: Encoder) -> Floats:
+    """Numbers as they are, standardised and capped, and an indicator for each common label."""
+    places, codes = (
+        np.array([(place, code) for place, code, _ in _terms(encoder)], int).reshape(-1, 2).T
+    )
+    values = context[:, places] if any(encoder.levels) else context
+    scaled = np.clip((values - encoder.centres[places]) / encoder.spreads[places], -5, 5)
+    scaled[np.isnan(scaled)] = 0
+    if any(encoder.levels):
+        scaled[:, codes >= 0] = values[:, codes >= 0] == codes[codes >= 0]
+    return np.ascontiguousarray(scaled)
+
+
+def balance(
+    tally: Tally,
+    overlap: Overlap,
+    encoder: Encoder,
+    vouched: list[str],
+    estimated: bool,
+    level: float,
+) -> tuple[list[Balance], Check | None]:
+    terms = list(_terms(encoder))
+    if not terms:
+        return [], None
+    groups = np.arange(len(tally.count)) % tally.features.shape[1]
+    count, weight = (
+        np.bincount(groups, column).astype(float) for column in (tally.count, overlap.weight)
+    )
+    plain = ratio(tally.features, count)
+    gap, low, high = bounds(
+        ratio(overlap.features, weight) - plain, simultaneous(level, len(terms))
+    )
+    with np.errstate(all="ignore"):
+        deviation = np.sqrt(tally.feature_squares / count.sum() - plain.value**2)
+        after = np.where(deviation > 1e-6, gap / deviation, 0)
+        before = np.where(
+            deviation > 1e-6,
+            (overlap.features_matched / overlap.matched - plain.value) / deviation,
+            0,
+        )
+    order = np.argsort(-np.abs(np.nan_to_num(after)), kind="stable")
+    table = [Balance(feature=terms[i][2], before=before[i], after=after[i]) for i in order[:_SHOWN]]
+    # A label whose rows all missed the heavy weights by chance has too small a spread of its own.
+    noise = np.sqrt(max(overlap.squares / max(weight.sum(), 1e-100) ** 2 - 1 / count.sum(), 0))
+    least = max(0.1 if estimated else 0.01, 3.3 * noise)
+    off = [i for i in order if (low[i] > 0 or high[i] < 0) and abs(after[i]) > least]
+    if not off:
+        message = "Weighting leaves the features' means as they were, up to noise."
+        return table, Check(name="features balanced", status="pass", message=message)
+    worst, column = off[0], encoder.columns[terms[off[0]][0]]
+    if estimated:
+        cause = "The estimated propensities do not capture how it drove the logger."
+    elif column in vouched:
+        cause = "The propensities are wrong, or the logger leaves some actions out."
+    else:
+        cause = "Either it is an outcome, recorded after the action, or the propensities are wrong."
+    return table, Check(
+        name="features balanced",
+        status="fail",
+        message=f"Weighting moves the mean of the feature {terms[worst][2]!r} by "
+        f"{after[worst]:+.2f} standard deviations, where it should not move. {cause}",
+        remedy="Remove any feature that follows the action, and check the propensities.",
+        column=column,
+    )
+
+
+def _terms(encoder: Encoder) -> Iterator[tuple[int, int, str]]:
+    """The column's place, the label's code or -1, and a name."""
+    for place, (column, names) in enumerate(
+        zip(encoder.columns, encoder.vocabularies, strict=True)
+    ):
+        if names is None:
+            yield place, -1, column
+        else:
+            yield from (
+                (place, code, f"{column} = {name}") for code, name in enumerate(names[:_LEVELS])
+            )

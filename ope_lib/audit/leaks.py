@@ -1,0 +1,83 @@
+"""Catch an outcome among the features: a model that reads one reports production's value."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from ope_lib.arrays import Floats
+from ope_lib.models.examples import Features
+from ope_lib.result import Check
+
+NAME = "no outcome among the features"
+REMEDY = (
+    "If it is recorded after the action, remove it from the features. If it is truly known "
+    "before, pass --known-before with its name."
+)
+_ROWS = 50_000
+_FEWEST_ROWS = 100
+# The share of a reward's variance that no honest feature explains alone.
+_TOO_GOOD_FOR_EVENTS, _TOO_GOOD = 0.8, 0.97
+
+
+def find_leaks(
+    context: Features, columns: Sequence[str], rewards: dict[str, Floats], vouched: Sequence[str]
+) -> list[Check]:
+    """Features that all but give a reward away. Subtler ones show as a lack of balance."""
+    if len(context.values) < _FEWEST_ROWS:
+        return []
+    leaks = []
+    step = -(-len(context.values) // _ROWS)
+    for place, column in enumerate(columns):
+        if column in vouched:
+            continue
+        values = context.values[::step, place]
+        bins = _bins(values, context.levels[place])
+        for metric, reward in rewards.items():
+            reward = reward[::step]
+            happened = (reward > reward.min()).astype(float)
+            if 5 <= happened.sum() <= 0.95 * len(reward):  # events, such as clicks or purchases
+                share, limit = _explained(bins, happened), _TOO_GOOD_FOR_EVENTS
+            else:
+                share, limit = max(_explained(bins, reward), _linear(values, reward)), _TOO_GOOD
+            if share >= limit:
+                message = (
+                    f"The feature {column!r} alone explains {share:.0%} of {metric!r}, so it looks "
+                    "like an outcome, which pulls every estimate towards production's value."
+                )
+                leaks.append(
+                    Check(name=NAME, status="fail", message=message, remedy=REMEDY, column=column)
+                )
+    return leaks
+
+
+def _bins(values: Floats, levels: int) -> np.ndarray:
+    """Quantiles, with a bin of its own for each tied value and for what is missing."""
+    missing = np.isnan(values)
+    if levels or missing.all():
+        return np.where(missing, 0, values + 1).astype(np.int64)
+    ordered = np.sort(values[~missing])
+    edges = np.unique(
+        ordered[np.linspace(0, len(ordered) - 1, min(33, len(values) // 20)).astype(int)]
+    )
+    below = edges.searchsorted(values).clip(max=len(edges) - 1)
+    return np.where(missing, 0, 1 + 2 * below + (edges[below] == values))
+
+
+def _explained(bins: np.ndarray, reward: Floats) -> float:
+    """The adjusted R² of the bins' means."""
+    centred, counts = reward - reward.mean(), np.bincount(bins)
+    spare = len(reward) - np.count_nonzero(counts)
+    if not centred.any() or spare < len(reward) / 2:
+        return 0.0
+    between = (np.bincount(bins, centred) ** 2 / np.maximum(counts, 1)).sum()
+    return float(1 - (1 - between / (centred @ centred)) * (len(reward) - 1) / spare)
+
+
+def _linear(values: Floats, reward: Floats) -> float:
+    known = ~np.isnan(values)
+    if known.mean() < 0.5:
+        return 0.0
+    with np.errstate(all="ignore"):
+        return float(np.nan_to_num(np.corrcoef(values[known], reward[known])[0, 1] ** 2))

@@ -1,0 +1,60 @@
+"""A log and a candidate that spell their actions differently are named, never guessed at."""
+
+from __future__ import annotations
+
+import re
+
+from ope_lib.data.labels import in_order
+from ope_lib.errors import listing, nearest
+from ope_lib.result import Check
+
+
+def check_actions(name: str, named: set[str], known: set[str], complete: bool) -> Check:
+    """`complete` is whether the candidate is meant to list every action.
+
+    An action that is simply new passes: the audit weighs how much traffic it would get.
+    """
+    title = f"candidate {name!r} names the log's actions"
+    foreign, lacking = in_order(named - known).tolist(), in_order(known - named).tolist()
+    remedy = _remedy(foreign, lacking, named, known, complete) if foreign and lacking else None
+    if remedy is None:
+        return Check(name=title, status="pass", message=f"The actions of {name!r} fit the log's.")
+    return Check(
+        name=title,
+        status="fail",
+        message=f"Candidate {name!r} has {listing(foreign, 5)}, which the log lacks, "
+        f"while the log has {listing(lacking, 5)}, which the candidate lacks.",
+        remedy=remedy,
+        example=foreign[0],
+    )
+
+
+def _remedy(
+    foreign: list[str], lacking: list[str], named: set[str], known: set[str], complete: bool
+) -> str | None:
+    if len(named) > 1 and all(label.isdecimal() for label in named | known):
+        ours, theirs = sorted(map(int, known)), sorted(map(int, named))
+        shifted = {ours[0], theirs[0]} == {0, 1} and ours[-1] - theirs[-1] == ours[0] - theirs[0]
+        if shifted or (theirs[0] == 0 and ours[0] == 1 and len(ours) == ours[-1] <= 1000):
+            return (
+                f"The log seems to count from {ours[0]} and the candidate from {theirs[0]}. "
+                "Renumber one of them; or, if both are right, list every action with --actions."
+            )
+    for label in foreign[:20]:
+        if close := _respelling(label, lacking[:2000]):
+            return f"Did you mean {close!r} for {label!r}? Spell each action alike in both."
+    if complete:
+        return "Spell each action alike in both. If it drops an action, give that a column of 0."
+    if not named & known:
+        return "Use the log's labels; or, if the action is new, list every action with --actions."
+    return None
+
+
+def _respelling(label: str, options: list[str]) -> str | None:
+    """A near name, unless it differs by a number: item_17 is no slip for item_18."""
+
+    def numbers(text: str) -> list[str]:
+        return [digits.lstrip("0") for digits in re.findall(r"\d+", text)]
+
+    alike = [option for option in options if numbers(option) == numbers(label)]
+    return alike[0] if alike and label.isdecimal() else nearest(label, alike, cutoff=0.75)

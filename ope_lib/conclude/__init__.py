@@ -1,0 +1,1 @@
+"""From the totals of a run to its Result: intervals, verdicts and breakdowns."""

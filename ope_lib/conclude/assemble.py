@@ -1,0 +1,223 @@
+"""Put the Result together."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from ope_lib.audit.audit import audit_candidate, enough_events
+from ope_lib.conclude import breakdown
+from ope_lib.conclude.contrast import Contrasts
+from ope_lib.conclude.verdict import Goal, apply_guardrails, decide, overturning_odds
+from ope_lib.inference.intervals import simultaneous
+from ope_lib.provenance import fingerprint
+from ope_lib.result import (
+    Check,
+    Diagnostics,
+    Estimate,
+    Interval,
+    MetricResult,
+    PolicyResult,
+    Result,
+)
+from ope_lib.scoring.scene import Stage
+from ope_lib.scoring.tally import PERIODS, Tally
+from ope_lib.study import describe
+
+Audits = dict[str, tuple[Diagnostics, list[Check]]]
+
+_UNCHOSEN = Check(
+    name="estimator chosen",
+    status="fail",
+    message="Continuous actions have no unbiased estimator, so none decides unless you choose it.",
+    remedy="Pass --estimator kernel-dr to accept its smoothing bias.",
+)
+
+
+def assemble(started: Result, stage: Stage, tally: Tally) -> Result:
+    study = stage.plan.study
+    audits = {name: audit_candidate(stage, tally, name) for name in study.policies}
+    goals = {metric: _goal(stage, metric) for metric in study.metrics}
+    metrics = {
+        name: _metric(Contrasts(stage, tally, name), goal, audits) for name, goal in goals.items()
+    }
+    apply_guardrails(metrics, goals)
+    result = started.model_copy(deep=True)
+    result.metrics, result.interval, result.baseline = metrics, study.interval, study.baseline
+    if stage.plan.stated_propensity is not None:
+        result.propensity = "estimated" if stage.plan.estimates_propensity else "stated"
+    result.rows.trained = stage.fitted.trained
+    result.notes += _notes(stage)
+    result.provenance.fingerprint = fingerprint(tally.checksum, stage.actions)
+    return result
+
+
+def _goal(stage: Stage, metric: str) -> Goal:
+    study, span = stage.plan.study, stage.survey.rewards[metric]
+    if isinstance(study.min_lift, dict):
+        margin = study.min_lift.get(metric, 0.0)
+    else:
+        margin = 0.0 if metric in study.guardrails else study.min_lift
+    return Goal(
+        metric,
+        against="production" if study.baseline is None else repr(study.baseline),
+        sign=-1 if metric in study.lower_is_better else 1,
+        margin=margin,
+        noise=1e-13 * max(abs(span.low), abs(span.high)),
+    )
+
+
+def _metric(contrasts: Contrasts, goal: Goal, audits: Audits) -> MetricResult:
+    study, metric = contrasts.study, goal.metric
+    model = "given" if metric in contrasts.plan.predictions else describe(study.reward_model)
+    return MetricResult(
+        baseline=contrasts.value(study.baseline, study.level),
+        lower_is_better=goal.sign < 0,
+        guardrail=metric in study.guardrails,
+        margin=study.guardrails.get(metric, goal.margin),
+        model=breakdown.model_quality(model.strip("<>"), contrasts.totals),
+        policies={name: _policy(contrasts, goal, audits, name) for name in _contenders(contrasts)},
+    )
+
+
+def _contenders(contrasts: Contrasts) -> list[str]:
+    return [name for name in contrasts.plan.policies if name != contrasts.study.baseline]
+
+
+def _policy(contrasts: Contrasts, goal: Goal, audits: Audits, name: str) -> PolicyResult:
+    study, stage, contenders = contrasts.study, contrasts.stage, _contenders(contrasts)
+    level = simultaneous(study.level, len(contenders))
+    deciding = contrasts.plan.deciding(name)
+    estimates = {
+        key: _estimate(contrasts, name, key, level)
+        for key in contrasts.totals.outcomes[name].scores
+    }
+    chosen = estimates[deciding.name]
+    value = Interval(point=chosen.point, low=chosen.low, high=chosen.high)
+    checks = _checks(contrasts, goal, audits, name, chosen)
+    decision = decide(goal, chosen.lift, checks, stage.survey.used, level)
+    decided = decision.verdict in ("better", "worse")
+    odds = _confounding(contrasts, goal, name, chosen.lift) if decided else None
+
+    cuts = {column: segments.labels for column, segments in stage.fitted.segments.items()}
+    cuts |= {PERIODS: stage.periods.labels} if stage.periods else {}
+    slice_count = sum(map(np.count_nonzero, contrasts.tally.slice_rows.values()))
+    slice_level = simultaneous(study.level, int(slice_count) * len(contenders) * len(study.metrics))
+    sliced = {
+        cut: breakdown.slices(contrasts, name, cut, labels, slice_level)
+        for cut, labels in cuts.items()
+    }
+    pair_level = simultaneous(study.level, len(contenders) * (len(contenders) - 1) // 2)
+    return PolicyResult(
+        estimator=deciding.name,
+        value=value,
+        lift=chosen.lift,
+        relative_lift=contrasts.relative(name, chosen.lift),
+        verdict=decision.verdict,
+        reasons=[*decision.reasons, *_qualifications(contrasts, name, odds)],
+        next_step=decision.next_step,
+        rows_needed=decision.rows_needed,
+        confounding=odds,
+        estimates=estimates,
+        diagnostics=audits[name][0],
+        audit=checks,
+        versus={
+            other: contrasts.difference(name, other, pair_level)
+            for other in contenders
+            if other != name
+        },
+        clipping=breakdown.clipping(contrasts, name),
+        periods=sliced.pop(PERIODS, []),
+        segments=sliced,
+        actions=breakdown.action_shifts(contrasts, name),
+        exploration=breakdown.exploration(contrasts.tally, contrasts.tally.overlap[name]),
+    )
+
+
+def _estimate(contrasts: Contrasts, name: str, key: str, level: float) -> Estimate:
+    estimator, baseline = contrasts.plan.estimators[key], contrasts.study.baseline
+    if key == "dm":  # its sampling error says nothing of its bias
+        point = contrasts.score(name, key).value
+        value, lift = Interval(point=point), Interval(point=point - contrasts.score(baseline).value)
+    else:
+        value = contrasts.value(name, contrasts.study.level, key)
+        lift = contrasts.difference(name, baseline, level, key)
+    tuned = contrasts.tuned[name, key] if estimator.parameter is None else None
+    return Estimate(**dict(value), lift=lift, caveat=estimator.caveat, tuned=tuned)
+
+
+def _checks(
+    contrasts: Contrasts, goal: Goal, audits: Audits, name: str, chosen: Estimate
+) -> list[Check]:
+    study = contrasts.study
+    checks = [*audits[name][1], enough_events(goal.metric, contrasts.totals.events[None])]
+    if study.baseline is not None:
+        checks += [
+            check.model_copy(
+                update={"message": f"For the baseline {study.baseline!r}: {check.message}"}
+            )
+            for check in audits[study.baseline][1]
+            if check.status == "fail" and check not in checks
+        ]
+    if study.continuous and study.estimator is None:
+        checks.append(_UNCHOSEN)
+    # Weights that are only slightly off still veto a lift small enough to be their doing.
+    drift, gain = abs((audits[name][0].mean_weight or 0) - 1), goal.gain(chosen.lift)
+    if gain is None or (gain[0] <= 0 <= gain[2]):
+        return checks
+    at_stake = abs(chosen.point or 0)
+    if contrasts.plan.deciding(name).uses_model:
+        at_stake = min(at_stake, np.sqrt(contrasts.totals.errors[0] / contrasts.stage.survey.used))
+    if drift * at_stake < 0.9 * min(abs(gain[0]), abs(gain[2])):
+        return checks
+    return [
+        check.model_copy(update={"status": "fail"})
+        if (check.name, check.status) == ("mean weight", "warn")
+        else check
+        for check in checks
+    ]
+
+
+def _confounding(contrasts: Contrasts, goal: Goal, name: str, lift: Interval) -> float | None:
+    if not contrasts.plan.estimates_propensity or (gain := goal.gain(lift)) is None:
+        return None
+    exposure = contrasts.totals.outcomes[name].exposure
+    if (baseline := contrasts.study.baseline) is not None:
+        exposure = exposure + contrasts.totals.outcomes[baseline].exposure[::-1]
+    against, in_favour = exposure[:: 1 if (lift.point or 0) > 0 else -1] / contrasts.tally.opens
+    slack = gain[0] - goal.margin if gain[0] > 0 else -gain[2]
+    return overturning_odds(slack, (against, in_favour))
+
+
+def _qualifications(contrasts: Contrasts, name: str, odds: float | None) -> list[str]:
+    plan, deciding = contrasts.plan, contrasts.plan.deciding(name)
+    reasons = []
+    if plan.estimates_propensity:
+        reasons.append(
+            "The propensities are estimated, so this holds only if the features "
+            "cover all that drove the logger."
+        )
+    if odds:
+        reasons.append(
+            f"A hidden cause that changed an action's odds by a factor of {odds:.2f} "
+            "could overturn it."
+        )
+    if deciding.caveat:
+        reasons.append(f"The estimate is {deciding.name}. {deciding.caveat}")
+    return reasons
+
+
+def _notes(stage: Stage) -> list[str]:
+    notes = [
+        f"DM, DR and SNDR are absent for {name!r}: they need its probability of every action, "
+        "and it gives only that of the logged one."
+        for name, source in stage.plan.policies.items()
+        if source.logged_only
+    ]
+    if 0 < stage.fitted.trained < stage.survey.used:
+        notes.append(
+            f"Models were trained on a random {stage.fitted.trained:,} of the "
+            f"{stage.survey.used:,} rows. Every row was checked and scored."
+        )
+    if stage.slates:
+        notes.append("Values are per slate: the rewards of its slots are summed.")
+    return notes

@@ -1,0 +1,114 @@
+"""Values of the policies on one metric, and differences between them, with intervals."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from ope_lib.estimators.estimator import select
+from ope_lib.inference import intervals
+from ope_lib.inference.betting import bounded_value
+from ope_lib.inference.score import Score
+from ope_lib.result import Interval
+from ope_lib.scoring.scene import Stage
+from ope_lib.scoring.tally import Tally
+
+LOGGER = None  # stands where a candidate's name would
+
+
+class Contrasts:
+    def __init__(self, stage: Stage, tally: Tally, metric: str) -> None:
+        self.stage, self.tally, self.metric = stage, tally, metric
+        self.plan, self.study, self.totals = stage.plan, stage.plan.study, tally.metrics[metric]
+        self.tuned = {
+            (name, estimator): select(variants)
+            for name, outcome in self.totals.outcomes.items()
+            for estimator, variants in outcome.scores.items()
+        }
+
+    def score(self, policy: str | None, estimator: str | None = None) -> Score:
+        if policy is None:
+            return self.totals.logged
+        estimator = estimator or self.plan.deciding(policy).name
+        return self.totals.outcomes[policy].scores[estimator][self.tuned[policy, estimator]]
+
+    def sliced(self, policy: str | None, cut: str) -> Score:
+        if policy is None:
+            return self.totals.logged_slices[cut]
+        parameter = self.tuned[policy, self.plan.deciding(policy).name]
+        return self.totals.outcomes[policy].slices[cut][parameter]
+
+    def value(self, policy: str | None, level: float, estimator: str | None = None) -> Interval:
+        if self._bounded(policy, estimator):
+            return self._bound(policy, level)
+        floor = self._noise({policy: 1}) if self._keeps_weights(policy, estimator) else 0
+        return self._interval(self.score(policy, estimator), level, floor)
+
+    def difference(
+        self, policy: str, other: str | None, level: float, estimator: str | None = None
+    ) -> Interval:
+        score = self.score(policy, estimator) - self.score(other)
+        if self._bounded(policy, estimator):
+            ours, theirs = (
+                self._bound(name, intervals.simultaneous(level, 2)) for name in (policy, other)
+            )
+            low, high = np.subtract(_ends(ours), _ends(theirs)[::-1])
+            return Interval(point=score.value, low=low, high=high)
+        both = self._keeps_weights(policy, estimator) and self._keeps_weights(other, None)
+        return self._interval(score, level, self._noise({policy: 1, other: -1}) if both else 0)
+
+    def relative(self, policy: str, lift: Interval) -> Interval:
+        """The lift as a share of the baseline's size."""
+        base = self.score(self.study.baseline)
+        return intervals.fieller(self.score(policy) - base, base * np.sign(base.value), lift)
+
+    def _interval(self, score: Score, level: float, floor: float) -> Interval:
+        if self.study.interval == "bootstrap":
+            return intervals.bootstrap(score, level, self.study.seed)
+        return intervals.analytic(score, level, floor)
+
+    def _bounded(self, policy: str | None, estimator: str | None) -> bool:
+        return self.study.interval == "bound" and estimator in (None, "ips")
+
+    def _bound(self, policy: str | None, level: float) -> Interval:
+        assert self.study.reward_range is not None
+        count, reward, weight = self.tally.count, self.totals.reward, self.tally.count
+        if policy is not None:
+            reward, weight = (
+                self.totals.outcomes[policy].weighted_reward,
+                self.tally.overlap[policy].weight,
+            )
+        return bounded_value(reward, weight, count, self.study.reward_range, level)
+
+    def _keeps_weights(self, policy: str | None, estimator: str | None) -> bool:
+        """Whether the estimator gives each reward the weight that the noise was tallied with."""
+        if policy is None:
+            return True
+        deciding = self.plan.deciding(policy)
+        used = self.plan.estimators[estimator] if estimator else deciding
+        return used.weighting == deciding.audited and not (used.grid or used.reweighs)
+
+    def _noise(self, signs: dict[str | None, int]) -> float:
+        """The variance that the rewards' noise should bring, given the weights that occurred.
+
+        The sample's own variance is too small when the heavy rows happen to have had no event.
+        """
+        totals, names = self.totals, [LOGGER, *self.plan.policies]
+        contrast = np.array([signs.get(name, 0) for name in names], float)
+        squared_error, _, _, shape = totals.errors
+        noise = squared_error / shape * (contrast @ totals.expected_noise @ contrast)
+        if self.study.unit and (apart := contrast @ totals.observed_noise @ contrast) > 0:
+            by_unit = sum(
+                sign * (totals.residual if name is None else totals.outcomes[name].correction)
+                for name, sign in signs.items()
+            )
+            noise *= (
+                np.square(
+                    by_unit - self.tally.count * np.sum(by_unit) / self.tally.count.sum()
+                ).sum()
+                / apart
+            )
+        return float(noise / self.tally.opens**2)
+
+
+def _ends(interval: Interval) -> np.ndarray:
+    return np.array([interval.low, interval.high], float)

@@ -1,0 +1,98 @@
+"""Match another table's rows to the log's, by the labels in key columns."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Protocol
+
+import numpy as np
+import pandas as pd
+
+from ope_lib.arrays import Ints, Keys
+from ope_lib.data.labels import scramble, to_keys
+from ope_lib.data.spill import database, new_file
+from ope_lib.data.table import Batch, Table
+
+MEMORY_CELLS = 8_000_000  # a larger table is joined on disk
+
+
+class Joined(Protocol):
+    def matches(self, batch: Batch) -> tuple[Ints, pd.DataFrame]:
+        """The rows that match, each with its place in the batch; places ascend."""
+
+
+@dataclass(frozen=True, eq=False)
+class InMemory:
+    on: Sequence[str]
+    keys: Keys  # sorted
+    payload: pd.DataFrame
+
+    def matches(self, batch: Batch) -> tuple[Ints, pd.DataFrame]:
+        wanted = key_of(batch, self.on)
+        first = self.keys.searchsorted(wanted, "left")
+        counts = self.keys.searchsorted(wanted, "right") - first
+        places = np.repeat(np.arange(len(batch)), counts)
+        within = np.arange(len(places)) - (counts.cumsum() - counts)[places]
+        return places, self.payload.take(first[places] + within)
+
+
+@dataclass(frozen=True)
+class OnDisk:
+    """A Parquet file sorted by `row`, the number of the log's row."""
+
+    file: str
+
+    def matches(self, batch: Batch) -> tuple[Ints, pd.DataFrame]:
+        import pyarrow.parquet as pq
+
+        span = [("row", ">=", batch.rows[0]), ("row", "<=", batch.rows[-1])]
+        found = pq.read_table(self.file, filters=span, use_threads=False).to_pandas()
+        rows = found.pop("row").to_numpy()
+        places = batch.rows.searchsorted(rows)
+        kept = batch.rows[places] == rows
+        return places[kept], found[kept]
+
+    @classmethod
+    def from_query(cls, sql: str, scratch: Path, **tables: Iterator[pd.DataFrame]) -> OnDisk:
+        file = new_file(scratch)
+        with database(scratch, **tables) as connection:
+            connection.sql(sql).order("row").write_parquet(file, row_group_size=32_768)
+        return cls(file)
+
+
+def join(
+    log: Table,
+    other: Table,
+    on: Sequence[str],
+    payload: Callable[[Batch], pd.DataFrame],
+    scratch: Path,
+) -> Joined:
+    """`payload` picks and parses what is wanted from a batch of `other`."""
+    other_on = [other.require(column) for column in on]
+    keyed = (
+        payload(batch).assign(key=key_of(batch, other_on)) for batch in other.batches(other.columns)
+    )
+    if other.rows * len(other.columns) <= MEMORY_CELLS:
+        frame = pd.concat(keyed).sort_values("key", kind="stable")
+        return InMemory(on, frame.pop("key").to_numpy(), frame)
+    rows = (
+        pd.DataFrame({"row": batch.rows, "key": key_of(batch, on)}) for batch in log.batches(on)
+    )
+    sql = "SELECT log.row, other.* EXCLUDE (key) FROM log JOIN other USING (key)"
+    return OnDisk.from_query(sql, scratch, log=rows, other=keyed)
+
+
+def key_of(batch: Batch, columns: Sequence[str]) -> Keys:
+    key = to_keys(batch.frame[columns[0]])
+    for column in columns[1:]:
+        key = scramble(key) ^ to_keys(batch.frame[column])
+    return key
+
+
+def spread(places: Ints, values: np.ndarray, height: int, filler: float = np.nan) -> np.ndarray:
+    """A row of `values` for each row of the batch that has a match, and `filler` elsewhere."""
+    full = np.full((height, *values.shape[1:]), filler, values.dtype)
+    full[places] = values
+    return full

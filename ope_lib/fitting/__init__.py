@@ -1,0 +1,1 @@
+"""Cross-fitting: sample the log, and fit each fold's models on the other folds."""

@@ -1,0 +1,37 @@
+"""Independent groups of rows, few enough to keep a total for each.
+
+A unit's rows share a bucket, so the spread of bucket totals measures the uncertainty however
+the rows of a unit depend on each other. While units are few, each has a bucket to itself.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from ope_lib.arrays import Ints, Keys
+from ope_lib.data.labels import scramble
+
+BUCKETS = 16_384
+COARSE_BUCKETS = 256  # for totals that are also split by segment, action or weight
+
+
+@dataclass(frozen=True, eq=False)
+class Buckets:
+    count: int
+    members: Keys | None  # the sorted key of each bucket's one unit; None where units share
+
+    @classmethod
+    def for_units(cls, keys: Keys | None) -> Buckets:
+        """`keys` are those of all units, or None if there are more than BUCKETS."""
+        return cls(BUCKETS, None) if keys is None else cls(len(keys), np.sort(keys))
+
+    def of(self, keys: Keys) -> Ints:
+        if self.members is None:
+            return (keys & np.uint64(BUCKETS - 1)).view(np.int64)
+        return self.members.searchsorted(keys)
+
+    def folds(self, folds: int, seed: int) -> Ints:
+        """The cross-fitting fold of each bucket: random, and as even as can be."""
+        return np.argsort(scramble(np.arange(self.count), seed)) % folds

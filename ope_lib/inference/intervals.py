@@ -1,0 +1,101 @@
+"""Confidence intervals for a Score whose columns are bucket totals."""
+
+from __future__ import annotations
+
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+from scipy.special import ndtr, ndtri, stdtrit
+
+from ope_lib.arrays import Floats
+from ope_lib.inference.score import Score
+from ope_lib.result import Interval
+
+FEWEST_DEGREES = 10  # the kurtosis of a handful of outliers says little; skew widens the rest
+RESAMPLES = 4_000
+RESAMPLED_BUCKETS = 1_024
+
+
+def analytic(score: Score, level: float, least_variance: float = 0.0) -> Interval:
+    point, low, high = bounds(score, level, least_variance)
+    return Interval(point=point, low=low, high=high)
+
+
+def bounds(score: Score, level: float, least_variance: float = 0.0) -> tuple[Any, Any, Any]:
+    """Student's t with degrees of freedom from the kurtosis, widened on the side of the skew.
+
+    The skew term is the first of the Cornish-Fisher expansion for a studentised mean. It never
+    shortens the other side: with a few large weights, the sample's skew can have the wrong sign.
+    """
+    point, influence = score.value, score.influence()
+    count = influence.shape[-1]
+    with np.errstate(all="ignore"):
+        influence -= influence.mean(-1, keepdims=True)
+        squares = influence * influence
+        spread = squares.sum(-1)
+        skew = np.nan_to_num(np.vecdot(squares, influence) / spread**1.5)
+        kurtosis = np.nan_to_num(np.vecdot(squares, squares) / spread**2)
+        degrees = np.maximum(2 / np.maximum(kurtosis - 1 / count, 1e-12), FEWEST_DEGREES)
+        t = stdtrit(np.minimum(degrees, count - 1), (1 + level) / 2)
+        error = np.sqrt(np.maximum(spread * count / np.float64(count - 1), least_variance))
+        lean = skew * (2 * ndtri((1 + level) / 2) ** 2 + 1) / 6
+        return (
+            point,
+            point - error * (t - np.minimum(lean, 0)),
+            point + error * (t + np.maximum(lean, 0)),
+        )
+
+
+def fieller(top: Score, bottom: Score, known: Interval) -> Interval:
+    """An interval for top / bottom that excludes 0 exactly when `known`, that of top, does.
+
+    It holds each ρ for which top − ρ bottom is as few standard errors from 0 as known's ends are.
+    """
+    value, size, (moves, sizes) = top.value, bottom.value, (top.influence(), bottom.influence())
+    if known.low is None or known.high is None or not size > 0:
+        return Interval(point=value / size if size > 0 else None)
+    ends = []
+    for side, end in ((-1, known.low), (1, known.high)):
+        errors = (end - value) ** 2 / (moves @ moves or 1)
+        a, b = size**2 - errors * (sizes @ sizes), value * size - errors * (moves @ sizes)
+        if a <= 0:  # the bottom could be 0
+            return Interval(point=value / size)
+        ends.append((b + side * np.sqrt(max(b**2 - a * end * (2 * value - end), 0))) / a)
+    return Interval(point=value / size, low=ends[0], high=ends[1])
+
+
+def standard_error(score: Score) -> float:
+    influence = score.influence()
+    return float(np.linalg.norm(influence - influence.mean()))
+
+
+def bootstrap(score: Score, level: float, seed: int) -> Interval:
+    """Efron's bias-corrected and accelerated bootstrap, resampling buckets."""
+    point, buckets = score.value, score.columns[0].shape[-1]
+    if buckets < 2 or not np.isfinite(point):
+        return Interval(point=point)
+    groups = np.arange(buckets) % RESAMPLED_BUCKETS
+    score = score.map(lambda column: np.bincount(groups, column).astype(float))
+    draws = _resamples(min(buckets, RESAMPLED_BUCKETS), seed)
+    with np.errstate(all="ignore"):
+        values = score.formula(*(draws @ column for column in score.columns))
+        influence = score.influence()
+        acceleration = np.nan_to_num((influence**3).sum() / (influence @ influence) ** 1.5 / 6)
+    values = values[np.isfinite(values)]
+    below = ((values < point).mean() + (values <= point).mean()) / 2
+    bias = ndtri(np.clip(below, 1 / RESAMPLES, 1 - 1 / RESAMPLES))
+    z = bias + ndtri([(1 - level) / 2, (1 + level) / 2])
+    low, high = np.quantile(values, ndtr(bias + z / (1 - acceleration * z)))
+    return Interval(point=point, low=low, high=high)
+
+
+def simultaneous(level: float, count: int) -> float:
+    """The level at which `count` intervals all hold with probability `level` (Bonferroni)."""
+    return 1 - (1 - level) / max(count, 1)
+
+
+@lru_cache(maxsize=1)
+def _resamples(buckets: int, seed: int) -> Floats:
+    chances = np.full(buckets, 1 / buckets)
+    return np.random.default_rng(seed).multinomial(buckets, chances, RESAMPLES).astype(float)

@@ -1,0 +1,108 @@
+"""A Score is a formula over column totals.
+
+An estimator builds one from per-row columns. Totalled by bucket, scores merge across batches,
+and the formula's gradient gives each bucket's influence, from which every interval follows.
+"""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+
+from ope_lib.arrays import Bools, Floats, Ints
+
+
+@dataclass(frozen=True)
+class Score:
+    columns: tuple[Floats, ...]  # the last axis runs over rows, or over buckets
+    formula: Callable[..., Any] = field(compare=False)  # of the columns' totals
+
+    @property
+    def value(self) -> Any:
+        """A number, or an array of them where the columns have leading axes."""
+        with np.errstate(all="ignore"):
+            return self.formula(*(column.sum(-1) for column in self.columns))
+
+    def influence(self) -> Floats:
+        """How much each bucket moves the value: the delta method, so a ratio stays a ratio."""
+        totals = np.array(np.broadcast_arrays(*(column.sum(-1) for column in self.columns)))
+        count = len(totals)
+        # The complex step gives any formula's derivative to machine precision.
+        step = 1e-30 * np.eye(count).reshape(count, count, *[1] * (totals.ndim - 1))
+        with np.errstate(all="ignore"):
+            slopes = np.imag(self.formula(*(totals[:, None] + 1j * step))) / 1e-30
+            moved: Floats = sum(
+                slope[..., None] * column
+                for slope, column in zip(slopes, self.columns, strict=True)
+            )
+        return moved
+
+    def map(self, change: Callable[[Floats], Floats]) -> Score:
+        return Score(tuple(change(column) for column in self.columns), self.formula)
+
+    def _join(self, other: Score | float, combine: Callable[[Any, Any], Any]) -> Score:
+        left, split = self.formula, len(self.columns)
+        if not isinstance(other, Score):
+            return Score(self.columns, lambda *totals: combine(left(*totals), other))
+        right = other.formula
+        return Score(
+            self.columns + other.columns,
+            lambda *totals: combine(left(*totals[:split]), right(*totals[split:])),
+        )
+
+    def __add__(self, other: Score | float) -> Score:
+        return self._join(other, operator.add)
+
+    def __sub__(self, other: Score | float) -> Score:
+        return self._join(other, operator.sub)
+
+    def __mul__(self, other: Score | float) -> Score:
+        return self._join(other, operator.mul)
+
+    def __truediv__(self, other: Score | float) -> Score:
+        return self._join(other, operator.truediv)
+
+
+def ratio(numerator: Floats, denominator: Floats) -> Score:
+    """Σ numerator / Σ denominator."""
+    return Score((numerator, denominator), operator.truediv)
+
+
+def mean(column: Floats) -> Score:
+    return ratio(column, ones(len(column)))
+
+
+@lru_cache(maxsize=8)
+def ones(count: int) -> Floats:
+    """One array for all of a batch's means, so that it is totalled once."""
+    column = np.ones(count)
+    column.flags.writeable = False
+    return column
+
+
+class Totals:
+    """Totals per-row columns into cells, each row counted with its row weight."""
+
+    def __init__(self, cells: Ints, shape: tuple[int, ...], row_weight: Floats | None) -> None:
+        self._cells, self._shape, self._row_weight = cells, shape, row_weight
+        # Estimators share columns. Holding each one keeps its id from being used again.
+        self._done: dict[int, tuple[Floats, Floats]] = {}
+
+    def __call__(self, column: Floats) -> Floats:
+        if id(column) not in self._done:
+            weighted = column if self._row_weight is None else column * self._row_weight
+            self._done[id(column)] = column, self._sum(weighted)
+        return self._done[id(column)][1]
+
+    def count(self, among: Bools | None = None) -> Floats:
+        """The number of rows in each cell, whatever their weights."""
+        return self._sum(among)
+
+    def _sum(self, column: Floats | Bools | None) -> Floats:
+        size = int(np.prod(self._shape))
+        return np.bincount(self._cells, column, size).astype(float, copy=False).reshape(self._shape)

@@ -1,0 +1,89 @@
+"""Run a function over pieces of work, on threads or on a Dask cluster, with results in order."""
+
+from __future__ import annotations
+
+import sys
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from contextvars import ContextVar
+from functools import lru_cache
+from typing import Any, TypeVar
+
+from joblib import Parallel, cpu_count, delayed
+from threadpoolctl import ThreadpoolController
+
+from ope_lib.errors import DataError, ReadError
+from ope_lib.redact import redact
+from ope_lib.study import Study
+
+Piece = TypeVar("Piece")
+Out = TypeVar("Out")
+
+# Called with a stage's name, the pieces done and their number.
+on_progress: ContextVar[Callable[[str, int, int], None]] = ContextVar(
+    "on_progress", default=lambda stage, done, total: None
+)
+
+
+def run(
+    stage: str, work: Callable[[Piece], Out], pieces: Sequence[Piece], study: Study
+) -> Iterator[Out]:
+    """The order is fixed, so sums come out the same whatever the number of cores."""
+    report = on_progress.get()
+    report(stage, 0, len(pieces))
+    runner = _on_cluster if study.cluster else _on_threads
+    for done, out in enumerate(runner(work, pieces, study), 1):
+        report(stage, done, len(pieces))
+        yield out
+
+
+def _on_threads(
+    work: Callable[[Piece], Out], pieces: Sequence[Piece], study: Study
+) -> Iterator[Out]:
+    threads = max(1, min(study.jobs or _cores(), len(pieces)))
+    # BLAS has one limit for the process, so it is set here; OpenMP has one for each thread.
+    with _pools(len(sys.modules)).limit(limits=1, user_api="blas"):
+        parallel = Parallel(threads, backend="threading", return_as="generator", batch_size=1)
+        yield from parallel(delayed(_alone)(work, piece) for piece in pieces)
+
+
+def _on_cluster(
+    work: Callable[[Piece], Out], pieces: Sequence[Piece], study: Study
+) -> Iterator[Out]:
+    try:
+        from distributed import Client
+    except ImportError:
+        raise DataError("Running on a cluster needs Dask: install ope with [dask].") from None
+    try:
+        client: Any = Client(study.cluster, set_as_default=False, timeout=10)  # type: ignore[no-untyped-call]
+    except (OSError, ValueError):
+        raise ReadError(
+            f"No Dask scheduler answers at {redact(str(study.cluster))}. Check the address."
+        ) from None
+    with client:
+        # A task, not scattered data, so that the scheduler can rebuild it when a worker dies.
+        shared = client.submit(lambda: work, pure=False)
+        ahead = 2 * max(1, sum(client.nthreads().values()))
+        running: deque[Any] = deque()
+        for piece in pieces:
+            running.append(client.submit(_alone, shared, piece, pure=False))
+            if len(running) > ahead:
+                yield running.popleft().result()
+        while running:
+            yield running.popleft().result()
+
+
+def _alone(work: Callable[[Piece], Out], piece: Piece) -> Out:
+    with _pools(len(sys.modules)).limit(limits=1, user_api="openmp"):
+        return work(piece)
+
+
+@lru_cache(maxsize=1)
+def _pools(modules_loaded: int) -> Any:
+    """Finding the native libraries is slow, and only an import can add one."""
+    return ThreadpoolController()
+
+
+@lru_cache(maxsize=1)
+def _cores() -> int:
+    return int(cpu_count())

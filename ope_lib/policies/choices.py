@@ -1,0 +1,93 @@
+"""What a candidate would do on a batch, in one shape whatever it came from."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pandas as pd
+
+from ope_lib.arrays import Floats, Ints
+from ope_lib.data.labels import Labels, label_names
+from ope_lib.data.numbers import to_numbers
+from ope_lib.errors import DataError
+from ope_lib.lazy import lazy
+
+if TYPE_CHECKING:
+    from ope_lib.decisions import Decisions
+
+
+@dataclass(frozen=True, eq=False)
+class Choices:
+    """A value, usually a probability, for each of m actions in each row.
+
+    A dense candidate's rows share their actions. A sparse one's rows each list their own,
+    padded with the code -1 and the value 0.
+    """
+
+    actions: Labels  # rows × m, or 1 × m where shared
+    values: Floats  # rows × m
+    shared: bool
+    matches: Ints | None = None  # how many entries a joined table had for each row
+
+    @classmethod
+    def dense(cls, names: pd.Index, values: Floats) -> Choices:
+        return cls(Labels(np.arange(len(names))[None], names), values, shared=True)
+
+    @classmethod
+    def single(cls, chosen: Labels, probability: Floats | None = None) -> Choices:
+        values = np.where(chosen.codes < 0, np.nan, 1.0 if probability is None else probability)
+        return cls(Labels(chosen.codes[:, None], chosen.names), values[:, None], shared=False)
+
+    @lazy
+    def sums(self) -> Floats:
+        with np.errstate(invalid="ignore", over="ignore"):
+            return np.einsum("ij->i", self.values)  # type: ignore[no-any-return]
+
+    def of(self, action: Labels) -> Floats:
+        """The value of one action in each row; 0 where the row does not list it."""
+        wanted = action.codes_in(self.actions.names)
+        if self.shared:
+            return np.where(wanted >= 0, self.values[np.arange(len(wanted)), wanted], 0.0)
+        listed: Floats = np.where(self.actions.codes == wanted[:, None], self.values, 0.0).sum(1)
+        return listed
+
+    def blank_where_closed(self, decisions: Decisions) -> Choices:
+        """An empty cell is 0 where the action is not open to the row."""
+        if decisions.eligible is None or not np.isnan(self.values).any():
+            return self
+        closed = np.isnan(self.values) & ~decisions.allows(self.actions)
+        return replace(self, values=np.where(closed, 0.0, self.values))
+
+
+class Source:
+    """Gives Choices for any batch of decisions."""
+
+    columns: Sequence[str]  # of the log, that it reads
+    width = 1  # about how many values it holds per row
+    keys: Sequence[str] = ()  # the columns that it is joined on
+    lists_every_action = False  # so an action that it lacks may be a mismatch
+    logged_only = False  # gives the probability of the logged action and of no other
+    always_valid = False  # so the gate has nothing to check
+
+    def choose(self, decisions: Decisions) -> Choices:
+        raise NotImplementedError
+
+    def amounts(self, decisions: Decisions) -> Floats:
+        """Where actions are continuous: the one number that it gives for each row."""
+        choices = decisions.ask(self)
+        if choices.values.shape[1] != 1:
+            raise DataError("With continuous actions, give one amount for each row.")
+        numbers = to_numbers(pd.Series(choices.actions.names), decisions.batch.decimal)
+        chosen = np.append(numbers, np.nan)[choices.actions.codes[:, 0]]
+        return np.where(choices.values[:, 0] == 1, chosen, np.nan)
+
+
+def action_names(headers: Sequence[object], owner: str) -> pd.Index:
+    names = pd.Index(label_names(headers), dtype="str")
+    if names.has_duplicates:
+        twice = names[names.duplicated()][0]
+        raise DataError(f"{owner} has two columns for the action {twice!r}. Drop one.")
+    return names

@@ -1,0 +1,169 @@
+"""From what the user gave, a spec or a live object, to a Source."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from ope_lib.data.labels import label_names
+from ope_lib.data.table import Batch, Table
+from ope_lib.errors import DataError, listing, suggest
+from ope_lib.policies import code, scores, simple
+from ope_lib.policies.choices import Source, action_names
+from ope_lib.policies.tables import Joiner
+from ope_lib.read import read_table
+from ope_lib.specs import FORMS, Spec
+from ope_lib.study import Study
+
+
+@dataclass(frozen=True)
+class Resolver:
+    log: Table
+    study: Study
+    scratch: Path
+
+    def source(self, given: Any, owner: str) -> Source:
+        """`owner` starts the message if it cannot be used, as in "Candidate 'new'"."""
+        try:
+            return self._from_spec(given) if isinstance(given, str) else self._from_object(given)
+        except DataError as error:
+            raise type(error)(f"{owner}: {error}") from None
+
+    def values(self, given: Any, owner: str) -> Source:
+        """Like `source`, but bare text is the prefix of a column per action."""
+        if isinstance(given, str) and Spec.parse(given).kind not in FORMS:
+            given = f"{'column' if self.study.continuous else 'probs'}:{given}"
+        return self.source(given, owner)
+
+    def _from_spec(self, text: str) -> Source:
+        spec = Spec.parse(text)
+        spec.check()
+        match spec.kind:
+            case "uniform":
+                return simple.Uniform()
+            case "always":
+                return simple.Always(label_names([spec.argument])[0])
+            case "column":
+                return simple.ChosenColumn([self.log.require(spec.argument)])
+            case "logged":
+                return simple.LoggedProbability([self.log.require(spec.argument)])
+            case "probs":
+                return self._prefixed(spec.argument)
+            case "file":
+                return self._joiner.source(self._read(spec.argument))
+            case "vw":
+                from ope_lib.read.vw import read_predictions
+
+                return self._joiner.vw_predictions(
+                    read_predictions(spec.argument, self.study, self.scratch)
+                )
+            case "skops":
+                return self._from_object(code.load_skops(spec.argument))
+            case "python":
+                return self._from_object(code.load_object(spec.argument))
+        rule = scores.softmax if spec.kind == "softmax" else scores.epsilon_greedy
+        return scores.FromScores(self.values(spec.argument, "Its scores"), rule(spec.parameter))
+
+    def _from_object(self, given: Any) -> Source:
+        if hasattr(given, "predict"):
+            return code.from_classifier(given, self.log, self.study)
+        if callable(given):
+            return code.from_function(given, self.log, self.study)
+        if isinstance(given, pd.Series | pd.DataFrame):
+            return self._from_pandas(given)
+        if hasattr(given, "__arrow_c_stream__") and hasattr(given, "columns"):
+            table = self._read(given)
+            if self._joiner.keys(table):
+                return self._joiner.source(table)
+            frames = [batch.frame for batch in table.batches(table.columns)]
+            return self._wide(self._in_order(pd.concat(frames)))
+        return self._from_array(given)
+
+    def _from_pandas(self, given: pd.Series | pd.DataFrame) -> Source:
+        frame = given.to_frame("action") if isinstance(given, pd.Series) else given
+        log_index = pd.RangeIndex(self.log.rows) if self.log.index is None else self.log.index
+        if all(isinstance(name, str) and self.log.find(name) for name in frame.index.names):
+            frame = frame.reset_index(drop=all(name in frame for name in frame.index.names))
+        if any(isinstance(column, str) for column in frame.columns):
+            table = Table.from_frame(frame, "its table")
+            if self._joiner.keys(table):
+                return self._joiner.source(table)
+        if not given.index.equals(log_index):
+            lacking = log_index[~log_index.isin(given.index)]
+            if len(lacking) or given.index.has_duplicates:
+                problem = f"lacks {lacking[0]}" if len(lacking) else "has repeated labels"
+                raise DataError(
+                    f"Rows are matched by index, and its index {problem}. Give it the log's "
+                    "index, or pass an array whose rows are in the log's order."
+                )
+            given = given.reindex(log_index)
+        if isinstance(given, pd.Series):
+            return simple.ChosenArray(given)
+        return self._wide(given)
+
+    def _wide(self, frame: pd.DataFrame) -> Source:
+        names = action_names(list(frame.columns), "Its table")
+        if all(isinstance(kind, np.dtype) and kind.kind in "fiub" for kind in frame.dtypes):
+            return simple.WideArray(frame.to_numpy(float), names)
+        batch = Batch(frame.set_axis(names, axis=1), np.arange(len(frame)), self.study.decimal)
+        return simple.WideArray(batch.matrix(list(names)), names)
+
+    def _from_array(self, given: Any) -> Source:
+        try:
+            array = np.asarray(given)
+        except ValueError:
+            raise DataError("Its rows differ in length. Give each a value per action.") from None
+        if array.ndim not in (1, 2, 3) or (array.ndim > 1 and array.dtype.kind not in "fiub"):
+            raise DataError(
+                f"A {type(given).__name__} like this cannot be used. Give a spec such as "
+                "'uniform', a DataFrame, a Series, an array of numbers, a classifier or a function."
+            )
+        array = self._in_order(array)
+        if array.ndim == 1:
+            return simple.ChosenArray(pd.Series(array))
+        names = pd.RangeIndex(array.shape[1]).astype("str")
+        if array.ndim == 2 or array.shape[2] == 1:
+            return simple.WideArray(array.reshape(array.shape[:2]), names)
+        if self.study.position is None:
+            raise DataError(f"It has {array.shape[2]} positions. Name the log's position column.")
+        return simple.WideArray(array, names, [self.study.position])
+
+    def _in_order(self, rows: Any) -> Any:
+        if len(rows) != self.log.rows:
+            raise DataError(
+                f"It has {len(rows):,} rows and the log has {self.log.rows:,}. "
+                "Give it one row for each of the log's, in the same order."
+            )
+        return rows
+
+    def _prefixed(self, prefix: str) -> Source:
+        study = self.study
+        taken = {
+            study.action,
+            study.propensity,
+            study.id,
+            study.unit,
+            study.position,
+            *study.metrics,
+        }
+        free = [name for name in self.log.columns if name not in taken and len(name) > len(prefix)]
+        columns = [name for name in free if name.startswith(prefix)] or [
+            name for name in free if name.lower().startswith(prefix.lower())
+        ]
+        if not columns:
+            prefixes = {name.rpartition("_")[0] + "_" for name in free if "_" in name}
+            hint = suggest(prefix, prefixes) if prefixes else f"It has {listing(self.log.columns)}."
+            raise DataError(f"No column of {self.log.name} starts with {prefix!r}. {hint}")
+        names = action_names([column[len(prefix) :] for column in columns], self.log.name)
+        return simple.WideColumns(columns, names)
+
+    def _read(self, source: Any) -> Table:
+        return read_table([source], self.study, self.scratch, is_log=False)
+
+    @property
+    def _joiner(self) -> Joiner:
+        return Joiner(self.log, self.study, self.scratch)

@@ -1,0 +1,49 @@
+"""Turn scores into probabilities, over the actions that are open to each row."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+
+from ope_lib.arrays import Bools, Floats
+from ope_lib.decisions import Decisions
+from ope_lib.policies.choices import Choices, Source
+
+# Takes each score's distance below its row's best (-inf where closed), and which are open.
+Rule = Callable[[Floats, Bools], Floats]
+
+
+def epsilon_greedy(epsilon: float) -> Rule:
+    def rule(gap: Floats, is_open: Bools) -> Floats:
+        return (1 - epsilon) * _shares(gap == 0) + epsilon * _shares(is_open)  # ties split evenly
+
+    return rule
+
+
+def softmax(temperature: float) -> Rule:
+    return lambda gap, is_open: _shares(np.exp(gap / temperature))
+
+
+class FromScores(Source):
+    def __init__(self, scores: Source, rule: Rule) -> None:
+        self.scores, self.rule = scores, rule
+        self.columns, self.width, self.keys = scores.columns, scores.width, scores.keys
+        self.lists_every_action = scores.lists_every_action
+
+    def choose(self, decisions: Decisions) -> Choices:
+        scored = self.scores.choose(decisions)
+        is_open = np.broadcast_to(scored.actions.codes >= 0, scored.values.shape)
+        if decisions.eligible is not None:
+            is_open = is_open & decisions.allows(scored.actions)
+        scores = np.where(is_open, scored.values, -np.inf)
+        # A row with a missing score comes out as NaN, which the gate names.
+        with np.errstate(invalid="ignore"):
+            gap = scores - scores.max(1, keepdims=True)
+            return replace(scored, values=self.rule(gap, is_open))
+
+
+def _shares(odds: Floats | Bools) -> Floats:
+    shares: Floats = odds / odds.sum(1, keepdims=True)
+    return shares

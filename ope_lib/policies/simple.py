@@ -1,0 +1,114 @@
+"""Sources that are a rule, columns of the log, or an array in the log's order."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from ope_lib.arrays import Floats
+from ope_lib.data.labels import Labels
+from ope_lib.data.numbers import to_numbers
+from ope_lib.decisions import Decisions
+from ope_lib.errors import DataError
+from ope_lib.policies.choices import Choices, Source
+
+
+class Uniform(Source):
+    columns = ()
+    always_valid = True
+
+    def choose(self, decisions: Decisions) -> Choices:
+        if decisions.eligible is None:
+            actions = decisions.plan.open_actions
+            shape = len(decisions), len(actions)
+            return Choices.dense(actions, np.broadcast_to(1 / len(actions), shape))
+        listed = decisions.eligible.codes >= 0
+        return Choices(decisions.eligible, listed / listed.sum(1, keepdims=True), shared=False)
+
+
+@dataclass
+class Always(Source):
+    action: str
+    columns = ()
+
+    def choose(self, decisions: Decisions) -> Choices:
+        return Choices.dense(pd.Index([self.action], dtype="str"), np.ones((len(decisions), 1)))
+
+
+@dataclass
+class ChosenColumn(Source):
+    columns: Sequence[str]
+
+    def choose(self, decisions: Decisions) -> Choices:
+        return Choices.single(Labels.of(decisions.column(self.columns[0])))
+
+    def amounts(self, decisions: Decisions) -> Floats:
+        return decisions.batch.numbers(self.columns[0])
+
+
+@dataclass
+class LoggedProbability(Source):
+    columns: Sequence[str]
+    logged_only = True
+
+    def choose(self, decisions: Decisions) -> Choices:
+        return Choices.single(decisions.action, decisions.batch.numbers(self.columns[0]))
+
+
+@dataclass(eq=False)
+class WideColumns(Source):
+    columns: Sequence[str]
+    actions: pd.Index
+    lists_every_action = True
+
+    def choose(self, decisions: Decisions) -> Choices:
+        values = decisions.batch.matrix(self.columns)
+        return Choices.dense(self.actions, values).blank_where_closed(decisions)
+
+
+@dataclass(eq=False)
+class ChosenArray(Source):
+    chosen: pd.Series
+    columns = ()
+
+    def choose(self, decisions: Decisions) -> Choices:
+        return Choices.single(Labels.of(self.chosen.iloc[decisions.batch.rows]))
+
+    def amounts(self, decisions: Decisions) -> Floats:
+        return to_numbers(self.chosen.iloc[decisions.batch.rows], None)
+
+
+@dataclass(eq=False)
+class WideArray(Source):
+    """Rows × actions, or obp's rows × actions × positions."""
+
+    values: np.ndarray
+    actions: pd.Index
+    columns: Sequence[str] = ()  # the position column, for three dimensions
+    lists_every_action = True
+
+    def choose(self, decisions: Decisions) -> Choices:
+        rows = decisions.batch.rows
+        if self.values.ndim == 3:
+            values = self.values[rows, :, self._positions(decisions)]
+        elif rows[-1] - rows[0] + 1 == len(rows):
+            values = self.values[rows[0] : rows[-1] + 1]  # a view: the array is not copied
+        else:
+            values = self.values[rows]
+        floats: Floats = values.astype(float, copy=False)
+        return Choices.dense(self.actions, floats).blank_where_closed(decisions)
+
+    def _positions(self, decisions: Decisions) -> np.ndarray:
+        (column,), count = self.columns, self.values.shape[2]
+        positions = decisions.batch.numbers(column)
+        known = np.isin(positions, np.arange(count))
+        if not known.all():
+            raise DataError(
+                f"The array has the positions 0 to {count - 1}, but column {column!r} holds "
+                f"{decisions.cell(column, int(known.argmin()))}. If the log counts from 1, "
+                "subtract 1 from it."
+            )
+        return positions.astype(np.int64)

@@ -1,0 +1,158 @@
+"""Sources held in another table, joined to the log by id or by any columns that they share."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from ope_lib.data.join import Joined, join, spread
+from ope_lib.data.labels import Labels, pad
+from ope_lib.data.table import Batch, Table, fold
+from ope_lib.decisions import Decisions
+from ope_lib.errors import DataError, listing
+from ope_lib.policies.choices import Choices, Source, action_names
+from ope_lib.study import Study
+
+_VALUE_NAMES = ("probability", "prob", "p", "score", "prediction", "value")
+
+
+class JoinedSource(Source):
+    def __init__(self, joined: Joined, keys: Sequence[str], width: int = 1) -> None:
+        self.joined, self.keys, self.columns, self.width = joined, keys, keys, width
+
+
+class WideTable(JoinedSource):
+    lists_every_action = True
+
+    def __init__(self, joined: Joined, keys: Sequence[str], actions: pd.Index) -> None:
+        super().__init__(joined, keys, len(actions))
+        self.actions = actions
+
+    def choose(self, decisions: Decisions) -> Choices:
+        rows, found = self.joined.matches(decisions.batch)
+        values = spread(rows, found.to_numpy(), len(decisions))
+        choices = Choices.dense(self.actions, values).blank_where_closed(decisions)
+        return replace(choices, matches=np.bincount(rows, minlength=len(decisions)))
+
+
+class LongTable(JoinedSource):
+    def choose(self, decisions: Decisions) -> Choices:
+        rows, found = self.joined.matches(decisions.batch)
+        labels = Labels.of(found["action"])
+        # A fixed order within each row, so that sums do not depend on the file's.
+        rank = np.append(labels.names.argsort().argsort(), -1)[labels.codes]
+        order = np.lexsort((rank, rows))
+        codes, height = labels.codes[order], len(decisions)
+        values = np.where(codes < 0, np.nan, found["value"].to_numpy()[order])
+        matches = np.minimum(np.bincount(rows, minlength=height), 1)
+        matches[rows[1:][(rows[1:] == rows[:-1]) & (codes[1:] == codes[:-1])]] = 2
+        actions = Labels(pad(rows, codes, height, -1), labels.names)
+        return Choices(actions, pad(rows, values, height, 0), shared=False, matches=matches)
+
+
+class PlacesTable(JoinedSource):
+    """Vowpal Wabbit's predictions, which name each action by its place in the example."""
+
+    def choose(self, decisions: Decisions) -> Choices:
+        rows, found = self.joined.matches(decisions.batch)
+        places, height = found["place"].to_numpy(), len(decisions)
+        if (listed := decisions.eligible) is None:
+            labels = Labels.of(pd.Series(places + 1))  # --cb numbers its actions from 1
+        else:
+            width = listed.codes.shape[1]
+            codes = np.where(places < width, listed.codes[rows, np.minimum(places, width - 1)], -1)
+            labels = Labels(codes, listed.names)
+        values = np.where(labels.codes < 0, np.nan, found["value"].to_numpy())
+        actions = Labels(pad(rows, labels.codes, height, -1), labels.names)
+        matches = np.minimum(np.bincount(rows, minlength=height), 1)
+        return Choices(actions, pad(rows, values, height, 0), shared=False, matches=matches)
+
+
+@dataclass(frozen=True)
+class Joiner:
+    log: Table
+    study: Study
+    scratch: Path
+
+    def keys(self, table: Table) -> list[str]:
+        if self.study.id and table.find(self.study.id):
+            return [self.study.id]
+        study = self.study
+        roles = {
+            *map(fold, (study.action, study.propensity, *study.metrics, "action", *_VALUE_NAMES))
+        }
+        shared = (
+            self.log.find(column) for column in table.named_columns if fold(column) not in roles
+        )
+        return [column for column in shared if column]
+
+    def source(self, table: Table) -> Source:
+        keys = self.keys(table)
+        if not table.rows:
+            raise DataError(f"{table.name} has no rows. Export it again.")
+        if not keys:
+            raise DataError(
+                f"{table.name} shares no column with the log, and rows are never matched by their "
+                f"order. Give both an id column and name it with --id. "
+                f"It has {listing(table.columns)}."
+            )
+        rest = [column for column in table.named_columns if self.log.find(column) not in keys]
+        if action := table.find(self.study.action) or table.find("action"):
+            return self._long(table, keys, action, [name for name in rest if name != action])
+        # With an id, other columns copied from the log are no actions.
+        rest = [column for column in rest if not self.log.find(column)]
+        if not rest:
+            raise DataError(
+                f"{table.name} needs a column per action, or 'action' and 'probability'."
+            )
+
+        def payload(batch: Batch) -> pd.DataFrame:
+            return pd.DataFrame(batch.matrix(rest)).add_prefix("value")
+
+        joined = join(self.log, table, keys, payload, self.scratch)
+        return WideTable(joined, keys, action_names(rest, table.name))
+
+    def _long(self, table: Table, keys: list[str], action: str, rest: list[str]) -> Source:
+        named = [column for name in _VALUE_NAMES if (column := table.find(name))]
+        rest = named[:1] or [column for column in rest if not self.log.find(column)]
+        if len(rest) > 1:
+            raise DataError(
+                f"{table.name} has several columns that could hold the probability: "
+                f"{listing(rest)}. Name the right one 'probability'."
+            )
+
+        def payload(batch: Batch) -> pd.DataFrame:
+            labels = Labels.of(batch.frame[action])
+            names = labels.names.array.take(labels.codes, allow_fill=True)
+            return pd.DataFrame({"action": names, "value": batch.numbers(rest[0]) if rest else 1.0})
+
+        width = 4 * -(-table.rows // max(1, self._distinct_keys(table, keys)))
+        return LongTable(join(self.log, table, keys, payload, self.scratch), keys, width)
+
+    def _distinct_keys(self, table: Table, keys: list[str]) -> int:
+        if keys == [self.study.id]:
+            return min(table.rows, self.log.rows)
+        first = next(table.batches([table.require(key) for key in keys])).frame
+        return int(len(first.drop_duplicates()) * table.rows / len(first))
+
+    def vw_predictions(self, table: Table) -> Source:
+        if "decision" not in self.log.columns:
+            raise DataError(
+                "Vowpal Wabbit's predictions go with a log in its text or DSJSON format."
+            )
+
+        def flatten(batch: Batch) -> pd.DataFrame:
+            return (
+                batch.frame.assign(decision=batch.rows).explode(["place", "probability"]).dropna()
+            )
+
+        def payload(batch: Batch) -> pd.DataFrame:
+            places = batch.numbers("place").astype(np.int64)
+            return pd.DataFrame({"place": places, "value": batch.numbers("probability")})
+
+        long = Table.from_frame(pd.concat(map(flatten, table.batches(["place", "probability"]))))
+        return PlacesTable(join(self.log, long, ["decision"], payload, self.scratch), ["decision"])

@@ -1,0 +1,1 @@
+"""The pass that turns decisions into Rows, and Rows into totals that merge."""

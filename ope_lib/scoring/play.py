@@ -1,0 +1,83 @@
+"""A candidate's choices on a batch, rescaled to sum to 1 and coded by the log's actions."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from ope_lib.arrays import Floats, Ints
+from ope_lib.decisions import Decisions
+from ope_lib.policies.choices import Choices, Source
+
+
+@dataclass(frozen=True, eq=False)
+class Play:
+    actions: Ints  # rows × m, or 1 × m where shared
+    values: Floats  # rows × m; times `scale`, they are the probabilities
+    scale: Floats
+    shared: bool
+    logged: Floats  # the probability of the logged action
+
+    @classmethod
+    def of(cls, source: Source, decisions: Decisions, actions: pd.Index) -> Play:
+        choices = decisions.ask(source)
+        scale = np.ones(len(decisions)) if source.logged_only else 1 / choices.sums
+        # An action that is not among `actions` has no mass, so any code will do for it.
+        codes = np.maximum(choices.actions.codes_in(actions), 0)
+        logged = choices.of(decisions.action) * scale
+        return cls(codes, choices.values, scale, choices.shared, logged)
+
+    def by_action(
+        self, values: Floats, row_factor: Floats, count: int, rows: Ints | slice = slice(None)
+    ) -> Floats:
+        """Total `values`, laid out like this play's for the given rows, for each action."""
+        if self.shared:
+            return np.bincount(self.actions[0], row_factor @ values, count)  # type: ignore[return-value]
+        weighted = values * row_factor[:, None]
+        return np.bincount(self.actions[rows].ravel(), weighted.ravel(), count)  # type: ignore[return-value]
+
+    def chance_of_same(self, cell_of: Ints, logged: Ints) -> Floats:
+        """The probability of any action in the logged action's cell."""
+        same = cell_of[self.actions] == cell_of[logged][:, None]
+        chance: Floats = (self.values * same).sum(1) * self.scale
+        return chance
+
+    def draw(self, chance: Floats) -> Ints:
+        """An action for each row, given a uniform number for each."""
+        passed = self.values.cumsum(1) * self.scale[:, None] <= chance[:, None]
+        slots = np.minimum(passed.sum(1), self.values.shape[1] - 1)
+        drawn: Ints = np.broadcast_to(self.actions, self.values.shape)[np.arange(len(slots)), slots]
+        return drawn
+
+
+class Lookup:
+    """The values of Choices, such as predictions, for any of the log's actions; NaN if lacking."""
+
+    def __init__(self, choices: Choices, actions: pd.Index) -> None:
+        self._choices, self._count = choices, len(actions)
+        self._codes = choices.actions.codes_in(actions)
+        self._slot_of = np.full(self._count + 1, -1)
+        if choices.shared:
+            self._slot_of[self._codes[0]] = np.arange(self._codes.shape[1])
+
+    def at(self, rows: Ints | slice, wanted: Ints) -> Floats:
+        """`wanted` is rows × m, or 1 × m."""
+        values = self._choices.values[rows]
+        if not self._choices.shared:
+            listed = self._codes[rows][:, None, :] == wanted[:, :, None]
+            return np.where(listed.any(2), (listed * values[:, None, :]).sum(2), np.nan)
+        slots = self._slot_of[wanted]
+        found = pick(values, slots)
+        return found if slots.min() >= 0 else np.where(slots < 0, np.nan, found)
+
+
+def pick(table: Floats, slots: Ints) -> Floats:
+    """table[i, slots[i, j]], where one row of slots may stand for all; a view where it can be."""
+    if len(slots) > 1:
+        return table[np.arange(len(table))[:, None], slots]
+    first, count = int(slots[0, 0]), slots.shape[1]
+    if first >= 0 and (slots[0] == np.arange(first, first + count)).all():
+        return table[:, first : first + count]
+    return table[:, slots[0]]

@@ -1,0 +1,77 @@
+"""Ways to cut the log: by the values of a column, or by time."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+
+import numpy as np
+import pandas as pd
+
+from ope_lib.arrays import Floats, Ints
+from ope_lib.data.labels import Labels, in_order
+from ope_lib.data.merge import Span
+from ope_lib.data.table import Batch
+from ope_lib.models.encoding import commonest, holds_numbers
+
+MOST_SEGMENTS = 24
+MOST_PERIODS = 48
+
+
+@dataclass(frozen=True, eq=False)
+class Segments:
+    """The commonest values of a column or, for numbers with many values, their quintiles."""
+
+    column: str
+    labels: list[str]
+    edges: Floats | None = None
+
+    def of(self, batch: Batch) -> Ints:
+        last = len(self.labels) - 1
+        if self.edges is not None:
+            numbers = batch.numbers(self.column)
+            return np.where(np.isnan(numbers), last, self.edges.searchsorted(numbers, "right"))
+        values = Labels.of(batch.frame[self.column])
+        codes = values.codes_in(pd.Index(self.labels[:-2], dtype="str"))
+        return np.where(values.codes < 0, last, np.where(codes < 0, last - 1, codes))
+
+
+@dataclass(frozen=True, eq=False)
+class Periods:
+    labels: list[str]
+    starts: Floats
+
+    def of(self, time: Floats) -> Ints:
+        return self.starts[1:].searchsorted(time, "right")
+
+
+def segments_of(batches: Sequence[Batch], column: str) -> Segments:
+    names = commonest(batches, column, MOST_SEGMENTS + 1)
+    if len(names) <= MOST_SEGMENTS or not holds_numbers(batches, column):
+        return Segments(column, [*in_order(names[:MOST_SEGMENTS]), "(other)", "(empty)"])
+    numbers = np.concatenate([batch.numbers(column) for batch in batches])
+    edges = np.unique(np.nanquantile(numbers, [0.2, 0.4, 0.6, 0.8], method="higher"))
+    between = [f"{low:.6g} to under {high:.6g}" for low, high in pairwise(edges)]
+    return Segments(
+        column, [f"under {edges[0]:.6g}", *between, f"{edges[-1]:.6g} and over", "(empty)"], edges
+    )
+
+
+def periods_of(span: Span, zone: str) -> Periods:
+    """Hours, days, weeks, months or years: the shortest of which there are not too many."""
+    first, last = (
+        pd.Timestamp(int(time), unit="s", tz=zone).tz_localize(None)
+        for time in (span.low, span.high)
+    )
+    for unit in ("h", "D", "W", "M", "Y"):
+        if (last.to_period(unit) - first.to_period(unit)).n < MOST_PERIODS:
+            break
+    starts = pd.period_range(first, last, freq=unit).start_time[-MOST_PERIODS:]
+    spelling = {"h": "%Y-%m-%d %H:00", "M": "%Y-%m", "Y": "%Y"}.get(unit, "%Y-%m-%d")
+    local = starts.tz_localize(
+        zone, ambiguous=np.ones(len(starts), bool), nonexistent="shift_forward"
+    )
+    return Periods(
+        starts.strftime(spelling).tolist(), np.array([time.timestamp() for time in local])
+    )

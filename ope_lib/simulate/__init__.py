@@ -1,0 +1,1 @@
+"""Simulated logs whose true values are known: for the demo, the tests and the benchmarks."""

@@ -1,0 +1,81 @@
+"""Study files: YAML with the options as keys, and paths relative to the file."""
+
+from __future__ import annotations
+
+import os
+from pathlib import Path
+from typing import Any
+
+from ope_lib.errors import DataError
+from ope_lib.specs import Spec
+from ope_lib.study import Study
+
+_PATHS = ("log", "action_features", "reward_file", "scratch")
+_SPECS = ("policies", "loggers", "predictions", "pair_features")
+
+
+def make_study(study: Study | str | os.PathLike[str] | None = None, **options: Any) -> Study:
+    """The given study or study file, if any, with `options` in place of its own."""
+    options = {name: value for name, value in options.items() if value is not None}
+    if isinstance(study, Study):
+        return study.but(**options)
+    return Study.build(**(read_options(Path(study)) if study else {}) | options)
+
+
+def read_options(path: Path) -> dict[str, Any]:
+    import yaml
+
+    try:
+        # Every scalar stays text, so that `no`, `007` and `1:30` are what they say.
+        options = yaml.load(path.read_bytes(), _strict_loader())
+    except OSError as error:
+        raise DataError(f"Cannot read the study file {path}: {error.strerror}.") from None
+    except yaml.YAMLError as error:
+        mark = getattr(error, "problem_mark", None)
+        place = f", line {mark.line + 1}" if mark else ""
+        problem = getattr(error, "problem", None) or "it is not UTF-8 text"
+        raise DataError(
+            f"{path}{place} is not valid YAML: {problem}. Quote any value with * or : in it."
+        ) from None
+    if not isinstance(options, dict):
+        raise DataError(f"{path} must hold options, one to a line, such as 'log: decisions.csv'.")
+
+    def locate(name: str) -> str:
+        return name if "://" in name else str(path.absolute().parent / Path(name).expanduser())
+
+    def locate_spec(text: str) -> str:
+        spec = Spec.parse(text)
+        return text if (moved := spec.with_path(locate)) == spec else str(moved)
+
+    options = {key.replace("-", "_"): value for key, value in options.items() if value is not None}
+    options |= {key: _each(options[key], locate) for key in _PATHS if key in options}
+    options |= {key: _each(options[key], locate_spec) for key in _SPECS if key in options}
+    return {"name": path.stem, **options}
+
+
+def _each(value: Any, change: Any) -> Any:
+    if isinstance(value, list):
+        return [_each(item, change) for item in value]
+    if isinstance(value, dict):
+        return {key: _each(item, change) for key, item in value.items()}
+    return change(value) if isinstance(value, str) else value
+
+
+def _strict_loader() -> Any:
+    import yaml
+
+    class Loader(yaml.BaseLoader):
+        def construct_scalar(self, node: Any) -> Any:
+            return None if node.style is None and node.value in ("", "~", "null") else node.value
+
+        def construct_mapping(self, node: Any, deep: bool = False) -> Any:
+            seen = set()
+            for key, _ in node.value:
+                if str(key.value) in seen:
+                    raise yaml.MarkedYAMLError(
+                        problem=f"{key.value!r} is given twice", problem_mark=key.start_mark
+                    )
+                seen.add(str(key.value))
+            return {str(key): value for key, value in super().construct_mapping(node, deep).items()}
+
+    return Loader
