@@ -3,50 +3,16 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable
 from typing import Any
 
 import pandas as pd
 import pyarrow as pa
 
-from ope_lib.data.table import PART_ROWS, Table
 from ope_lib.errors import DataError
-from ope_lib.read.decimals import with_decimal_mark
 from ope_lib.read.faults import check_width
-from ope_lib.study import Study
 
 _TEXT_TYPES = ("string", "large_string", "string_view", "null")
-
-
-@dataclass(frozen=True)
-class ArrowPart:
-    table: pa.Table
-    start: int
-    decimal: str | None = None
-
-    @property
-    def rows(self) -> int:
-        return len(self.table)
-
-    def frames(self, columns: Sequence[str], size: int) -> Iterator[pd.DataFrame]:
-        return to_frames(self.table.select(columns), size)
-
-    def locate(self, row: int) -> str:
-        return f"row {self.start + row}"
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        # A pickled slice would carry the whole table's buffers.
-        return ArrowPart, (self.table.take(pa.arange(0, self.rows)), self.start, self.decimal)
-
-
-def from_arrow(table: pa.Table, name: str, study: Study) -> Table:
-    table = flatten(table)
-    columns = column_names(table.column_names, name)
-    table = table.rename_columns(columns)
-    starts = range(0, len(table), PART_ROWS)
-    parts = [ArrowPart(table.slice(start, PART_ROWS), start) for start in starts]
-    return with_decimal_mark(Table(name, columns, parts), text_columns(table.schema), study)
 
 
 def text_columns(schema: pa.Schema) -> list[str]:
@@ -72,12 +38,9 @@ def column_names(header: Iterable[object], name: str) -> list[str]:
     return columns
 
 
-def to_frames(table: pa.Table, size: int) -> Iterator[pd.DataFrame]:
-    for start in range(0, len(table), size):
-        rows = min(size, len(table) - start)
-        columns = [_to_array(column.slice(start, rows)) for column in table.columns]
-        by_name = dict(zip(table.column_names, columns, strict=True))
-        yield pd.DataFrame(by_name, index=pd.RangeIndex(rows), copy=False)
+def to_frame(table: pa.Table) -> pd.DataFrame:
+    columns = dict(zip(table.column_names, map(_to_array, table.columns), strict=True))
+    return pd.DataFrame(columns, index=pd.RangeIndex(len(table)), copy=False)
 
 
 def _to_array(column: pa.ChunkedArray) -> Any:
@@ -90,7 +53,9 @@ def _to_array(column: pa.ChunkedArray) -> Any:
     if pa.types.is_nested(kind) or pa.types.is_decimal(kind):
         return pd.arrays.ArrowExtensionArray(column)
     if pa.types.is_dictionary(kind):
-        return _to_array(column.cast(kind.value_type))
+        is_text = str(kind.value_type) in _TEXT_TYPES  # Arrow cannot decode to string views
+        plain = pa.large_string() if is_text else kind.value_type
+        return _to_array(column.cast(pa.dictionary(kind.index_type, plain)).cast(plain))
     if pa.types.is_temporal(kind):
         return column.to_pandas(date_as_object=False).array
     if str(kind) not in _TEXT_TYPES:

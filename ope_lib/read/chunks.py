@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 from pyarrow import feather
 
 from ope_lib.data.table import BATCH_CELLS, PART_ROWS
-from ope_lib.read.arrow import to_frames
+from ope_lib.read.arrow import to_frame
 from ope_lib.read.faults import reading
 from ope_lib.read.sources import scratch_file
 
@@ -39,7 +39,8 @@ class Chunk:
         return cls(path, len(table), where)
 
     def frames(self, columns: Sequence[str], size: int) -> Iterator[pd.DataFrame]:
-        return to_frames(self._read(columns), size)
+        frame = to_frame(self._read(columns))
+        return (frame.iloc[start : start + size] for start in range(0, self.rows, size))
 
     def locate(self, row: int) -> str:
         return self.where(self._read([_PLACE])[0][row].as_py())

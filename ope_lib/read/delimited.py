@@ -41,7 +41,8 @@ class Body:
 def read_delimited(file: TextFile, study: Study, scratch: Path) -> Table:
     skips = Skips(study.drop_invalid)
     copy = scratch_file(scratch, ".csv")
-    chunks, decimal, records = [], study.decimal, 0
+    decimal: str | None = study.decimal
+    chunks, records = [], 0
     try:
         with _connect() as database:
             dialect, header = find_dialect(database, file, copy, study, skips)

@@ -45,6 +45,7 @@ class EventFormat:
     parse: Callable[[TextFile, Skips], Iterator[Decision | Ignored]]
     first_place: int  # from which the format counts actions
     has_event_ids: bool = False  # a VW tag need not be unique
+    listing: str = "eligible"  # the column that lists each row's actions
 
 
 def read_events(
@@ -79,7 +80,7 @@ class _EventLog:
     ) -> None:
         self.format, self.catalogue, self.everything = format, catalogue, everything
         self.study, self.scratch = study, scratch
-        self.context = FeatureColumns(_SCHEMA.names)
+        self.context = FeatureColumns([*_SCHEMA.names, format.listing])
         self.skips = Skips(study.drop_invalid)
         self.counts: Counter[str] = Counter()
         self.chunks: dict[str, list[Chunk]] = {}
@@ -110,7 +111,8 @@ class _EventLog:
                 f"{self.first_apprentice}: {self._apprentice_warning()} Use a log from online "
                 "mode or, to go on all the same, give --reward reward."
             )
-        present = [name for name in _SCHEMA.names[4:] if counts[name]]
+        renamed = {"eligible": self.format.listing}
+        present = [renamed.get(name, name) for name in _SCHEMA.names[4:] if counts[name]]
         columns = [*_SCHEMA.names[:4], *present, *self.context.numeric]
         zeros = frozenset(name for name, numeric in self.context.numeric.items() if numeric)
         first, *rest = (
@@ -152,6 +154,7 @@ class _EventLog:
         self.counts["rows"] += len(rows)
         for name in ("id", "time", "original_reward"):
             self.counts[name] += len(rows) - table[name].null_count
+        table = table.rename_columns({"eligible": self.format.listing})
         for name, array in self.context.take(len(rows)).items():
             table = table.append_column(name, array)
         self.chunks[file].append(Chunk.write(table, lines, Numbered(f"{file}, line"), self.scratch))
@@ -159,7 +162,7 @@ class _EventLog:
     def _defaults(self) -> dict[str, Any]:
         counts = self.counts
         implied = {
-            "eligible": counts["eligible"] and "eligible",
+            "eligible": counts["eligible"] and self.format.listing,
             "row_weight": counts["weight"] and "weight",
             "time": 0 < counts["time"] == counts["rows"] and "time",
             "id": self.format.has_event_ids and 0 < counts["id"] == counts["rows"] and "id",

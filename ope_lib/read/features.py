@@ -67,7 +67,7 @@ class FeatureColumns:
     def _admit(self, name: str, value: float | str) -> str | None:
         if len(self._columns) == NAMED_COLUMNS:
             return None
-        column = name.strip() or "_"
+        column = name.replace("^", ".").strip() or "_"
         while fold(column) in self._taken:
             column = f"_{column}"
         self._taken.add(fold(column))

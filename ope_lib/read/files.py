@@ -18,7 +18,7 @@ from ope_lib.read.feather import read_feather
 from ope_lib.read.json_lines import is_json, read_json
 from ope_lib.read.partitions import may_hold_window
 from ope_lib.read.sources import Source, unpack
-from ope_lib.read.text import HEAD_BYTES, TextFile
+from ope_lib.read.text import TextFile
 from ope_lib.read.vw_text import vw_format
 from ope_lib.study import Study
 
@@ -94,7 +94,7 @@ def _archive_kind(source: Source, head: bytes) -> str | None:
 
 
 def _open_text(source: Source, study: Study, scratch: Path, is_log: bool) -> Table | Events:
-    file = TextFile.of(source, source.head(HEAD_BYTES), study.encoding)
+    file = TextFile.of(source, study.encoding)
     top = file.top
     if not any(map(str.strip, top)):
         return Table(file.name, [], [])

@@ -22,6 +22,7 @@ from ope_lib.study import Study
 Objects = Iterator[tuple[int, dict[str, Any]]]
 
 _DOCUMENT = re.compile(r"\s*(?:\[\s*(?:\{|\]\s*$)|\{[ \t]*\n)")
+_CHECKPOINT = re.compile(r'\[(?![\s{]*$|.*"c")')  # and not the start of a list of events
 _BETWEEN_OBJECTS = re.compile(r"[\s,\[\]]*")
 
 
@@ -40,8 +41,7 @@ def read_json(file: TextFile, study: Study, scratch: Path) -> Table:
 def json_objects(file: TextFile, skips: Skips, checkpoints: bool = False) -> Objects:
     """Each object, with the number of its first line."""
     top = file.top
-    has_checkpoint = checkpoints and any(line.startswith('{"') for line in top[1:3])
-    if _DOCUMENT.match("".join(top)) and not (has_checkpoint and top[0].rstrip().endswith("]")):
+    if _DOCUMENT.match("".join(top)) and not (checkpoints and _CHECKPOINT.match(top[0])):
         yield from _document_objects(file)
         return
     for number, line in file.lines():
@@ -53,8 +53,7 @@ def json_objects(file: TextFile, skips: Skips, checkpoints: bool = False) -> Obj
         try:
             record = from_json(line.removesuffix(","))
         except ValueError as error:
-            record = str(error).replace("at line 1 column", "at column")
-            problem = f"this is not whole JSON ({record})"
+            record, problem = None, f"this is not whole JSON ({str(error).replace('line 1 ', '')})"
         else:
             problem = "this is not a JSON object"
         if isinstance(record, dict):

@@ -12,7 +12,7 @@ import pyarrow as pa
 
 from ope_lib.data.table import Table
 from ope_lib.errors import DataError
-from ope_lib.read.arrow import from_arrow
+from ope_lib.read.arrow import column_names, flatten, to_frame
 from ope_lib.read.decimals import with_decimal_mark
 from ope_lib.read.faults import check_width, reading
 from ope_lib.study import Study
@@ -23,21 +23,29 @@ _FEEDBACK = "bandit_feedback"
 def read_object(source: Any, name: str, study: Study) -> Table:
     if isinstance(source, Mapping) and ("n_rounds" in source or "pscore" in source):
         return _read_feedback(source)
-    if isinstance(source, pd.DataFrame):
-        check_width(source.shape[1], name)
-        table = Table.from_frame(source, name)
-        is_text = [kind.kind in "OU" for kind in source.dtypes]
-        text = [column for column, chosen in zip(table.columns, is_text, strict=True) if chosen]
-        return with_decimal_mark(table, text, study)
-    if hasattr(source, "collect_schema") and hasattr(source, "collect"):  # a Polars LazyFrame
-        source = source.collect()
-    if not (isinstance(source, Mapping) or hasattr(source, "__arrow_c_stream__")):
+    is_pandas = isinstance(source, pd.DataFrame)
+    frame = source if is_pandas else _to_pandas(source, name)
+    check_width(frame.shape[1], name)
+    table = Table.from_frame(frame, name)
+    kinds = zip(table.columns, frame.dtypes, strict=True)
+    table = with_decimal_mark(table, [column for column, kind in kinds if kind.kind in "OU"], study)
+    return table if is_pandas else replace(table, index=None)
+
+
+def _to_pandas(source: Any, name: str) -> pd.DataFrame:
+    if not (
+        isinstance(source, Mapping)
+        or hasattr(source, "__arrow_c_stream__")
+        or hasattr(source, "collect_schema")
+    ):
         raise DataError(
-            f"A {type(source).__name__} is not a table. Give a path or URL, a pandas, Polars or "
-            "Arrow table, or obp's bandit_feedback."
+            f"A value of type {type(source).__name__} is not a table. Give a path or URL, a "
+            "pandas, Polars or Arrow table, or obp's bandit_feedback."
         )
     with reading(name):
-        return from_arrow(pa.table(source), name, study)
+        is_lazy = type(source).__name__ == "LazyFrame"
+        table = flatten(pa.table(source.collect() if is_lazy else source))
+        return to_frame(table.rename_columns(column_names(table.column_names, name)))
 
 
 def _read_feedback(feedback: Mapping[str, Any]) -> Table:

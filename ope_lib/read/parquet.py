@@ -13,7 +13,7 @@ import pyarrow.parquet as pq
 
 from ope_lib.data.table import PART_ROWS, Table
 from ope_lib.errors import ReadError
-from ope_lib.read.arrow import column_names, flatten, text_columns, to_frames
+from ope_lib.read.arrow import column_names, flatten, text_columns, to_frame
 from ope_lib.read.decimals import with_decimal_mark
 from ope_lib.read.faults import reading
 from ope_lib.read.sources import Source
@@ -39,7 +39,7 @@ class ParquetPart:
             file = pq.ParquetFile(stream, metadata=footer, buffer_size=2**16, pre_buffer=False)
             for batch in file.iter_batches(size, self.groups, chosen, use_threads=False):
                 table = flatten(pa.Table.from_batches([batch])).select(chosen)
-                yield from to_frames(table.rename_columns(columns) if columns else table, size)
+                yield to_frame(table).set_axis(columns, axis=1)
 
     def locate(self, row: int) -> str:
         return f"{self.source.name}, row {self.start + row + 1}"

@@ -9,7 +9,7 @@ import uuid
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
-from glob import has_magic
+from glob import glob, has_magic
 from pathlib import Path
 from typing import IO, Any
 
@@ -35,7 +35,7 @@ _BOOKKEEPING = re.compile(
     r"|_(?:started|committed)_|Thumbs\.db$|desktop\.ini$)|\.crc$|_\$folder\$$|/$"
 )
 _NOT_DATA = re.compile(
-    r"(?i)(?:^|/)(?:(?:readme|licen[cs]e)[^/]*|manifest|result\.json|item_context\.csv)$"
+    r"(?i)(?:^|/)(?:(?:readme|licen[cs]e)(?:\.txt)?|manifest|result\.json|item_context\.csv)$"
     r"|(?:\.(?:md|html|pdf|png|svg|ya?ml|toml|py|ipynb|sh|sql|skops|md5|sha256|tmp|bak)|~)$"
 )
 _VERSIONED = re.compile(r"(?:^|/)(?:_delta_log/|\.hoodie/|metadata/[^/]*\.metadata\.json$)")
@@ -163,38 +163,51 @@ def unpack(archive: Source, kind: str, scratch: Path) -> list[Source]:
 def _list(url: str, scratch: Path) -> dict[str, Source]:
     """Files by their path below the folder that was named; a file named itself has the path ''."""
     fs, path = _filesystem(url)
-    shown = redact(url)
-    is_web = url.startswith(("http://", "https://"))
-    if is_web or fs.isfile(path):
-        return {"": Source(shown, fs, path, url, partition_keys(path))}
+    if url.startswith(("http://", "https://")) or fs.isfile(path):
+        return {"": Source(redact(url), fs, path, url, partition_keys(path))}
     if fs.isdir(path):
-        root, paths = path.rstrip("/"), fs.find(path)
-    elif has_magic(path):
-        root = re.split(r"[*?\[]", path)[0].rpartition("/")[0]
-        shown = "".join(re.split(r"[*?\[]", shown)[0].rpartition("/")[:2])
-        paths = [
-            file
-            for match, info in fs.glob(path, detail=True).items()
-            for file in ([match] if info["type"] == "file" else fs.find(match))
-        ]
-    elif isinstance(fs, LocalFileSystem) and Path(path).exists():  # a pipe can be read only once
-        with Path(path).open("rb") as pipe:
-            return {"": Source(shown, fs, path).holding(pipe, scratch)}
-    else:
-        fs.info(path)  # raises the reason, which the tests above swallow
-        root, paths = path, []
+        folder, paths = f"{url.rstrip('/')}/", _walk(fs, path)
+    elif has_magic(url):
+        folder = "".join(re.split(r"[*?\[]", url)[0].rpartition("/")[:2])
+        paths = _glob(fs, url, path)
+    else:  # a pipe, which can be read only once; anything else fails here with its reason
+        source = Source(redact(url), fs, path, url)
+        with source.open_raw() as pipe:
+            return {"": source.holding(pipe, scratch)}
+    root = _filesystem(folder or ".")[1].rstrip("/")
     below = sorted({file.removeprefix(root).lstrip("/") for file in paths})
     if any(map(_VERSIONED.search, below)):
         raise DataError(
             f"{redact(url)} is a Delta, Hudi or Iceberg table, whose files also hold deleted "
             "rows. Export it to Parquet, or read it through --query."
         )
-    prefix = shown and f"{shown.rstrip('/')}/"
+    files = {name: f"{root}/{name}" for name in below if name and not _BOOKKEEPING.search(name)}
     return {
-        name: Source(prefix + name, fs, f"{root}/{name}", url, partition_keys(f"{root}/{name}"))
-        for name in below
-        if name and not _BOOKKEEPING.search(name)
+        name: Source(redact(folder) + name, fs, file, url, partition_keys(file))
+        for name, file in files.items()
     }
+
+
+def _walk(fs: Any, path: str) -> list[str]:
+    """On a disk, fsspec would pass over linked folders and those that it may not read."""
+    if not isinstance(fs, LocalFileSystem):
+        return list(fs.find(path))
+    if not Path(path).is_dir():
+        return [path]
+    inner = (entry.as_posix() for entry in Path(path).iterdir())
+    return [file for entry in inner for file in _walk(fs, entry)]
+
+
+def _glob(fs: Any, url: str, path: str) -> list[str]:
+    if not isinstance(fs, LocalFileSystem):
+        found = fs.glob(path, detail=True).items()
+        return [
+            file
+            for match, info in found
+            for file in ([match] if info["type"] == "file" else fs.find(match))
+        ]
+    matches = glob(path if url.startswith(("~", "file:")) else url, recursive=True)  # noqa: PTH207
+    return [file for match in matches for file in _walk(fs, Path(match).absolute().as_posix())]
 
 
 def _filesystem(url: str) -> tuple[Any, str]:

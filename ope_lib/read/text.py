@@ -17,7 +17,8 @@ from ope_lib.read.header import TOP_ROWS
 from ope_lib.read.sources import Source
 
 HEAD_BYTES = 2**20
-_ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252", "cp1251", "cp932"]
+# Single-byte encodings cannot be told apart by a few labels, so only the commonest is tried.
+_ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252"]
 
 
 @dataclass(frozen=True)
@@ -26,11 +27,8 @@ class TextFile:
     encoding: str
 
     @classmethod
-    def of(cls, source: Source, head: bytes, encoding: str | None) -> TextFile:
-        if len(head) == HEAD_BYTES and (end := head.rfind(b"\n")) > 0:
-            head = head[: end + end % 2]  # whole characters only
-        if encoding is None and (match := from_bytes(head, cp_isolation=_ENCODINGS).best()):
-            encoding = match.encoding
+    def of(cls, source: Source, encoding: str | None) -> TextFile:
+        encoding = encoding or _detect(source.head(HEAD_BYTES))
         if encoding is None:
             raise DataError(
                 f"{source.name} is not Parquet, Arrow, a workbook or text in a usual encoding. "
@@ -78,3 +76,12 @@ class TextFile:
             f"{self.name}, line {line} is longer than the limit of {MAX_LINE_BYTES // 2**20} MB. "
             "Write one record to a line."
         )
+
+
+def _detect(head: bytes) -> str | None:
+    if len(head) == HEAD_BYTES and (end := head.rfind(b"\n")) > 0:
+        head = head[: end + end % 2]  # whole characters only
+    # A log is no prose, so let odd text pass. UTF-8 is never valid by chance, and wins.
+    matches = from_bytes(head, threshold=2, cp_isolation=_ENCODINGS, preemptive_behaviour=False)
+    best = min(matches, key=lambda match: (match.encoding != "utf_8", match.chaos), default=None)
+    return best.encoding if best else None

@@ -14,7 +14,7 @@ from ope_lib.errors import DataError
 from ope_lib.read.chunks import Chunk, Numbered, chunk_rows
 from ope_lib.read.faults import reading
 from ope_lib.read.sources import find_files
-from ope_lib.read.text import HEAD_BYTES, TextFile
+from ope_lib.read.text import TextFile
 from ope_lib.redact import redact
 from ope_lib.study import Study
 
@@ -30,7 +30,7 @@ def read_predictions(path: str | Path, study: Study, scratch: Path) -> Table:
     parts = []
     for source in sources:
         with reading(source.name, source.url):
-            file = TextFile.of(source, source.head(HEAD_BYTES), study.encoding)
+            file = TextFile.of(source, study.encoding)
             size = chunk_rows(8 * max((line.count(":") for line in file.top), default=1))
             predictions = _predictions(file)
             while rows := list(islice(predictions, size)):

@@ -37,15 +37,17 @@ def vw_format(top: list[str]) -> EventFormat | None:
     first = next((line for line in lines if line.strip()), "")
     if not (_SHARED.match(first) or _OTHER_KIND.match(first) or any(map(_LABELLED.match, lines))):
         return None
-    blocks = [
-        list(run) for blank, run in groupby(lines, lambda line: not line.strip()) if not blank
-    ]
-    labels = [sum(bool(_LABELLED.match(line)) for line in block) for block in blocks]
-    one_of_several = sum(
-        count == 1 < len(block) for count, block in zip(labels, blocks, strict=True)
-    )
-    in_blocks = one_of_several > sum(count > 1 for count in labels)
-    return CB_ADF if in_blocks or any(map(_SHARED.match, lines)) else CB
+    return CB_ADF if any(map(_SHARED.match, lines)) or _in_blocks(lines) else CB
+
+
+def _in_blocks(lines: list[str]) -> bool:
+    """Under --cb_adf, a run of lines has several actions and one label."""
+    votes = 0
+    for _, run in groupby(lines, str.isspace):
+        block = list(run)
+        if labelled := list(filter(_LABELLED.match, block)):
+            votes += 1 if len(labelled) == 1 < len(block) else -1
+    return votes > 0
 
 
 def parse_cb(file: TextFile, skips: Skips) -> Iterator[Decision | Ignored]:
@@ -67,7 +69,8 @@ def parse_cb_adf(file: TextFile, skips: Skips) -> Iterator[Decision | Ignored]:
             yield _adf_decision(block, file.name, skips)
 
 
-CB = EventFormat("Vowpal Wabbit --cb text", parse_cb, first_place=1)
+# A prediction names a place in "eligible". Under --cb it names an action, so that list is not one.
+CB = EventFormat("Vowpal Wabbit --cb text", parse_cb, first_place=1, listing="available")
 CB_ADF = EventFormat("Vowpal Wabbit --cb_adf text", parse_cb_adf, first_place=0)
 
 
@@ -125,7 +128,9 @@ def _cb_decision(number: int, line: Line, file: str) -> Decision | Ignored:
 
 
 def _adf_decision(block: Block, file: str, skips: Skips) -> Decision | Ignored:
-    shared, lines, actions, found = Line([], None, {}), [], [], None
+    shared, found = Line([], None, {}), None
+    lines: list[Line] = []
+    actions: list[Action] = []
     for at, (number, text) in enumerate(block):
         try:
             if not _SHARED.match(text):

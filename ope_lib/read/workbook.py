@@ -44,8 +44,8 @@ def _choose_sheet(book: CalamineWorkbook, name: str, study: Study) -> CalamineSh
         alike = [wanted] if wanted in titles else [t for t in titles if fold(t) == fold(wanted)]
         if not alike:
             raise DataError(f"There is no sheet {wanted!r} in {name}. {suggest(wanted, titles)}")
-        return book.get_sheet_by_name(alike[0])
-    sheets = [book.get_sheet_by_name(title) for title in titles]
+        return book.get_sheet_by_name(alike[0], load_merged_cells=False)
+    sheets = [book.get_sheet_by_name(title, load_merged_cells=False) for title in titles]
     filled = [sheet for sheet in sheets if sheet.height] or sheets[:1]
     if len(filled) == 1:
         return filled[0]

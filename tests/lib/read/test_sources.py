@@ -1,0 +1,127 @@
+import gzip
+import os
+from pathlib import Path
+
+import pytest
+
+from ope_lib import DataError
+
+
+def rows(*actions):
+    return "action,propensity,reward\n" + "".join(f"{action},0.5,1\n" for action in actions)
+
+
+def test_files_may_order_and_spell_columns_differently(read, write):
+    log = read(write("a.csv", rows("A")), write("b.tsv", "Reward\tACTION\tnew\n2\tB\tx\n"))
+    assert (log.labels("action"), log.numbers("reward")) == (["A", "B"], [1, 2])
+    assert log.locate(1) == "b.tsv, line 2"
+    with pytest.raises(DataError, match=r"no column 'propensity' in b\.tsv"):
+        log.numbers("propensity")
+
+
+def test_a_folder_holds_more_than_the_log(read, write):
+    names = "_SUCCESS .a.csv.crc README.md out/result.json _temporary/0.csv new.csv"
+    for name in names.split():
+        write(f"logs/{name}", "not a log")
+    write("logs/a.csv", rows("A"))
+    write("logs/deeper/_b.csv", rows("B"))
+    write("logs/none.csv", "")
+    log = read("logs", policies={"new": "softmax:0.5:file:logs/new.csv"})
+    assert log.labels("action") == ["A", "B"]
+    assert log.notes == [
+        "Empty files: 'logs/none.csv'.",
+        "Not read as data: 'logs/README.md', 'logs/new.csv', 'logs/out/result.json'.",
+    ]
+
+
+def test_a_file_is_read_once(read, write):
+    write("logs/a.csv", rows("A"))
+    Path("link.csv").symlink_to("logs/a.csv")
+    assert read("logs", "logs/*.csv", "./logs/../logs/a.csv", Path("link.csv")).rows == 1
+    write("logs/a.csv.gz", gzip.compress(rows("A").encode()))
+    with pytest.raises(DataError, match="compressed copy"):
+        read("logs")
+
+
+def test_globs_links_and_names_that_look_like_globs(read, write):
+    write("logs/day1/a.csv", rows("A"))
+    write("elsewhere/log [1].csv", rows("B"))
+    Path("logs/day2").symlink_to("../elsewhere")
+    for pattern in ("logs", "logs/day*", "logs/*/*.csv", "logs/**/*.csv"):
+        assert read(pattern).labels("action") == ["A", "B"], pattern
+    assert read("logs/*/*.csv").locate(0) == "logs/day1/a.csv, line 2"
+    assert read("elsewhere/log [1].csv").rows == 1
+
+
+def test_a_pipe(read):
+    out, into = os.pipe()
+    os.write(into, rows("A").encode())
+    os.close(into)
+    assert read(f"/dev/fd/{out}").labels("action") == ["A"]
+    os.close(out)
+
+
+@pytest.mark.parametrize(
+    ("source", "says"),
+    [
+        ("lgo.csv", "Did you mean 'log.csv'"),
+        ("*.parquet", "no data files"),
+        ("delta", "deleted rows"),
+        ("nothing://log.csv", "Protocol not known"),
+        ("postgresql://host/db", "--query"),
+        (7, "not a table"),
+    ],
+)
+def test_wrong_sources(read, write, source, says):
+    write("log.csv", rows("A"))
+    write("delta/_delta_log/0.json", "{}")
+    with pytest.raises(DataError, match=says):
+        read(source)
+
+
+def test_partition_keys_are_columns_of_text(read, write):
+    write("logs/shop=007/city=S%C3%A3o/a.csv", rows("A"))
+    write("logs/shop=__HIVE_DEFAULT_PARTITION__/city=Bonn/a.csv", rows("B"))
+    log = read("logs")
+    assert (log.labels("shop"), log.labels("city")) == (["007", None], ["São", "Bonn"])
+    assert "shop" not in read("logs/shop=007", is_log=False).columns
+
+
+@pytest.mark.parametrize("layout", ["date=2026-03-0{}", "dt=2026030{}", "year=2026/month=3/day={}"])
+def test_partitions_outside_the_window_stay_shut(read, write, layout):
+    for day in range(1, 6):
+        write(f"logs/{layout.format(day)}/a", rows(day) if 1 < day < 5 else b"PAR1 broken")
+    log = read("logs", start="2026-03-03", end="2026-03-04", timezone="Europe/Berlin")
+    assert log.labels("action") == ["2", "3", "4"]  # their days may be another zone's
+
+
+def test_other_dates_do_not_narrow_the_window(read, write):
+    write("logs/signup_date=2020-01-01/a.csv", rows("A"))
+    write("rewards/date=2020-01-01/a.csv", rows("A"))
+    assert read("logs", start="2026-03-03").rows == 1
+    assert read("rewards", start="2026-03-03", is_log=False).rows == 1
+
+
+def test_an_empty_window_has_columns(read, write):
+    write("logs/date=2020-01-01/a.csv", rows("A"))
+    log = read("logs", start="2026-03-03")
+    assert (log.columns, log.parts) == (["action", "propensity", "reward", "date"], [])
+
+
+def test_open_bandit_layout(read, write):
+    header = (
+        ",timestamp,item_id,position,click,propensity_score,user_feature_0,user-item_affinity_0"
+    )
+    write("men/men.csv", f"{header}\n0,2019-11-24 00:00:17+00:00,0,1,0,0.5,ab,0.0\n")
+    write("men/item_context.csv", ",item_id,item_feature_0\n0,0,1.5\n")
+    assert read("men").defaults == {
+        "action": "item_id",
+        "reward": ["click"],
+        "propensity": "propensity_score",
+        "position": "position",
+        "time": "timestamp",
+        "features": ["user_feature_0"],
+        "pair_features": ["user-item_affinity_"],
+        "action_features": str(Path("men/item_context.csv").resolve()),
+    }
+    assert read("men/men.csv", is_log=False).defaults == {}
