@@ -13,15 +13,15 @@ from ope_lib.models.examples import Examples, Features
 from ope_lib.models.regression import Problem, regress, sigmoid
 from ope_lib.models.rows import in_batches, relative_weights, sample_for_screening
 from ope_lib.models.shrinkage import FIRST_VARIANCE, Prior
-from ope_lib.models.terms import FAST_WAVES, Basis, Gap, Levels, Line, Term, Waves, width
+from ope_lib.models.terms import FAST_WAVES, STRAIGHT, Basis, Term, Waves, width
 
 DESIGN_CELLS = 28_000_000  # functions × rows, at four bytes each
 FUNCTIONS = (110, 300)  # the budget's least and most
 ACTION_CELLS = 6_000_000  # actions × functions × functions of an action's own
+MOST_OWN = 128
 OWN_CURVES = 5_000  # actions × functions of an action's own, past which only lines are added
 UNRANKED_FEATURES = 8  # so few all get every term
 CHUNK_ROWS = 4096
-STRAIGHT = (Line, Gap, Levels)
 
 
 @dataclass(frozen=True)
@@ -125,7 +125,7 @@ def fit_additive(examples: Examples, logistic: bool, curved: bool) -> AdditiveMo
 def _choose_design(examples: Examples, curved: bool) -> _Design:
     budget = int(np.clip(DESIGN_CELLS // len(examples.reward), *FUNCTIONS))
     sample = sample_for_screening(examples)
-    seen, action = np.unique(sample.action, return_inverse=True)
+    action = np.unique(sample.action, return_inverse=True)[1]
     centred = sample.reward - sample.reward.mean()
     # Without this, every feature crossed with the action would seem to matter.
     within = centred - (np.bincount(action, centred) / np.bincount(action))[action]
@@ -175,6 +175,7 @@ def _prior(design: _Design, actions: int, rows: int) -> Prior:
         group=np.repeat(np.arange(len(groups)), [len(shape) for _, shape in groups]),
         family=np.unique([family for family, _ in groups], return_inverse=True)[1],
         variance=np.full(len(groups), FIRST_VARIANCE),
+        doubted=np.zeros(len(groups), dtype=bool),
     )
 
 
@@ -182,7 +183,7 @@ def _own_terms(terms: tuple[Term, ...], actions: int, rows: int, functions: int)
     """The terms in which actions may differ: fewer when actions are many or thinly logged."""
     if actions == 1:
         return []
-    room = ACTION_CELLS // (actions * functions)
+    room = min(MOST_OWN, ACTION_CELLS // (actions * functions))
     room_for_curves = min(room, OWN_CURVES // actions, rows // (2 * actions))
     chosen, used = [0], 1
     for i, term in enumerate(terms[1:], start=1):

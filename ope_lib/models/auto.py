@@ -1,4 +1,4 @@
-"""The default reward model: additive, then boosted trees if they explain what it left."""
+"""The default reward model: additive, blended with boosted trees if they explain what it left."""
 
 from __future__ import annotations
 
@@ -6,46 +6,28 @@ from dataclasses import replace
 
 import numpy as np
 
-from ope_lib.models.additive import fit_additive
+from ope_lib.arrays import Bools
 from ope_lib.models.evidence import has_structure
 from ope_lib.models.examples import Examples, Features, RewardModel
-from ope_lib.models.parts import Constant, Product, Rescaled, Sum, is_binary, predict_logged
-from ope_lib.models.rows import relative_weights, sample_for_screening
+from ope_lib.models.parts import Blend, predict_logged
+from ope_lib.models.rows import held_out, relative_weights, sample_for_screening
+from ope_lib.models.smooth import fit_smooth
 
-MANY_ZEROS = 0.3  # the share of zero rewards from which whether and how much are modelled apart
 FEWEST_ROWS_TO_BOOST = 500
-
-
-def fit_linear(examples: Examples) -> RewardModel:
-    return _fit_smooth(examples, curved=False)
+FEWEST_UNITS_TO_BOOST = 50
+SMALLEST_GAIN = 0.003  # the share of held-out squared error that trees must remove
+LARGEST_CORRECTION = 1.5
 
 
 def fit_auto(examples: Examples, seed: int) -> RewardModel:
-    smooth = _fit_smooth(examples, curved=True)
-    if len(examples.reward) < FEWEST_ROWS_TO_BOOST or not _leaves_structure(smooth, examples):
+    smooth = fit_smooth(examples, curved=True)
+    if (
+        len(examples.reward) < FEWEST_ROWS_TO_BOOST
+        or len(np.unique(examples.group)) < FEWEST_UNITS_TO_BOOST
+        or not _leaves_structure(smooth, examples)
+    ):
         return smooth
-    from ope_lib.models.boosting import boost_residuals
-
-    residuals = replace(examples, reward=examples.reward - predict_logged(smooth, examples))
-    trees = boost_residuals(residuals, seed)
-    return smooth if trees is None else Sum(smooth, trees)
-
-
-def _fit_smooth(examples: Examples, curved: bool) -> RewardModel:
-    reward = examples.reward
-    if np.ptp(reward) == 0:
-        return Constant(float(reward[0]))
-    if is_binary(reward):
-        clicks = replace(examples, reward=(reward > reward.min()).astype(float))
-        model = fit_additive(clicks, logistic=True, curved=curved)
-        return Rescaled(model, reward.min(), np.ptp(reward))
-    paid = reward != 0
-    if 1 - paid.mean() >= MANY_ZEROS:
-        chance = _fit_smooth(replace(examples, reward=paid.astype(float)), curved)
-        return Product(chance, _fit_smooth(examples.where(paid), curved))
-    centre, spread = reward.mean(), reward.std()
-    standard = replace(examples, reward=(reward - centre) / spread)
-    return Rescaled(fit_additive(standard, logistic=False, curved=curved), centre, spread)
+    return _with_trees(smooth, examples, held_out(examples.group, seed), seed)
 
 
 def _leaves_structure(model: RewardModel, examples: Examples) -> bool:
@@ -54,4 +36,32 @@ def _leaves_structure(model: RewardModel, examples: Examples) -> bool:
     residual = relative_weights(sample) * (sample.reward - predict_logged(model, sample))
     columns = [sample.context.values, sample.actions.values[sample.action], sample.pair]
     levels = (*sample.context.levels, *sample.actions.levels, *[0] * sample.pair.shape[1])
-    return has_structure(Features(np.hstack(columns), levels), sample.action, residual)
+    return has_structure(
+        Features(np.hstack(columns), levels), sample.action, sample.group, residual
+    )
+
+
+def _with_trees(smooth: RewardModel, examples: Examples, held: Bools, seed: int) -> RewardModel:
+    """Trees can correct the additive model or stand in for it; held-out units set the blend.
+
+    Both are needed. Residuals hide the first split of a deep interaction from a greedy tree.
+    """
+    from scipy.optimize import lsq_linear
+
+    from ope_lib.models.boosting import boost
+
+    # `smooth` has seen the held rows, so a twin that has not is judged in its place.
+    twin = fit_smooth(examples.where(~held), curved=True)
+    fitted = predict_logged(twin, examples)
+    residuals = replace(examples, reward=examples.reward - fitted)
+    correction, rival = boost(residuals, held, seed), boost(examples, held, seed)
+
+    check = residuals.where(held)
+    root = np.sqrt(relative_weights(check)) / examples.reward.std()
+    moves = [predict_logged(correction, check), predict_logged(rival, check) - fitted[held]]
+    wanted = root * check.reward
+    best = lsq_linear((root * moves).T, wanted, bounds=(0, [LARGEST_CORRECTION, 1]), method="bvls")
+    if best.fun @ best.fun > (1 - SMALLEST_GAIN) * (wanted @ wanted):
+        return smooth
+    parts = (1 - best.x[1], smooth), (best.x[0], correction), (best.x[1], rival)
+    return Blend(tuple((weight, model) for weight, model in parts if weight > 0))

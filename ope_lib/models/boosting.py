@@ -11,13 +11,12 @@ from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostin
 from ope_lib.arrays import Bools
 from ope_lib.models.estimator import PlainModel, fastest
 from ope_lib.models.examples import Examples, RewardModel
-from ope_lib.models.parts import Constant, Rescaled, is_binary, predict_logged
+from ope_lib.models.parts import Rescaled, average, is_binary
 from ope_lib.models.rows import held_out, relative_weights
 from ope_lib.models.tables import with_codes
 
 ROWS_PER_LEAF = 400  # trees get more leaves as the log grows
 LEAVES = (6, 31)
-SMALLEST_GAIN = 0.002  # in the share of squared error that trees on residuals must remove
 
 
 def booster(classify: bool, rows: int, levels: tuple[int, ...], seed: int) -> Any:
@@ -35,40 +34,28 @@ def booster(classify: bool, rows: int, levels: tuple[int, ...], seed: int) -> An
 
 
 def fit_boosting(examples: Examples, seed: int) -> RewardModel:
-    reward, held = examples.reward, held_out(examples.group, seed)
+    return boost(examples, held_out(examples.group, seed), seed)
+
+
+def boost(examples: Examples, held: Bools, seed: int) -> RewardModel:
+    """Trees fitted on the rows that are not held, and stopped by the rows that are."""
+    reward = examples.reward
     if not held.any() or np.ptp(reward[~held]) == 0:
-        return Constant(float(np.average(reward, weights=examples.weight)))
+        return average(examples)
     classify = is_binary(reward)
     offset, factor = (reward.min(), np.ptp(reward)) if classify else (reward.mean(), reward.std())
-    plain = _boost(replace(examples, reward=(reward - offset) / factor), held, classify, seed)
+    scaled = replace(examples, reward=(reward - offset) / factor)
+    plain = _fit_trees(scaled.where(~held), scaled.where(held), classify, seed)
     return Rescaled(fastest(plain, examples), offset, factor)
 
 
-def boost_residuals(residuals: Examples, seed: int) -> RewardModel | None:
-    """Trees scaled to suit held-out units best, or None if they do not help there."""
-    held, spread = held_out(residuals.group, seed), residuals.reward.std()
-    if not held.any():
-        return None
-    plain = _boost(replace(residuals, reward=residuals.reward / spread), held, False, seed)
-    check = residuals.where(held)
-    root = np.sqrt(relative_weights(check))
-    wanted, found = root * check.reward, root * predict_logged(plain, check)
-    agreement, size = wanted @ found, found @ found
-    if agreement <= np.sqrt(SMALLEST_GAIN * size * (wanted @ wanted)):
-        return None
-    return Rescaled(fastest(plain, residuals), 0.0, min(agreement / size, 1.5 * spread))
-
-
-def _boost(examples: Examples, held: Bools, classify: bool, seed: int) -> PlainModel:
-    fitted, check = examples.where(~held), examples.where(held)
+def _fit_trees(fitted: Examples, check: Examples, classify: bool, seed: int) -> PlainModel:
     training = with_codes(fitted, takes_gaps=True)
     table = training.layout.cells(check.context.values, check.action[:, None], check.pair)
     weights = {}
-    if examples.weight is not None:
-        weights = {
-            "sample_weight": relative_weights(fitted),
-            "sample_weight_val": relative_weights(check),
-        }
+    if fitted.weight is not None:
+        weights["sample_weight"] = relative_weights(fitted)
+        weights["sample_weight_val"] = relative_weights(check)
     trees = booster(classify, len(fitted.reward), training.levels, seed)
     trees.fit(training.table, fitted.reward, X_val=table, y_val=check.reward, **weights)
     return PlainModel.of(trees, training)

@@ -16,7 +16,7 @@ from ope_lib.errors import DataError
 from ope_lib.models.examples import Examples, RewardModel
 from ope_lib.models.fast_linear import fast_linear, is_linear
 from ope_lib.models.numbers import thinned
-from ope_lib.models.parts import Constant, Rescaled, is_binary
+from ope_lib.models.parts import Rescaled, average, is_binary
 from ope_lib.models.rows import in_batches, relative_weights
 from ope_lib.models.tables import Layout, Training, with_codes, with_indicators
 
@@ -96,7 +96,7 @@ def fit_estimator(choice: Any, examples: Examples, seed: int) -> RewardModel:
         model = fastest(PlainModel.of(estimator, training), examples)
     except ValueError as error:
         if min((reward > reward.min()).sum(), (reward < reward.max()).sum()) < FEW_EXAMPLES:
-            return Constant(float(np.average(reward, weights=examples.weight)))
+            return average(examples)
         raise DataError(
             f"The reward model {name} failed on a table of {training.table.shape[1]} unnamed "
             f"numeric columns. Change its settings, or use 'auto'. It said: {error}"

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import combinations
 
 import numpy as np
@@ -21,26 +21,49 @@ def leading_first(features: Features, action: Ints, residual: Floats) -> Ints:
 
     Ranking the rest too would put first the ones that fit the noise best.
     """
-    strength = np.zeros(len(features.levels))
-    for j, column in enumerate(_bins(features, COARSE_BINS)):
-        strength[j] = max(_strength(column, residual), _strength(_cross(column, action), residual))
+    return _ranked(
+        max(_strength(column, residual), _strength(_cross(column, action), residual))
+        for column in _bins(features, COARSE_BINS)
+    )
+
+
+def telling_first(features: Features, label: Ints) -> Ints:
+    """Likewise, by how far a column's distribution differs from one label to the next."""
+    columns = _bins(features, FINE_BINS)
+    return _ranked(_strength(label, column - column.mean()) for column in columns)
+
+
+def has_structure(features: Features, action: Ints, group: Ints, residual: Floats) -> bool:
+    """Whether the residual depends on a feature or a pair of them, in all actions or in some."""
+    leading = np.arange(len(features.levels))
+    if len(leading) > PAIRED_FEATURES:
+        leading = leading_first(features, action, residual)[:PAIRED_FEATURES]
+    threshold = _threshold(2 * len(features.levels) + len(leading) ** 2)
+    unit = np.unique(group, return_inverse=True)[1]
+    return any(
+        _strength(cell, residual) > threshold
+        and _strength(*_by_unit(cell, unit, residual)) > threshold
+        for cell in _cells(features, leading, action)
+    )
+
+
+def _by_unit(cell: Ints, unit: Ints, residual: Floats) -> tuple[Ints, Floats]:
+    """One row for each unit in a cell, since a unit's rows are alike for reasons of its own."""
+    _, first, row = np.unique(_cross(cell, unit), return_index=True, return_inverse=True)
+    return cell[first], np.asarray(np.bincount(row, residual), dtype=float)
+
+
+def _cells(features: Features, leading: Ints, action: Ints) -> Iterator[Ints]:
+    yield from _bins(features, FINE_BINS)
+    yield from (_cross(column, action) for column in _bins(features, COARSE_BINS))
+    paired = Features(features.values[:, leading], tuple(features.levels[j] for j in leading))
+    yield from (_cross(*pair) for pair in combinations(_bins(paired, COARSE_BINS), 2))
+    yield from (_cross(_cross(*pair), action) for pair in combinations(_bins(paired, 2), 2))
+
+
+def _ranked(strengths: Iterable[float]) -> Ints:
+    strength = np.fromiter(strengths, dtype=float)
     return np.argsort(-strength * (strength > _threshold(len(strength))), kind="stable")
-
-
-def has_structure(features: Features, action: Ints, residual: Floats) -> bool:
-    """Whether the residual depends on a feature, on a feature and the action, or on a pair."""
-    order = (
-        leading_first(features, action, residual)
-        if len(features.levels) > PAIRED_FEATURES
-        else None
-    )
-    coarse = list(_bins(features, COARSE_BINS))
-    leading = coarse if order is None else [coarse[j] for j in order[:PAIRED_FEATURES]]
-    pairs = [*combinations(leading, 2), *((column, action) for column in coarse)]
-    threshold = _threshold(len(coarse) + len(pairs))
-    return any(_strength(cell, residual) > threshold for cell in _bins(features, FINE_BINS)) or any(
-        _strength(_cross(*pair), residual) > threshold for pair in pairs
-    )
 
 
 def _threshold(tests: int) -> float:
@@ -55,7 +78,9 @@ def _bins(features: Features, count: int) -> Iterator[Ints]:
             yield np.where(missing, 0, column + 1).astype(np.int64)
             continue
         known = np.sort(column[~missing])
-        edges = np.unique(known[np.arange(count) * len(known) // count])
+        edges = known[np.arange(1, count) * len(known) // count]
+        # An edge at the largest value would put a feature that is mostly 1 all in one bin.
+        edges = np.unique(edges.clip(max=np.nextafter(known[-1], -np.inf)))
         yield np.where(missing, 0, np.searchsorted(edges, column) + 1)
 
 

@@ -72,7 +72,8 @@ def _load(estimator: Any) -> Any:
         return treelite.frontend.from_lightgbm(estimator.booster_)
     if library == "xgboost":
         return treelite.frontend.from_xgboost(estimator.get_booster())
-    return treelite.sklearn.import_model(estimator)
+    with np.errstate(invalid="ignore"):  # treelite casts the NaN among a column's codes
+        return treelite.sklearn.import_model(estimator)
 
 
 def _read_nodes(model: Any, factor: float) -> Nodes:

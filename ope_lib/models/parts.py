@@ -54,13 +54,22 @@ class Finite:
 
 
 @dataclass(frozen=True)
-class Sum:
-    first: RewardModel
-    second: RewardModel
+class Exponential:
+    model: RewardModel
 
     def predict(self, context: Floats, actions: Ints, pair: Floats | None = None) -> Floats:
-        cells = context, actions, pair
-        return self.first.predict(*cells) + self.second.predict(*cells)
+        return np.exp(self.model.predict(context, actions, pair))
+
+
+@dataclass(frozen=True)
+class Blend:
+    parts: tuple[tuple[float, RewardModel], ...]  # each with its weight
+
+    def predict(self, context: Floats, actions: Ints, pair: Floats | None = None) -> Floats:
+        total = np.zeros((len(context), actions.shape[1]))
+        for weight, model in self.parts:
+            total += weight * model.predict(context, actions, pair)
+        return total
 
 
 @dataclass(frozen=True)
@@ -71,6 +80,10 @@ class Product:
     def predict(self, context: Floats, actions: Ints, pair: Floats | None = None) -> Floats:
         cells = context, actions, pair
         return self.first.predict(*cells) * self.second.predict(*cells)
+
+
+def average(examples: Examples) -> Constant:
+    return Constant(float(np.average(examples.reward, weights=examples.weight)))
 
 
 def is_binary(reward: Floats) -> bool:

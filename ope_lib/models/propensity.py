@@ -1,4 +1,4 @@
-"""Estimate the logging policy from the actions it took."""
+"""Estimate the logging policy from the actions that it took."""
 
 from __future__ import annotations
 
@@ -6,28 +6,83 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from sklearn.linear_model import LogisticRegression
+from scipy.special import softmax
+from sklearn.base import is_classifier
 
-from ope_lib.arrays import Floats, Ints
+from ope_lib.arrays import Bools, Floats, Ints
+from ope_lib.errors import DataError
+from ope_lib.models.calibration import calibrate
+from ope_lib.models.classifiers import Classifier, Labelled, fit_classifiers
 from ope_lib.models.examples import Features
-from ope_lib.models.tables import AsIndicators
+from ope_lib.models.numbers import thinned
+from ope_lib.models.reward import check_choice
+from ope_lib.models.rows import held_out
+
+MOST_CLASSES = 200
+FEWEST_ROWS_IN_CLASS = 10
+HELD_CELLS = 1_000_000  # rows × classes
+PRIOR_COUNT = 0.5  # the most that an unseen action is counted as
 
 
 @dataclass(frozen=True)
 class PropensityModel:
-    encoder: AsIndicators
-    classifier: Any
-    action_count: int
+    """Common actions are a class each. The rare ones share a class, in proportion to count."""
+
+    classifiers: list[Classifier]
+    sharpness: Floats  # per classifier
+    weight: Floats  # per classifier
+    label: Ints  # each action's class
+    share: Floats  # each action's share of its class
+    background: Floats  # each action's probability from the part of the blend that ignores context
 
     def predict(self, context: Floats) -> Floats:
-        odds = np.full((len(context), self.action_count), 1e-4 / self.action_count)
-        odds[:, self.classifier.classes_] += self.classifier.predict_proba(self.encoder(context))
-        return np.asarray(odds / odds.sum(1, keepdims=True))
+        """Rows × actions. Every probability is positive, and each row sums to 1."""
+        by_class = np.zeros((len(context), self.label.max() + 1))
+        for i, classifier in enumerate(self.classifiers if len(context) else []):
+            logs = classifier.log_probabilities(context)
+            by_class += self.weight[i] * softmax(self.sharpness[i] * logs, axis=1)
+        return by_class[:, self.label] * self.share + self.background
 
 
 def fit_propensity_model(
     context: Features, action: Ints, action_count: int, group: Ints, seed: int, choice: Any = "auto"
 ) -> PropensityModel:
-    encoder = AsIndicators.of(context, 32, standardise=True, sparse=False)
-    classifier = LogisticRegression().fit(encoder(context.values), action)
-    return PropensityModel(encoder, classifier, action_count)
+    """`choice` is 'auto', 'linear', 'boosting' or a scikit-learn classifier."""
+    check_choice(choice, "propensity model")
+    if not isinstance(choice, str) and not is_classifier(choice):
+        raise DataError(
+            f"The propensity model {type(choice).__name__} is not a classifier. Use one, or 'auto'."
+        )
+    held = held_out(group, seed)
+    counts = np.bincount(action[~held], minlength=action_count)
+    label, frequency = _classes(counts), _frequency(counts)
+    share, classes = frequency / np.bincount(label, frequency)[label], label.max() + 1
+    checked = np.flatnonzero(held)[thinned(held.sum(), HELD_CELLS // classes)]
+
+    def labelled(rows: Bools | Ints) -> Labelled:
+        return Labelled(Features(context.values[rows], context.levels), label[action[rows]])
+
+    check, classifiers = labelled(checked), []
+    if held.any() and context.levels and np.ptp(label[action[~held]]) > 0:
+        classifiers = fit_classifiers(choice, labelled(~held), check, classes, seed)
+    logs = [classifier.log_probabilities(check.context.values) for classifier in classifiers]
+    fixed = np.stack([frequency[action[checked]], np.full(len(checked), 1 / action_count)])
+    sharpness, weight = calibrate(logs, check.label, share[action[checked]], fixed)
+    frequency = _frequency(np.bincount(action, minlength=action_count))
+    background = weight[-2] * frequency + weight[-1] / action_count
+    return PropensityModel(classifiers, sharpness, weight[:-2], label, share, background)
+
+
+def _classes(counts: Ints) -> Ints:
+    common = np.argsort(-counts, kind="stable")[: MOST_CLASSES - 1]
+    common = common[counts[common] >= FEWEST_ROWS_IN_CLASS]
+    label = np.full(len(counts), len(common))
+    label[common] = np.arange(len(common))
+    return label
+
+
+def _frequency(counts: Ints) -> Floats:
+    """Unseen actions share as many rows as there are actions seen once, after Good and Turing."""
+    unseen = counts == 0
+    smoothed = counts + unseen * min(PRIOR_COUNT, (1 + (counts == 1).sum()) / max(1, unseen.sum()))
+    return np.asarray(smoothed / smoothed.sum())

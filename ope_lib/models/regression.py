@@ -10,12 +10,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ope_lib.arrays import Floats, Ints
-from ope_lib.models.shrinkage import Moments, Prior, Solution, tune
+from ope_lib.models.shrinkage import TINY, Moments, Prior, Solution, solve, tune
 
 RUN_ROWS = 1024  # of the design at a time, to stay in the processor's cache
-MOST_PASSES = 8
-STEPS_PER_PASS = 4
-SETTLED = 0.001  # a pass that moves the fit by less than this share of the noise is the last
+MOST_PASSES = 10
+STEPS_PER_PASS = 2
+SETTLED = 0.003  # a pass that moves the fit by less than this share of the noise is the last
+STEADY = 0.7  # noise is steady once a pass leaves this share of it
 LONGEST_STEP = 3.0  # in log odds, beyond which Newton's approximation is not trusted
 
 
@@ -46,18 +47,27 @@ def regress(problem: Problem, prior: Prior) -> tuple[Floats, Floats]:
     """Pooled coefficients, and each action's departure from them, for every function."""
     rate = np.average(problem.target, weights=problem.weight)
     score = np.full(len(problem.target), np.log(rate / (1 - rate)) if problem.logistic else rate)
-    freedom = 1.0
+    freedom, pooled_freedom, moments = 1.0, 1.0, None
+    last_base = 0.0 if problem.logistic else np.inf
     for _ in range(MOST_PASSES):
         mean = sigmoid(score) if problem.logistic else score
         slope = (mean * (1 - mean)).clip(1e-6) if problem.logistic else np.ones(len(mean))
         residual, precision = problem.target - mean, problem.weight * slope
-        noise = _noise(problem, prior, problem.weight * residual, precision, freedom)
-        moments = _moments(problem, prior, score + residual / slope, precision)
-        prior, solution = tune(moments, prior, noise, STEPS_PER_PASS)
-        freedom = solution.freedom.sum()
+        if moments is None or problem.logistic:
+            moments = _moments(problem, prior, score + residual / slope, precision)
+        base = _base_noise(problem, residual, precision, freedom)
+        # While the noise still falls, it could hide a small but real effect.
+        steady, last_base = base > STEADY * last_base, base
+        noise = base * _clustering(problem, prior, problem.weight * residual, pooled_freedom)
+        for _ in range(STEPS_PER_PASS if steady else 0):
+            prior, supported = tune(prior, solve(moments, prior, noise))
+            moments, prior = moments.where(supported), prior.where(supported)
+        solution = solve(moments, prior, noise)
+        prior = tune(prior, solution)[0]
+        freedom, pooled_freedom = solution.freedom.sum(), solution.freedom[~prior.is_own].sum()
         step = _scores(problem, prior, solution) - score
         score += step.clip(-LONGEST_STEP, LONGEST_STEP) if problem.logistic else step
-        if np.mean(precision * step**2) < SETTLED * noise[0]:
+        if steady and np.mean(precision * step**2) < SETTLED * base:
             break
     pooled = np.zeros(len(problem.design))
     own = np.zeros((len(solution.own), len(problem.design)))
@@ -72,7 +82,8 @@ def _moments(problem: Problem, prior: Prior, target: Floats, precision: Floats) 
     total = np.zeros((len(used) + 1, len(used) + 1))
     by_action = np.zeros((problem.action[-1] + 1, len(own), len(used) + 1))
     for action, rows in problem.runs():
-        block = np.vstack([problem.design[used, rows], target[rows]])
+        block = np.empty((len(used) + 1, rows.stop - rows.start))
+        block[:-1], block[-1] = problem.design[used, rows], target[rows]
         block *= root[rows]
         products = block @ block.T
         total += products
@@ -96,27 +107,25 @@ def _scores(problem: Problem, prior: Prior, solution: Solution) -> Floats:
     )
 
 
-def _noise(
-    problem: Problem, prior: Prior, pull: Floats, precision: Floats, freedom: float
-) -> Floats:
-    """For each group, the variance of its gradient over what unit noise would give.
-
-    This one ratio covers the target's variance, uneven row weights, and rows of a unit being alike.
-    """
-    rows = len(pull)
-    spent = rows / max(rows - freedom, 1.0)
+def _base_noise(problem: Problem, residual: Floats, precision: Floats, freedom: float) -> float:
+    """The variance of the gradient over its nominal value. Uneven weights raise it."""
     if problem.logistic:
-        base = (problem.weight * precision).sum() / precision.sum()
-    else:
-        base = max(spent * (pull @ pull) / precision.sum(), 1e-9)
-    noise = np.full(len(prior.variance), base)
-    if problem.unit.max() + 1 == rows:
-        return noise
+        return float(problem.weight @ precision / precision.sum())
+    squares = ((problem.weight * residual) ** 2).sum()
+    return float(max(squares / max(len(residual) - freedom, 1.0), 1e-9))
 
+
+def _clustering(problem: Problem, prior: Prior, pull: Floats, freedom: float) -> Floats:
+    """For each group, by what factor rows of a unit being alike raise its gradient's variance."""
+    factor = np.ones(len(prior.variance))
+    units = problem.unit.max() + 1
+    if units == len(pull):
+        return factor
     visit = np.cumsum(np.diff(problem.unit, prepend=0) | np.diff(problem.action, prepend=0) != 0)
     # The first function of a group stands for the rest.
     for group, entry in zip(*np.unique(prior.group, return_index=True), strict=True):
         gradient = problem.design[prior.function[entry]] * pull
         together = np.bincount(visit if prior.is_own[entry] else problem.unit, gradient)
-        noise[group] *= max(1.0, (together @ together) / (gradient @ gradient + 1e-300))
-    return noise
+        factor[group] = max(1.0, (together @ together) / (gradient @ gradient + TINY))
+    # With few units, the fit has already absorbed much of what their rows have in common.
+    return np.asarray(1 + (factor - 1) * (units / max(units - freedom, 1.0)) ** 2)

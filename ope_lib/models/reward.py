@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 
 from ope_lib.errors import DataError, suggest
-from ope_lib.models.auto import fit_auto, fit_linear
+from ope_lib.models.auto import fit_auto
 from ope_lib.models.examples import Examples, RewardModel
 from ope_lib.models.parts import Bounded, Constant, Finite
+from ope_lib.models.smooth import fit_smooth
 
 NAMES = ("auto", "linear", "boosting")
 
@@ -48,7 +49,7 @@ def _fit_named(name: str, examples: Examples, seed: int) -> RewardModel:
     if name == "auto":
         return fit_auto(examples, seed)
     if name == "linear":
-        return fit_linear(examples)
+        return fit_smooth(examples, curved=False)
     from ope_lib.models.boosting import fit_boosting
 
     return fit_boosting(examples, seed)

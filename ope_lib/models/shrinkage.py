@@ -2,7 +2,7 @@
 
 Each action's coefficients meet only the pooled ones, so the normal equations are arrow-shaped and
 a Schur complement solves them in time linear in the actions. Prior variances maximise the marginal
-likelihood, by the fixed point of MacKay, "Bayesian interpolation", 1992.
+likelihood (empirical Bayes), by Fisher scoring.
 """
 
 from __future__ import annotations
@@ -14,11 +14,13 @@ import numpy as np
 
 from ope_lib.arrays import Bools, Floats, Ints
 
-FIRST_VARIANCE = 0.03
-LARGEST_VARIANCE = 25.0
+FIRST_VARIANCE = 0.01
+VARIANCES = (1e-12, 25.0)  # the least and the most
 SMALLEST_PENALTY = 1e-7  # per unit of row weight; keeps a noiseless fit solvable
-FAMILY_PULL = 0.5  # in degrees of freedom
-NEGLIGIBLE = 0.05  # degrees of freedom below which a group is dropped
+LARGEST_CHANGE = 6.0  # of a variance in one step, as a factor
+SPREAD = 0.7  # variances in a family are taken to differ by at least this share
+NEGLIGIBLE = 0.1  # degrees of freedom below which a group is dropped
+TINY = 1e-60
 
 
 @dataclass(frozen=True)
@@ -34,6 +36,7 @@ class Prior:
     group: Ints
     family: Ints  # per group
     variance: Floats  # per group
+    doubted: Bools  # per group: the last step found no variance in it
 
     @property
     def pooled(self) -> Ints:
@@ -66,9 +69,8 @@ class Moments:
     own_pooled: Floats  # actions × own × pooled
     own_target: Floats  # actions × own
 
-    def where(self, pooled: Bools, own: Bools) -> Moments:
-        if pooled.all() and own.all():
-            return self
+    def where(self, keep: Bools) -> Moments:
+        pooled, own = np.split(keep, [len(self.pooled)])
         return Moments(
             self.pooled[pooled][:, pooled],
             self.pooled_target[pooled],
@@ -82,7 +84,10 @@ class Moments:
 class Solution:
     pooled: Floats
     own: Floats  # actions × own
-    freedom: Floats  # per entry of the prior: the degrees of freedom it uses, over all actions
+    # Per entry of the prior, summed over the actions:
+    squares: Floats  # of the coefficient
+    freedom: Floats  # the degrees of freedom it uses
+    information: Floats  # about the log of its prior variance, doubled
 
 
 def solve(moments: Moments, prior: Prior, noise: Floats) -> Solution:
@@ -103,27 +108,41 @@ def solve(moments: Moments, prior: Prior, noise: Floats) -> Solution:
 
     carried_variance = np.einsum("ij,ij->i", carried @ inverse, carried)
     own_variance = np.einsum("aii->ai", own_inverse) + carried_variance.reshape(actions, own_count)
-    freedom = [1 - pooled_penalty * inverse.diagonal(), (1 - own_penalty * own_variance).sum(0)]
-    return Solution(pooled, own, np.concatenate(freedom).clip(0))
+    pooled_freedom = (1 - pooled_penalty * inverse.diagonal()).clip(0)
+    own_freedom = (1 - own_penalty * own_variance).clip(0)
+    return Solution(
+        pooled,
+        own,
+        squares=np.append(pooled**2, (own**2).sum(0)),
+        freedom=np.append(pooled_freedom, own_freedom.sum(0)),
+        information=np.append(pooled_freedom**2, (own_freedom**2).sum(0)),
+    )
 
 
-def tune(moments: Moments, prior: Prior, noise: Floats, steps: int) -> tuple[Prior, Solution]:
-    """Move the prior variances toward their best, dropping groups that the data do not support."""
-    for _ in range(steps):
-        solution = solve(moments, prior, noise)
-        freedom = prior.total_by_group(solution.freedom)
-        squares = np.concatenate([solution.pooled**2, (solution.own**2).sum(0)])
-        variance = _next_variance(prior, prior.total_by_group(squares / prior.shape), freedom)
-        kept = (freedom * variance / prior.variance > NEGLIGIBLE)[prior.group]
-        kept[0] = True
-        moments = moments.where(kept[~prior.is_own], kept[prior.is_own])
-        prior = replace(prior, variance=variance).where(kept)
-    return prior, solve(moments, prior, noise)
+def tune(prior: Prior, solution: Solution) -> tuple[Prior, Bools]:
+    """A step toward the best prior variances, and the entries that the data still support."""
+    freedom = prior.total_by_group(solution.freedom)
+    squares = prior.total_by_group(solution.squares / prior.shape) / prior.variance
+    information = prior.total_by_group(solution.information) + TINY
+    estimate = prior.variance * (1 + (squares - freedom) / information)
+
+    # Draw each estimate toward its family's mean, as far as chance explains their differences.
+    live = freedom > 0
+    centre = _family_mean(estimate, prior.family, live)
+    error = 2 * (prior.variance * (freedom - information) + centre.clip(0) * information) ** 2
+    error /= information * freedom**2 + TINY
+    between = _family_mean((estimate - centre) ** 2 - error, prior.family, live).clip(0)
+    between += (SPREAD * centre) ** 2
+    estimate = centre + (estimate - centre) * between / (between + error + TINY)
+
+    # Groups overlap, so a step can overshoot: it takes two to condemn one.
+    change = (estimate / prior.variance).clip(1 / LARGEST_CHANGE, LARGEST_CHANGE)
+    gone = (freedom * change < NEGLIGIBLE) | ((estimate <= 0) & prior.doubted)
+    supported = ~gone[prior.group]
+    supported[0] = True
+    variance = (prior.variance * change).clip(*VARIANCES)
+    return replace(prior, variance=variance, doubted=estimate <= 0), supported
 
 
-def _next_variance(prior: Prior, squares: Floats, freedom: Floats) -> Floats:
-    """Each group's own estimate, drawn a little toward what is typical of its family."""
-    log_total = np.bincount(prior.family, np.log(prior.variance))
-    typical = np.exp(log_total / np.bincount(prior.family))[prior.family]
-    variance = (squares + FAMILY_PULL * typical) / (freedom + FAMILY_PULL)
-    return np.asarray(variance.clip(1e-12, LARGEST_VARIANCE))
+def _family_mean(values: Floats, family: Ints, live: Bools) -> Floats:
+    return (np.bincount(family, values * live) / np.bincount(family, live).clip(1))[family]

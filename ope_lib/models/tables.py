@@ -5,7 +5,7 @@ The columns are the context's, then the action's, then the row-by-action feature
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol, Self
 
@@ -121,11 +121,15 @@ def with_codes(examples: Examples, takes_gaps: bool) -> Training:
 def with_indicators(examples: Examples, standardise: bool, takes_sparse: bool) -> Training:
     levels = [*examples.context.levels, *examples.actions.levels, len(examples.actions.values)]
     sparse = takes_sparse and sum(levels) > 2 * len(levels) + FEWEST_INDICATORS
-    room = DENSE_CELLS // len(examples.reward) - levels.count(0)
-    most = max(levels) if sparse else max(most_levels(levels, room), FEWEST_INDICATORS)
+    most = max(levels) if sparse else dense_levels(levels, len(examples.reward))
     return _training(
         examples, most, lambda part: AsIndicators.of(part, most, standardise, sparse), sparse
     )
+
+
+def dense_levels(levels: Sequence[int], rows: int) -> int:
+    """How many indicators each text column of a dense table may have."""
+    return max(most_levels(levels, DENSE_CELLS // rows - levels.count(0)), FEWEST_INDICATORS)
 
 
 def _training(

@@ -8,15 +8,26 @@ from itertools import combinations
 from typing import Self
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ope_lib.arrays import Floats, Ints
 from ope_lib.models.examples import Features
 from ope_lib.models.numbers import Scale
 
-KNOTS = 64
+KNOTS = 32
 SLOW_WAVES = range(1, 7)
 FAST_WAVES = range(7, 17)
 ROWS_FOR_FAST_WAVES = 2_000
+MOST_PRODUCTS = 66
+
+
+@dataclass(frozen=True)
+class Views:
+    """Features × rows, in the forms that terms are made from."""
+
+    raw: Floats
+    standard: Floats
+    angle: dict[int, NDArray[np.float32]]  # single precision makes cosines several times faster
 
 
 @dataclass(frozen=True)
@@ -33,8 +44,8 @@ class Term:
         """Terms of a family are expected to be of like size."""
         return type(self).__name__
 
-    def write(self, raw: Floats, standard: Floats, out: Floats) -> None:
-        """Fill `out`, functions × rows, from features × rows as given and as standardised."""
+    def write(self, features: Views, out: Floats) -> None:
+        """Fill `out`, which is functions × rows."""
         out[:] = 1.0
 
 
@@ -42,8 +53,8 @@ class Term:
 class Line(Term):
     column: int
 
-    def write(self, raw: Floats, standard: Floats, out: Floats) -> None:
-        out[:] = standard[self.column]
+    def write(self, features: Views, out: Floats) -> None:
+        out[:] = features.standard[self.column]
 
 
 @dataclass(frozen=True)
@@ -51,8 +62,8 @@ class Gap(Term):
     column: int
     share: float
 
-    def write(self, raw: Floats, standard: Floats, out: Floats) -> None:
-        out[:] = 2 * (np.isnan(raw[self.column]) - self.share)
+    def write(self, features: Views, out: Floats) -> None:
+        out[:] = 2 * (np.isnan(features.raw[self.column]) - self.share)
 
 
 @dataclass(frozen=True)
@@ -64,8 +75,8 @@ class Levels(Term):
     def prior(self) -> Floats:
         return np.ones(len(self.shares))
 
-    def write(self, raw: Floats, standard: Floats, out: Floats) -> None:
-        out[:] = (raw[self.column] == np.arange(len(out))[:, None]) - self.shares[:, None]
+    def write(self, features: Views, out: Floats) -> None:
+        out[:] = (features.raw[self.column] == np.arange(len(out))[:, None]) - self.shares[:, None]
 
 
 @dataclass(frozen=True)
@@ -73,8 +84,8 @@ class Product(Term):
     first: int
     second: int
 
-    def write(self, raw: Floats, standard: Floats, out: Floats) -> None:
-        np.multiply(standard[self.first], standard[self.second], out=out[0])
+    def write(self, features: Views, out: Floats) -> None:
+        np.multiply(features.standard[self.first], features.standard[self.second], out=out[0])
 
 
 @dataclass(frozen=True)
@@ -82,8 +93,6 @@ class Waves(Term):
     """Cosines along a feature. The faster ones are expected to be smaller, which smooths."""
 
     column: int
-    knots: Floats
-    angles: Floats  # at the knots, from 0 to pi
     speeds: range
 
     @property
@@ -94,16 +103,18 @@ class Waves(Term):
     def family(self) -> str:
         return f"Waves from {self.speeds.start}"
 
-    def write(self, raw: Floats, standard: Floats, out: Floats) -> None:
-        # Single precision makes the cosines several times faster.
-        angle = np.interp(standard[self.column], self.knots, self.angles).astype(np.float32)
-        out[:] = np.cos(np.array(self.speeds, dtype=np.float32)[:, None] * angle)
+    def write(self, features: Views, out: Floats) -> None:
+        out[:] = np.cos(np.array(self.speeds, np.float32)[:, None] * features.angle[self.column])
+
+
+STRAIGHT = (Line, Gap, Levels)
 
 
 @dataclass(frozen=True)
 class Basis:
     columns: Ints  # the features in use; terms count within these
     scale: Scale
+    axes: dict[int, tuple[Floats, Floats]]  # by column: knots, and their angles from 0 to pi
     terms: tuple[Term, ...]
 
     @classmethod
@@ -122,19 +133,25 @@ class Basis:
         terms += _within(gaps, (budget - width(terms)) // 3)
         room = budget - width(terms)
         terms += _levels(raw, levels, room * 3 // 4 if curved and numbers else room)
-        if curved:
-            terms += _curves(scale.standardise(raw), numbers, budget - width(terms))
-        return cls(columns, scale, tuple(terms))
+        if not curved:
+            return cls(columns, scale, {}, tuple(terms))
+        standard = scale.standardise(raw)
+        axes = {j: _axis(standard[:, j]) for j in numbers}
+        terms += _curves({j: len(axes[j][0]) for j in axes}, len(raw), budget - width(terms))
+        waved = {term.column: axes[term.column] for term in terms if isinstance(term, Waves)}
+        return cls(columns, scale, waved, tuple(terms))
 
     def expand(self, values: Floats) -> Floats:
         """Functions × rows."""
         raw = np.asfortranarray(values[:, self.columns])
-        standard = self.scale.standardise(raw)
+        standard = self.scale.standardise(raw).T
+        angle = {j: np.interp(standard[j], *a).astype(np.float32) for j, a in self.axes.items()}
+        features = Views(raw.T, standard, angle)
         out = np.empty((width(self.terms), len(values)))
         start = 0
         for term in self.terms:
             end = start + len(term.prior)
-            term.write(raw.T, standard.T, out[start:end])
+            term.write(features, out[start:end])
             start = end
         return out
 
@@ -174,18 +191,18 @@ def _levels(raw: Floats, levels: Ints, room: int) -> list[Term]:
     ]
 
 
-def _curves(standard: Floats, numbers: list[int], room: int) -> list[Term]:
-    axes = [_axis(standard[:, j]) for j in numbers]
+def _curves(knots: dict[int, int], rows: int, room: int) -> list[Term]:
+    """Waves and products for the numeric columns, given how many knots each has."""
 
     def waves(speeds: range) -> Iterable[Term]:
-        for j, (knots, angles) in zip(numbers, axes, strict=True):
-            if len(knots) > max(2, speeds.start):
-                yield Waves(j, knots, angles, speeds[: len(knots) - speeds.start])
+        for j, count in knots.items():
+            if count > max(2, speeds.start):
+                yield Waves(j, speeds[: count - speeds.start])
 
-    pairs = sorted(combinations(numbers, 2), key=max)
+    pairs = sorted(combinations(knots, 2), key=max)
     terms = _within(waves(SLOW_WAVES), room * 2 // 3)
-    terms += _within((Product(*pair) for pair in pairs), min(66, room - width(terms)))
-    if len(standard) >= ROWS_FOR_FAST_WAVES:
+    terms += _within((Product(*pair) for pair in pairs), min(MOST_PRODUCTS, room - width(terms)))
+    if rows >= ROWS_FOR_FAST_WAVES:
         terms += _within(waves(FAST_WAVES), room - width(terms))
     return terms
 

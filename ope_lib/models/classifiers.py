@@ -1,0 +1,148 @@
+"""Classifiers that forecast the logged action from the context."""
+
+from __future__ import annotations
+
+from copy import deepcopy
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from sklearn.linear_model import LogisticRegression
+from sklearn.utils import get_tags
+
+from ope_lib.arrays import Floats, Ints
+from ope_lib.errors import DataError
+from ope_lib.models.boosting import booster
+from ope_lib.models.estimator import is_trees, seeded_copy, wants_standard_scale
+from ope_lib.models.evidence import telling_first
+from ope_lib.models.examples import MAX_LEVELS, Features
+from ope_lib.models.numbers import thinned
+from ope_lib.models.tables import AsCodes, AsIndicators, Encoder, dense_levels
+from ope_lib.models.terms import STRAIGHT, Basis
+
+# Limits on rows × classes, to which the time of a fit is proportional
+LOGISTIC_CELLS = 3_000_000
+BOOSTED_CELLS = 600_000
+MOST_BOOSTED_CLASSES = 40  # for `auto`; each class has trees of its own
+MOST_ROWS = 80_000
+FUNCTIONS = 150
+CURVE_SIZE = 0.3  # of a curve's coefficient, expected beside a line's
+PENALTIES = (300.0, 30.0, 3.0, 0.3)
+SMALLEST_PROBABILITY = 1e-12
+
+
+@dataclass(frozen=True)
+class Labelled:
+    context: Features
+    label: Ints
+
+    def at_most(self, rows: int) -> Labelled:
+        keep = thinned(len(self.label), rows)
+        return Labelled(Features(self.context.values[keep], self.context.levels), self.label[keep])
+
+    def among(self, labels: Ints) -> Labelled:
+        keep = np.isin(self.label, labels)
+        return Labelled(Features(self.context.values[keep], self.context.levels), self.label[keep])
+
+
+@dataclass(frozen=True)
+class Classifier:
+    encoder: Encoder
+    estimator: Any
+    classes: int
+
+    def log_probabilities(self, context: Floats) -> Floats:
+        probability = np.zeros((len(context), self.classes))
+        probability[:, self.estimator.classes_] = self.estimator.predict_proba(
+            self.encoder(context)
+        )
+        return np.log(np.fmax(probability, SMALLEST_PROBABILITY))
+
+
+@dataclass(frozen=True)
+class AsFunctions:
+    basis: Basis
+
+    def __call__(self, values: Floats) -> Floats:
+        sizes = [
+            np.sqrt(term.prior) * (1 if isinstance(term, STRAIGHT) else CURVE_SIZE)
+            for term in self.basis.terms
+        ]
+        return self.basis.expand(values).T * np.concatenate(sizes)
+
+
+def fit_classifiers(
+    choice: Any, fitted: Labelled, check: Labelled, classes: int, seed: int
+) -> list[Classifier]:
+    """What `choice` stands for. `check` sets penalties and stops the trees."""
+    if not isinstance(choice, str):
+        return [_fit_given(choice, fitted, classes, seed)]
+    found = []
+    if choice != "boosting":
+        sample = fitted.at_most(min(MOST_ROWS, LOGISTIC_CELLS // classes))
+        found += _fit_logistics(sample, check, classes, curves=choice == "auto")
+    if choice == "boosting" or (choice == "auto" and classes <= MOST_BOOSTED_CLASSES):
+        found += _fit_trees(
+            fitted.at_most(min(MOST_ROWS, BOOSTED_CELLS // classes)), check, classes, seed
+        )
+    return found
+
+
+def _fit_logistics(
+    fitted: Labelled, check: Labelled, classes: int, curves: bool
+) -> list[Classifier]:
+    if np.ptp(fitted.label) == 0:
+        return []
+    order = telling_first(fitted.context, fitted.label)
+    bases = [Basis.choose(fitted.context, order, FUNCTIONS, curved=False)]
+    if curves:
+        bases.append(Basis.choose(fitted.context, order, FUNCTIONS, curved=True))
+    return [
+        _fit_logistic(AsFunctions(basis), fitted, check, classes) for basis in bases if basis.terms
+    ]
+
+
+def _fit_logistic(encoder: Encoder, fitted: Labelled, check: Labelled, classes: int) -> Classifier:
+    """Loosen the penalty for as long as the held-out rows gain."""
+    table = encoder(fitted.context.values)
+    estimator = LogisticRegression(warm_start=True, max_iter=2_000)
+    tried: list[tuple[float, Classifier]] = []
+    for penalty in PENALTIES:
+        estimator = deepcopy(estimator).set_params(C=1 / penalty).fit(table, fitted.label)
+        classifier = Classifier(encoder, estimator, classes)
+        logs = classifier.log_probabilities(check.context.values)
+        likelihood = logs[np.arange(len(logs)), check.label].sum()
+        if tried and likelihood < tried[-1][0] + 1:
+            break
+        tried.append((likelihood, classifier))
+    return tried[-1][1]
+
+
+def _fit_trees(fitted: Labelled, check: Labelled, classes: int, seed: int) -> list[Classifier]:
+    check = check.among(fitted.label).at_most(len(fitted.label))
+    if np.ptp(fitted.label) == 0 or not len(check.label):
+        return []
+    encoder = AsCodes.of(fitted.context, takes_gaps=True)
+    trees = booster(True, len(fitted.label) // classes, fitted.context.levels, seed)
+    table, held = encoder(fitted.context.values), encoder(check.context.values)
+    trees.fit(table, fitted.label, X_val=held, y_val=check.label)
+    return [Classifier(encoder, trees, classes)]
+
+
+def _fit_given(choice: Any, fitted: Labelled, classes: int, seed: int) -> Classifier:
+    estimator, context = seeded_copy(choice, seed), fitted.context
+    takes = get_tags(estimator).input_tags
+    encoder: Encoder
+    if is_trees(estimator):
+        encoder = AsCodes.of(context, takes.allow_nan)
+    else:
+        most = MAX_LEVELS if takes.sparse else dense_levels(context.levels, len(fitted.label))
+        sparse = takes.sparse and any(context.levels)
+        encoder = AsIndicators.of(context, most, wants_standard_scale(estimator), sparse)
+    try:
+        return Classifier(encoder, estimator.fit(encoder(context.values), fitted.label), classes)
+    except ValueError as error:
+        raise DataError(
+            f"The propensity model {type(choice).__name__} could not be fitted. Change its "
+            f"settings, or use 'auto'. It said: {error}"
+        ) from None
