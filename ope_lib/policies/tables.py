@@ -60,7 +60,7 @@ class PlacesTable(JoinedSource):
     def choose(self, decisions: Decisions) -> Choices:
         rows, found = self.joined.matches(decisions.batch)
         places, height = found["place"].to_numpy(), len(decisions)
-        if (listed := decisions.eligible) is None:
+        if (listed := decisions.eligible) is None or decisions.plan.study.eligible != "eligible":
             labels = Labels.of(pd.Series(places + 1))  # --cb numbers its actions from 1
         else:
             width = listed.codes.shape[1]
