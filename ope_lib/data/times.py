@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from contextlib import suppress
+from itertools import product
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -11,7 +12,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ope_lib.arrays import Floats
+from ope_lib.arrays import Bools, Floats
 from ope_lib.data.numbers import as_text, to_numbers
 from ope_lib.errors import DataError
 
@@ -98,7 +99,7 @@ def _from_clean_iso(text: pa.Array, zone: str) -> Floats:
 def _from_text(text: pd.Series, format: str | None, zone: str) -> Floats:
     seconds = np.full(len(text), np.nan)
     if format is None:
-        digits = text.str.contains(r"^\s*[\d.,]+(?:[eE]\+?\d+)?\s*$").to_numpy()
+        digits = _has(text, r"^\s*[\d.,]+(?:[eE]\+?\d+)?\s*$")
         seconds[digits] = _from_epoch(to_numbers(text[digits]))
     else:
         aware = "%z" in format.lower()
@@ -116,18 +117,22 @@ def _from_spelling(text: pd.Series, format: str | None, zone: str) -> Floats:
         year_first = r"\4-\3-\1" if format.startswith("%d") else r"\4-\1-\3"
         text = text.str.replace(_YEAR_LAST, year_first, regex=True)
     seconds = np.full(len(text), np.nan)
-    aware = text.str.contains(_OFFSET).to_numpy() & text.str.contains(r":|\dT\d").to_numpy()
-    # The loose parser is slow, fills in a missing day, and swaps a day and month that do not fit.
-    loose = text.str.contains(_WHOLE_DATE) & ~text.str.contains(r"^\d{4}-(?:1[3-9]|[2-9]\d)")
-    for style, allowed in (
-        ("ISO8601", text.str.contains(r"^\d{4}-\d\d?-\d|^\d{8}T")),
-        ("mixed", loose),
-    ):
-        for has_offset in (True, False):
-            chosen = allowed.to_numpy() & np.isnan(seconds) & (aware == has_offset)
-            times = pd.to_datetime(text[chosen], format=style, errors="coerce", utc=True)
-            seconds[chosen] = _seconds(times if has_offset else times.dt.tz_localize(None), zone)
+    aware = _has(text, _OFFSET) & _has(text, r":|\dT\d")
+    # The last parser is slow, fills in a missing day, and swaps a day and month that do not fit.
+    styles = {
+        "%Y-%m-%d %I:%M:%S %p": _has(text, "[AP]M$"),
+        "ISO8601": _has(text, r"^\d{4}-\d\d?-\d|^\d{8}T"),
+        "mixed": _has(text, _WHOLE_DATE) & ~_has(text, r"^\d{4}-(?:1[3-9]|[2-9]\d)"),
+    }
+    for (style, allowed), has_offset in product(styles.items(), (True, False)):
+        chosen = allowed & np.isnan(seconds) & (aware == has_offset)
+        times = pd.to_datetime(text[chosen], format=style, errors="coerce", utc=True)
+        seconds[chosen] = _seconds(times if has_offset else times.dt.tz_localize(None), zone)
     return seconds
+
+
+def _has(text: pd.Series, pattern: str) -> Bools:
+    return np.asarray(text.str.contains(pattern), bool)
 
 
 def _from_epoch(numbers: Floats) -> Floats:
@@ -176,7 +181,7 @@ def _checked(format: str) -> str:
 def _year_last(values: pd.Series) -> pd.DataFrame:
     """The values that start like 01/02/2026, with their first two numbers and the mark between."""
     text = as_text(values).to_pandas()
-    text = text[text.str.contains(r"^\W*\d\d?[/.-] ?\d\d?[/.-]")].drop_duplicates()
+    text = text[_has(text, r"^\W*\d\d?[/.-] ?\d\d?[/.-]")].drop_duplicates()
     fields = _tidy(text).str.extract(_YEAR_LAST).set_axis(["one", "mark", "two", "year"], axis=1)
     return fields.assign(text=text.array).dropna().astype({"one": int, "two": int})
 

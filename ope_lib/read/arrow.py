@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import math
 from collections.abc import Iterable
 from typing import Any
 
@@ -68,10 +69,9 @@ def _nullable(kind: pa.DataType) -> str:
 
 
 def cell_text(value: object) -> str | None:
+    """A value as text that keeps every digit; None if it is missing."""
     if isinstance(value, float):
-        if value != value:
-            return None
-        return repr(value).removesuffix(".0")
+        return None if math.isnan(value) else str(int(value) if value.is_integer() else value)
     if isinstance(value, list | dict):
         return json.dumps(value, ensure_ascii=False, default=str)
     if isinstance(value, bytes | memoryview):

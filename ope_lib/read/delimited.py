@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import cache
 from pathlib import Path
 
 import duckdb
@@ -44,7 +45,8 @@ def read_delimited(file: TextFile, study: Study, scratch: Path) -> Table:
     decimal: str | None = study.decimal
     chunks, records = [], 0
     try:
-        with _connect() as database:
+        with _database().cursor() as database:
+            database.execute("SET enable_progress_bar = false")
             dialect, header = find_dialect(database, file, copy, study, skips)
             columns = column_names(header, file.name)
             body = _copy_body(dialect, copy)
@@ -68,10 +70,10 @@ def read_delimited(file: TextFile, study: Study, scratch: Path) -> Table:
     return Table(file.name, columns, parts, skipped=dict(skips.counts))
 
 
-def _connect() -> duckdb.DuckDBPyConnection:
+@cache  # starting one takes longer than reading a small file
+def _database() -> duckdb.DuckDBPyConnection:
     no_downloads = {"autoinstall_known_extensions": False, "autoload_known_extensions": False}
-    database = duckdb.connect(config={**no_downloads, "threads": 1})
-    return database.execute("SET enable_progress_bar = false")
+    return duckdb.connect(config={**no_downloads, "threads": 1})
 
 
 def _copy_body(dialect: Dialect, path: Path) -> Body:
@@ -105,7 +107,8 @@ def _scan(
     marks = [dialect.delimiter, dialect.quote, dialect.escape]
     sizes = [body.longest + 1024, 4 * body.longest + 4096]
     result = database.sql(query, params=[str(body.path), *marks, *sizes])
-    yield from result.to_arrow_reader(chunk_rows(dialect.width))
+    words = body.path.stat().st_size // body.lines // 8  # a long cell weighs as much as many
+    yield from result.to_arrow_reader(chunk_rows(max(dialect.width, words)))
 
 
 def _are_rows(table: pa.RecordBatch, header: list[str], skips: Skips) -> Bools:

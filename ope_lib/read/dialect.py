@@ -15,9 +15,11 @@ import duckdb
 from ope_lib.errors import DataError
 from ope_lib.limits import MAX_LINE_BYTES
 from ope_lib.read.faults import Skips, check_width
-from ope_lib.read.header import ABOVE_HEADER, TOP_ROWS, find_header
+from ope_lib.read.header import ABOVE_HEADER, TOP_ROWS, count_known, find_header
 from ope_lib.read.text import TextFile
 from ope_lib.study import Study
+
+_DELIMITERS = ",;\t|"
 
 csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE_BYTES))
 
@@ -26,8 +28,8 @@ csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE_BYTES))
 class Dialect:
     file: TextFile
     delimiter: str
-    quote: str
-    escape: str
+    quote: str = '"'
+    escape: str = '"'
     width: int = 0
     header_end: int = 0  # the header's last line
 
@@ -40,6 +42,13 @@ class Dialect:
             skipinitialspace=True,
             strict=strict,
         )
+
+    def first_rows(self, top: list[str]) -> tuple[Sequence[list[str]], Sequence[int]]:
+        """The rows in `top` that are not empty, and the line on which each ends."""
+        records = self.split(top, strict=False)
+        numbered = ((row, records.line_num) for row in records if any(map(str.strip, row)))
+        rows, ends = zip(*islice(numbered, TOP_ROWS), strict=True)
+        return rows, ends
 
     def record_lines(self, skips: Skips) -> Iterator[int]:
         """The first line of each well-formed record: slow, but exact where DuckDB is not."""
@@ -81,46 +90,50 @@ def find_dialect(
 ) -> tuple[Dialect, list[str]]:
     """Also returns the header's cells. `sample` is a path that may be written to."""
     top = file.top
-    filled = [line for line in top if line.strip()]
-    check_width(max(filled[0].count(mark) for mark in ",;\t|") + 1, file.name)
-    sample.write_text("".join(filled), "utf-8", newline="\n")
-    delimiter, quote, escape = _sniff(database, sample)
+    delimiter = max(_DELIMITERS, key=lambda mark: _fit(Dialect(file, mark), top, study))
+    sample.write_text("".join(filter(str.strip, top)), "utf-8", newline="\n")
+    quote, escape = _sniff_quotes(database, sample, delimiter)
     # An apostrophe that starts a cell is more often part of it than a quotation mark.
-    if quote != "'" or not any(line[0] == "'" and f"'{delimiter}'" in line for line in filled):
+    if quote != "'" or not top[0].startswith("'"):
         quote = '"'
     dialect = Dialect(file, delimiter, quote, escape if escape == "\\" else quote)
-    records = dialect.split(top, strict=False)
-    rows, ends = zip(*((row, records.line_num) for row in islice(records, TOP_ROWS)), strict=True)
+    rows, ends = dialect.first_rows(top)
     at = find_header(rows, study)
-    skips.add(ABOVE_HEADER, sum(any(map(str.strip, row)) for row in rows[:at]))
+    skips.add(ABOVE_HEADER, at)
     header = _without_padding(rows[at:])
     return replace(dialect, width=len(header), header_end=ends[at]), header
 
 
-def _sniff(database: duckdb.DuckDBPyConnection, sample: Path) -> tuple[str, str, str]:
-    """Only the marks are taken from the sniffer: it would skip rows to make a ragged file fit."""
+def _fit(dialect: Dialect, top: list[str], study: Study) -> tuple[int, ...]:
+    """The header decides. Left to itself, DuckDB would skip it to split a column of A|B|C|D."""
+    rows, _ = dialect.first_rows(top)
+    check_width(len(rows[0]), dialect.file.name)
+    at = find_header(rows, study)
+    width = len(rows[at])
+    alike = sum(len(row) == width > 1 for row in rows[at:])
+    return count_known(rows[at], study), alike, -at, width
+
+
+def _sniff_quotes(
+    database: duckdb.DuckDBPyConnection, sample: Path, delimiter: str
+) -> tuple[str, str]:
     query = (
-        "SELECT Delimiter, Quote, Escape, len(Columns) FROM sniff_csv(?, all_varchar=true, "
-        "header=false, comment='', max_line_size=?, buffer_size=?, null_padding=?, ignore_errors=?)"
+        "SELECT Quote, Escape FROM sniff_csv($path, delim=$delimiter, all_varchar=true, "
+        "comment='', max_line_size=$size, buffer_size=$size)"
     )
-    size = sample.stat().st_size + 1024
-    for padded, lenient in ((False, False), (False, True), (True, True)):
-        try:
-            (found,) = database.execute(
-                query, [str(sample), size, size, padded, lenient]
-            ).fetchall()
-        except duckdb.InvalidInputException:
-            continue
-        if found[3] > 1:
-            return found[0], found[1], found[2]
-    return ",", '"', '"'
+    given = {"path": str(sample), "delimiter": delimiter, "size": sample.stat().st_size + 1024}
+    try:
+        ((quote, escape),) = database.execute(query, given).fetchall()
+    except duckdb.InvalidInputException:  # a ragged file, whose bad line is named later
+        return '"', '"'
+    return quote, escape
 
 
 def _without_padding(rows: Sequence[list[str]]) -> list[str]:
     """The first row, less any unnamed cells at its end that the rows below do not have."""
     header = rows[0]
     while header and not header[-1].strip():
-        if all(len(row) >= len(header) for row in rows if any(row)):
+        if all(len(row) >= len(header) for row in rows):
             break
         header = header[:-1]
     return header

@@ -22,7 +22,8 @@ _PASSING = re.compile(
     r"|^\w+ (?:429|50[0234]),",
     re.IGNORECASE,
 )
-_PASSING_CODES = {errno.EBUSY, errno.EHOSTUNREACH, errno.ENETUNREACH, errno.ESTALE, 121}
+_REMOTE_IO = 121  # what s3fs makes of a fault in the server; errno names it only on Linux
+_PASSING_CODES = {errno.EBUSY, errno.EHOSTUNREACH, errno.ENETUNREACH, errno.ESTALE, _REMOTE_IO}
 
 
 @contextmanager

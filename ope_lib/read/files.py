@@ -96,7 +96,7 @@ def _archive_kind(source: Source, head: bytes) -> str | None:
 def _open_text(source: Source, study: Study, scratch: Path, is_log: bool) -> Table | Events:
     file = TextFile.of(source, study.encoding)
     top = file.top
-    if not any(map(str.strip, top)):
+    if not any(re.search(r'[^\s,;|"]', line) for line in top):
         return Table(file.name, [], [])
     if is_json(top):
         if is_log and is_dsjson(top):

@@ -50,16 +50,17 @@ def _by_column(
 ) -> Iterator[tuple[list[int], dict[str, list[Any]]]]:
     records = iter(records)
     while True:
-        places, held = [], []
+        places, held, listed = [], [], 0
         keys: dict[str, Any] = {}
         for place, record in records:
-            if dict in map(type, record.values()):
+            if not {dict, list}.isdisjoint(map(type, record.values())):
                 record = dict(_flatten(record, ""))
+                listed += sum(len(value) for value in record.values() if isinstance(value, list))
             if not all(map(_is_empty, record.values())):
                 places.append(place)
                 held.append(record)
                 keys.update(record)
-            if len(held) == PART_ROWS or len(held) * len(keys) >= _CELLS_HELD:
+            if len(held) == PART_ROWS or len(held) * len(keys) + listed >= _CELLS_HELD:
                 break
         if not held:
             return

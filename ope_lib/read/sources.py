@@ -74,7 +74,9 @@ class Source:
                     yield content
 
     def open_raw(self) -> Any:
-        return Path(self.path).open("rb") if self.is_local else self.fs.open(self.path, "rb")
+        if self.is_local:
+            return Path(self.path).open("rb")
+        return self.fs.open(self.path, "rb", block_size=2**22)
 
     def head(self, size: int) -> bytes:
         with self.open() as file:
@@ -123,7 +125,7 @@ def find_files(
     taken = {other if "://" in other else os.path.realpath(other) for other in named}
     files: dict[str, Source] = {}
     left_out = []
-    for url in urls:
+    for url in dict.fromkeys(urls):
         with reading(redact(url), url):
             found = _list(url, scratch)
         data = []
@@ -163,17 +165,21 @@ def unpack(archive: Source, kind: str, scratch: Path) -> list[Source]:
 def _list(url: str, scratch: Path) -> dict[str, Source]:
     """Files by their path below the folder that was named; a file named itself has the path ''."""
     fs, path = _filesystem(url)
-    if url.startswith(("http://", "https://")) or fs.isfile(path):
-        return {"": Source(redact(url), fs, path, url, partition_keys(path))}
+    named = Source(redact(url), fs, path, url, partition_keys(path))
+    if url.startswith(("http://", "https://")):  # many servers give only whole files
+        download = scratch_file(scratch, ".copy")
+        fs.get_file(path, str(download))
+        return {"": replace(named, fs=LocalFileSystem(), path=str(download))}
+    if fs.isfile(path):
+        return {"": named}
     if fs.isdir(path):
         folder, paths = f"{url.rstrip('/')}/", _walk(fs, path)
     elif has_magic(url):
         folder = "".join(re.split(r"[*?\[]", url)[0].rpartition("/")[:2])
         paths = _glob(fs, url, path)
     else:  # a pipe, which can be read only once; anything else fails here with its reason
-        source = Source(redact(url), fs, path, url)
-        with source.open_raw() as pipe:
-            return {"": source.holding(pipe, scratch)}
+        with named.open_raw() as pipe:
+            return {"": named.holding(pipe, scratch)}
     root = _filesystem(folder or ".")[1].rstrip("/")
     below = sorted({file.removeprefix(root).lstrip("/") for file in paths})
     if any(map(_VERSIONED.search, below)):

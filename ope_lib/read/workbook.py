@@ -30,7 +30,7 @@ def read_workbook(source: Source, study: Study, scratch: Path) -> Table:
         return Table(name, [], [])
     at = find_header(top, study)
     skips = Skips(study.drop_invalid)
-    skips.add(ABOVE_HEADER, sum(any(map(str.strip, row)) for row in top[:at]))
+    skips.add(ABOVE_HEADER, at)
     columns = column_names(top[at], name)
     table = store_records(_records(sheet, at, columns, skips), name, "row", study, scratch, columns)
     notes = [f"Only {name} was read."] if several and not study.sheet else []

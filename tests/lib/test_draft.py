@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 import yaml
 
-from ope_lib import DataError
+from ope_lib import DataError, evaluate
 from ope_lib.draft import draft_study
 
 
@@ -77,3 +77,15 @@ def test_a_format_names_its_own_roles(tmp_path):
 def test_a_log_without_rows(draft):
     with pytest.raises(DataError, match="no rows"):
         draft(["action", "reward"])
+
+
+def test_a_draft_runs_as_it_is(draft, tmp_path):
+    rows = [
+        ["arm", "click", "pscore", "new_A", "new_B"],
+        ["A", 1, 0.5, 0.8, 0.2],
+        ["B", 0, 0.5, 0, 1],
+    ]
+    options = yaml.safe_load(draft(*rows))
+    (tmp_path / "studies").mkdir()
+    result = evaluate(tmp_path / "studies" / options.pop("log"), **options).to_dict()
+    assert result["metrics"]["click"]["policies"]["new"]["estimates"]["ips"]["point"] == 0.8

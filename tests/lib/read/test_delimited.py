@@ -60,6 +60,17 @@ def test_rows_that_look_like_comments_or_quotes_are_rows(read, write):
     assert log.labels("action") == ["#1", "'90s", "kids'", '5" disk']
 
 
+@pytest.mark.parametrize("header", ["action,open", "shown,open"])
+def test_a_column_of_lists_does_not_pass_for_the_table(read, write, header):
+    log = read(write("log.csv", f"{header}\nA,A|B|C|D\nB,A|B|C|D\n"))
+    assert log.lists("open") == [list("ABCD")] * 2
+
+
+def test_backslash_escapes(read, write):
+    log = read(write("log.csv", f'{HEADER}"a \\"big\\", red one",1,1\n'))
+    assert log.labels("action") == ['a "big", red one']
+
+
 def test_skipped_lines_are_counted(read, write):
     log = read(write("log.csv", f"Title\n\n{HEADER}A,1,1\n{HEADER}B,1\nC,1,1\n"), drop_invalid=True)
     assert log.labels("action") == ["A", "C"]

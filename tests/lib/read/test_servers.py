@@ -157,7 +157,7 @@ def test_a_signed_url(read, bucket):
     log = read(url)
     assert log.numbers("reward") == [1.5, 0]
     assert_no_secret(log)
-    assert "404" in str(failure(read, url.replace("signed.", "absent.")))
+    assert "no such file" in str(failure(read, url.replace("signed.", "absent.")))
 
 
 class Busy(SimpleHTTPRequestHandler):
