@@ -1,11 +1,24 @@
 import os
 import shutil
+import tempfile
+from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from hypothesis import HealthCheck, settings
 
+# Before anything imports Prefect: no test may reach the user's own home, profile or server.
+_HOME = tempfile.TemporaryDirectory(prefix="prefect-home-", ignore_cleanup_errors=True)
+for _name in [name for name in os.environ if name.startswith("PREFECT_")]:
+    del os.environ[_name]
+os.environ.update(PREFECT_HOME=_HOME.name, DO_NOT_TRACK="1")
+
 settings.register_profile(
-    "quick", derandomize=True, deadline=None, max_examples=30, suppress_health_check=list(HealthCheck)
+    "quick",
+    derandomize=True,
+    deadline=None,
+    max_examples=30,
+    suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("quick")
 
@@ -21,3 +34,32 @@ def program():
         return path
 
     return find
+
+
+@pytest.fixture(scope="session")
+def prefect_server():
+    """A real server with its UI, started as `ope serve` starts one.
+
+    `env` points a subprocess at it, and `api` is an HTTP client that is signed in.
+    `password` is what the UI's sign-in form takes.
+    """
+    import httpx
+
+    from ope_lib.tasks.server import Server, new_password
+
+    server = Server(Path(_HOME.name), new_password())
+    try:
+        server.wait()
+        auth = tuple(server.password.split(":"))
+        with httpx.Client(base_url=server.api_url, auth=auth, timeout=60) as api:
+            token = api.get("/csrf-token", params={"client": "tests"}).json()["token"]
+            api.headers.update({"Prefect-Csrf-Token": token, "Prefect-Csrf-Client": "tests"})
+            yield SimpleNamespace(
+                api_url=server.api_url,
+                ui_url=server.ui_url,
+                password=server.password,
+                env=os.environ | server.client_settings,
+                api=api,
+            )
+    finally:
+        server.stop()
