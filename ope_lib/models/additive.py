@@ -17,7 +17,7 @@ from ope_lib.models.terms import FAST_WAVES, STRAIGHT, Basis, Term, Waves, width
 
 DESIGN_CELLS = 28_000_000  # functions × rows, at four bytes each
 FUNCTIONS = (110, 300)  # the budget's least and most
-ACTION_CELLS = 6_000_000  # actions × functions × functions of an action's own
+ACTION_CELLS = 4_000_000  # actions × functions × functions of an action's own
 MOST_OWN = 128
 OWN_CURVES = 5_000  # actions × functions of an action's own, past which only lines are added
 UNRANKED_FEATURES = 8  # so few all get every term
@@ -74,7 +74,10 @@ class _Design:
         return [
             *((term.family, term.prior) for term in context),
             *((f"action {term.family}", term.prior) for term in action),
-            *(("crossed", np.kron(context[c].prior, action[a].prior)) for c, a in self.crossed),
+            *(
+                ("crossed", np.ones(width([context[c]]) * width([action[a]])))
+                for c, a in self.crossed
+            ),
             *((f"pair {term.family}", term.prior) for term in self.pair.terms),
         ]
 

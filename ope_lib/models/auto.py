@@ -6,11 +6,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from ope_lib.arrays import Bools
 from ope_lib.models.evidence import has_structure
 from ope_lib.models.examples import Examples, Features, RewardModel
 from ope_lib.models.parts import Blend, predict_logged
-from ope_lib.models.rows import held_out, relative_weights, sample_for_screening
+from ope_lib.models.rows import held_out, relative_weights, sample_for_screening, sample_for_trees
 from ope_lib.models.smooth import fit_smooth
 
 FEWEST_ROWS_TO_BOOST = 500
@@ -27,7 +26,7 @@ def fit_auto(examples: Examples, seed: int) -> RewardModel:
         or not _leaves_structure(smooth, examples)
     ):
         return smooth
-    return _with_trees(smooth, examples, held_out(examples.group, seed), seed)
+    return _with_trees(smooth, sample_for_trees(examples), seed)
 
 
 def _leaves_structure(model: RewardModel, examples: Examples) -> bool:
@@ -41,7 +40,7 @@ def _leaves_structure(model: RewardModel, examples: Examples) -> bool:
     )
 
 
-def _with_trees(smooth: RewardModel, examples: Examples, held: Bools, seed: int) -> RewardModel:
+def _with_trees(smooth: RewardModel, examples: Examples, seed: int) -> RewardModel:
     """Trees can correct the additive model or stand in for it; held-out units set the blend.
 
     Both are needed. Residuals hide the first split of a deep interaction from a greedy tree.
@@ -50,6 +49,7 @@ def _with_trees(smooth: RewardModel, examples: Examples, held: Bools, seed: int)
 
     from ope_lib.models.boosting import boost
 
+    held = held_out(examples.group, seed)
     # `smooth` has seen the held rows, so a twin that has not is judged in its place.
     twin = fit_smooth(examples.where(~held), curved=True)
     fitted = predict_logged(twin, examples)

@@ -12,7 +12,7 @@ from ope_lib.arrays import Bools
 from ope_lib.models.estimator import PlainModel, fastest
 from ope_lib.models.examples import Examples, RewardModel
 from ope_lib.models.parts import Rescaled, average, is_binary
-from ope_lib.models.rows import held_out, relative_weights
+from ope_lib.models.rows import held_out, relative_weights, sample_for_trees
 from ope_lib.models.tables import with_codes
 
 ROWS_PER_LEAF = 400  # trees get more leaves as the log grows
@@ -34,7 +34,8 @@ def booster(classify: bool, rows: int, levels: tuple[int, ...], seed: int) -> An
 
 
 def fit_boosting(examples: Examples, seed: int) -> RewardModel:
-    return boost(examples, held_out(examples.group, seed), seed)
+    sample = sample_for_trees(examples)
+    return boost(sample, held_out(sample.group, seed), seed)
 
 
 def boost(examples: Examples, held: Bools, seed: int) -> RewardModel:

@@ -24,7 +24,7 @@ from ope_lib.models.terms import STRAIGHT, Basis
 LOGISTIC_CELLS = 3_000_000
 BOOSTED_CELLS = 600_000
 MOST_BOOSTED_CLASSES = 40  # for `auto`; each class has trees of its own
-MOST_ROWS = 80_000
+MOST_ROWS = 50_000
 FUNCTIONS = 150
 CURVE_SIZE = 0.3  # of a curve's coefficient, expected beside a line's
 PENALTIES = (300.0, 30.0, 3.0, 0.3)

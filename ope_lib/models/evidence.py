@@ -13,7 +13,7 @@ from ope_lib.models.examples import Features
 FINE_BINS = 32
 COARSE_BINS = 4
 PAIRED_FEATURES = 12  # pairs are tested among this many leading features
-SMALLEST_SHARE = 0.002  # of the residual's variance; less would not show in an interval
+SMALLEST_SHARE = 0.004  # of the residual's variance; less would not show in an interval
 
 
 def leading_first(features: Features, action: Ints, residual: Floats) -> Ints:

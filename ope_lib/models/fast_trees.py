@@ -53,7 +53,7 @@ def fast_trees(plain: RewardModel, estimator: Any, layout: Layout) -> FastTrees 
     """None where treelite cannot read the estimator, or its output needs an unusual link."""
     try:
         model = _load(estimator)
-    except treelite.TreeliteError:
+    except (treelite.TreeliteError, NotImplementedError):
         return None
     header = model.get_header_accessor()
     link = str(header.get_field("postprocessor"))

@@ -50,7 +50,6 @@ def _summary(column: Floats) -> tuple[float, float, float, float]:
         return 0.0, 0.0, 0.0, 1.0
     trim = 0 if len(distinct) < 5 else 1 + len(distinct) // 50
     first, last = distinct[trim], distinct[-1 - trim]
-    low = max(distinct[0], first - (last - first))
-    high = min(distinct[-1], last + (last - first))
+    low, high = first - (last - first), last + (last - first)
     known = known.clip(low, high)
-    return low, high, known.mean(), max(known.std(), (high - low) / 12) or 1.0
+    return low, high, known.mean(), max(known.std(), np.ptp(known) / 12) or 1.0

@@ -20,6 +20,7 @@ from ope_lib.models.rows import held_out
 
 MOST_CLASSES = 200
 FEWEST_ROWS_IN_CLASS = 10
+HELD_ROWS = 20_000
 HELD_CELLS = 1_000_000  # rows × classes
 PRIOR_COUNT = 0.5  # the most that an unseen action is counted as
 
@@ -57,7 +58,7 @@ def fit_propensity_model(
     counts = np.bincount(action[~held], minlength=action_count)
     label, frequency = _classes(counts), _frequency(counts)
     share, classes = frequency / np.bincount(label, frequency)[label], label.max() + 1
-    checked = np.flatnonzero(held)[thinned(held.sum(), HELD_CELLS // classes)]
+    checked = np.flatnonzero(held)[thinned(held.sum(), min(HELD_ROWS, HELD_CELLS // classes))]
 
     def labelled(rows: Bools | Ints) -> Labelled:
         return Labelled(Features(context.values[rows], context.levels), label[action[rows]])

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ope_lib.arrays import Floats, Ints
-from ope_lib.models.shrinkage import TINY, Moments, Prior, Solution, solve, tune
+from ope_lib.models.shrinkage import Moments, Prior, Solution, solve, tune
 
 RUN_ROWS = 1024  # of the design at a time, to stay in the processor's cache
 MOST_PASSES = 10
@@ -47,7 +47,8 @@ def regress(problem: Problem, prior: Prior) -> tuple[Floats, Floats]:
     """Pooled coefficients, and each action's departure from them, for every function."""
     rate = np.average(problem.target, weights=problem.weight)
     score = np.full(len(problem.target), np.log(rate / (1 - rate)) if problem.logistic else rate)
-    freedom, pooled_freedom, moments = 1.0, 1.0, None
+    unit_noise = _unit_noise(problem, prior, rate)
+    freedom, moments = 1.0, None
     last_base = 0.0 if problem.logistic else np.inf
     for _ in range(MOST_PASSES):
         mean = sigmoid(score) if problem.logistic else score
@@ -55,16 +56,16 @@ def regress(problem: Problem, prior: Prior) -> tuple[Floats, Floats]:
         residual, precision = problem.target - mean, problem.weight * slope
         if moments is None or problem.logistic:
             moments = _moments(problem, prior, score + residual / slope, precision)
-        base = _base_noise(problem, residual, precision, freedom)
+        base = _row_noise(problem, residual, precision, freedom)
         # While the noise still falls, it could hide a small but real effect.
         steady, last_base = base > STEADY * last_base, base
-        noise = base * _clustering(problem, prior, problem.weight * residual, pooled_freedom)
+        noise = base + unit_noise
         for _ in range(STEPS_PER_PASS if steady else 0):
             prior, supported = tune(prior, solve(moments, prior, noise))
             moments, prior = moments.where(supported), prior.where(supported)
         solution = solve(moments, prior, noise)
         prior = tune(prior, solution)[0]
-        freedom, pooled_freedom = solution.freedom.sum(), solution.freedom[~prior.is_own].sum()
+        freedom = solution.freedom.sum()
         step = _scores(problem, prior, solution) - score
         score += step.clip(-LONGEST_STEP, LONGEST_STEP) if problem.logistic else step
         if steady and np.mean(precision * step**2) < SETTLED * base:
@@ -107,7 +108,7 @@ def _scores(problem: Problem, prior: Prior, solution: Solution) -> Floats:
     )
 
 
-def _base_noise(problem: Problem, residual: Floats, precision: Floats, freedom: float) -> float:
+def _row_noise(problem: Problem, residual: Floats, precision: Floats, freedom: float) -> float:
     """The variance of the gradient over its nominal value. Uneven weights raise it."""
     if problem.logistic:
         return float(problem.weight @ precision / precision.sum())
@@ -115,17 +116,25 @@ def _base_noise(problem: Problem, residual: Floats, precision: Floats, freedom: 
     return float(max(squares / max(len(residual) - freedom, 1.0), 1e-9))
 
 
-def _clustering(problem: Problem, prior: Prior, pull: Floats, freedom: float) -> Floats:
-    """For each group, by what factor rows of a unit being alike raise its gradient's variance."""
-    factor = np.ones(len(prior.variance))
-    units = problem.unit.max() + 1
-    if units == len(pull):
-        return factor
-    visit = np.cumsum(np.diff(problem.unit, prepend=0) | np.diff(problem.action, prepend=0) != 0)
+def _unit_noise(problem: Problem, prior: Prior, rate: float) -> Floats:
+    """For each group, the noise that comes of a unit's rows being alike.
+
+    It is measured before the fit, which with few units would absorb it and then see none.
+    """
+    noise, weight, unit = np.zeros(len(prior.variance)), problem.weight, problem.unit
+    weight_pairs = _pairs(unit, weight) if unit.max() + 1 < len(unit) else 0.0
+    if weight_pairs <= 0:
+        return noise
+    covariance = max(_pairs(unit, weight * (problem.target - rate)), 0.0) / weight_pairs
+    visit = np.cumsum(np.diff(unit, prepend=0) | np.diff(problem.action, prepend=0) != 0)
     # The first function of a group stands for the rest.
     for group, entry in zip(*np.unique(prior.group, return_index=True), strict=True):
-        gradient = problem.design[prior.function[entry]] * pull
-        together = np.bincount(visit if prior.is_own[entry] else problem.unit, gradient)
-        factor[group] = max(1.0, (together @ together) / (gradient @ gradient + TINY))
-    # With few units, the fit has already absorbed much of what their rows have in common.
-    return np.asarray(1 + (factor - 1) * (units / max(units - freedom, 1.0)) ** 2)
+        values = problem.design[prior.function[entry]].astype(float)
+        shared = _pairs(visit if prior.is_own[entry] else unit, weight * values)
+        noise[group] = covariance * shared / (weight @ values**2) if shared > 0 else 0.0
+    return noise / (rate * (1 - rate)) if problem.logistic else noise
+
+
+def _pairs(unit: Ints, values: Floats) -> float:
+    """The sum of products over all pairs of different rows in the same unit."""
+    return float((np.bincount(unit, values) ** 2).sum() - (values**2).sum())

@@ -13,6 +13,8 @@ from ope_lib.models.numbers import thinned
 BATCH_VALUES = 2_000_000
 SCREENING_ROWS = 40_000
 SCREENING_VALUES = 8_000_000
+TREE_VALUES = 4_000_000
+FEWEST_TREE_ROWS = 50_000
 
 
 def relative_weights(examples: Examples) -> Floats:
@@ -30,10 +32,22 @@ def held_out(group: Ints, seed: int) -> Bools:
 
 def sample_for_screening(examples: Examples) -> Examples:
     """Enough rows to tell which features matter."""
-    columns = len(examples.context.levels) + len(examples.actions.levels) + examples.pair.shape[1]
+    return _at_most(examples, min(SCREENING_ROWS, SCREENING_VALUES // _columns(examples)))
+
+
+def sample_for_trees(examples: Examples) -> Examples:
+    """Fewer rows of a wide log, since fitting trees makes several copies of the table."""
+    return _at_most(examples, max(FEWEST_TREE_ROWS, TREE_VALUES // _columns(examples)))
+
+
+def _columns(examples: Examples) -> int:
+    return len(examples.context.levels) + 1 + len(examples.actions.levels) + examples.pair.shape[1]
+
+
+def _at_most(examples: Examples, rows: int) -> Examples:
     keep = np.zeros(len(examples.reward), dtype=bool)
-    keep[thinned(len(keep), min(SCREENING_ROWS, SCREENING_VALUES // (1 + columns)))] = True
-    return examples.where(keep)
+    keep[thinned(len(keep), rows)] = True
+    return examples if keep.all() else examples.where(keep)
 
 
 def in_batches(

@@ -145,4 +145,5 @@ def tune(prior: Prior, solution: Solution) -> tuple[Prior, Bools]:
 
 
 def _family_mean(values: Floats, family: Ints, live: Bools) -> Floats:
-    return (np.bincount(family, values * live) / np.bincount(family, live).clip(1))[family]
+    mean = np.bincount(family, values * live) / np.bincount(family, live).clip(1)
+    return np.asarray(mean[family])

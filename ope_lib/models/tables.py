@@ -21,6 +21,7 @@ DENSE_CELLS = 12_000_000  # a dense table drops its rarest indicators to stay th
 FEWEST_INDICATORS = 16  # but each text column keeps this many
 PRIOR_ROWS = 20  # an action's mean reward is shrunk as if by this many average rows
 MEAN_FOLDS = 5
+FEWEST_KNOWN = 100
 
 
 class Encoder(Protocol):
@@ -33,18 +34,23 @@ class AsCodes:
     """For trees: text stays in codes, and a code that no example had is a gap."""
 
     seen: dict[int, Floats]  # by column
-    gap: float  # NaN, if the estimator allows it
+    gap: Floats  # by column, what stands for a gap
 
     @classmethod
     def of(cls, features: Features, takes_gaps: bool) -> Self:
         seen = {j: np.unique(features.values[:, j]) for j, n in enumerate(features.levels) if n}
-        return cls(seen, np.nan if takes_gaps else -LARGEST)
+        gaps = np.isnan(features.values).sum(0)
+        # scikit-learn's boosting fails on a column of numbers whose sample is all NaN.
+        scarce = (
+            (gaps > 0) & (len(features.values) - gaps < FEWEST_KNOWN) & np.equal(features.levels, 0)
+        )
+        return cls(seen, np.where(takes_gaps & ~scarce, np.nan, -LARGEST))
 
     def __call__(self, values: Floats) -> Floats:
         table = values.clip(-LARGEST, LARGEST)
         for column, codes in self.seen.items():
             table[~np.isin(table[:, column], codes), column] = np.nan
-        table[np.isnan(table)] = self.gap
+        np.copyto(table, self.gap, where=np.isnan(table))
         return table
 
 
@@ -120,8 +126,10 @@ def with_codes(examples: Examples, takes_gaps: bool) -> Training:
 
 def with_indicators(examples: Examples, standardise: bool, takes_sparse: bool) -> Training:
     levels = [*examples.context.levels, *examples.actions.levels, len(examples.actions.values)]
-    sparse = takes_sparse and sum(levels) > 2 * len(levels) + FEWEST_INDICATORS
-    most = max(levels) if sparse else dense_levels(levels, len(examples.reward))
+    dense = dense_levels(levels, len(examples.reward))
+    mostly_indicators = sum(levels) > 2 * len(levels) + FEWEST_INDICATORS
+    sparse = takes_sparse and (mostly_indicators or dense < max(levels))
+    most = max(levels) if sparse else dense
     return _training(
         examples, most, lambda part: AsIndicators.of(part, most, standardise, sparse), sparse
     )
@@ -129,7 +137,8 @@ def with_indicators(examples: Examples, standardise: bool, takes_sparse: bool) -
 
 def dense_levels(levels: Sequence[int], rows: int) -> int:
     """How many indicators each text column of a dense table may have."""
-    return max(most_levels(levels, DENSE_CELLS // rows - levels.count(0)), FEWEST_INDICATORS)
+    numbers = levels.count(0)
+    return max(most_levels(levels, max(DENSE_CELLS // rows - numbers, numbers)), FEWEST_INDICATORS)
 
 
 def _training(

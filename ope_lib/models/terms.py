@@ -97,7 +97,7 @@ class Waves(Term):
 
     @property
     def prior(self) -> Floats:
-        return 1 / np.maximum(np.array(self.speeds) / 3, 1) ** 2
+        return np.array([min(1.0, 3 / speed) ** 2 for speed in self.speeds])
 
     @property
     def family(self) -> str:
