@@ -245,6 +245,19 @@ class Result(BaseModel):
 
         return render_html(self)
 
+    def _repr_html_(self) -> str:
+        from ope_lib.report.html import render_frame
+
+        return render_frame(self)
+
+    def __str__(self) -> str:
+        from ope_lib.report.findings import summary
+
+        return "\n".join(summary(self))
+
+    def __repr__(self) -> str:
+        return f"<Result {self.name!r}: {' '.join(str(self).splitlines())}>"
+
     def save(self, folder: str | Path) -> None:
         """Write result.json and report.html."""
         write_atomically(Path(folder, "result.json"), self.to_json())

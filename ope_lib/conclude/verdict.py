@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from scipy.special import ndtri
 
+from ope_lib.report.numbers import number
 from ope_lib.result import Check, Interval, MetricResult, PolicyResult, Verdict
 
 POWER = 0.8  # with which the rows asked for would decide
@@ -53,17 +54,16 @@ def decide(goal: Goal, lift: Interval, checks: list[Check], rows: int, level: fl
     )
     warnings = [check.text for check in checks if check.status == "warn"]
     if low > goal.margin:
-        beyond = f" of more than {goal.margin:g}" if goal.margin else ""
+        beyond = f" of more than {number(goal.margin)}" if goal.margin else ""
         return Decision(
             "better", [f"{found}, a gain{beyond}.", *warnings], "Take it to an A/B test."
         )
     if high < 0:
         return Decision("worse", [f"{found}, a loss.", *warnings], "Do not deploy it.")
     if high < goal.margin:
-        reason = f"{found}, so any gain is below the {goal.margin:g} that would be worthwhile."
-        return Decision(
-            "inconclusive", [reason, *warnings], "Leave it: more rows would not make it worthwhile."
-        )
+        reason = f"Any gain is below the {number(goal.margin)} that would be worthwhile."
+        step = "Leave it: more rows would not make it worthwhile."
+        return Decision("inconclusive", [f"{found}.", reason, *warnings], step)
     # The end of the interval that would have to clear its line, if the point estimate is right.
     if point > goal.margin:
         reach, distance = point - low, point - goal.margin
@@ -75,10 +75,9 @@ def decide(goal: Goal, lift: Interval, checks: list[Check], rows: int, level: fl
         if needed
         else "The two are so close that no practical number of rows would tell them apart."
     )
-    doubt = f"a gain below {goal.margin:g}" if low > 0 else "no change"
-    return Decision(
-        "inconclusive", [f"{found}, which allows for {doubt}.", step, *warnings], step, needed
-    )
+    doubt = f"a gain below {number(goal.margin)}" if low > 0 else "no change"
+    reasons = [f"{found}.", f"The interval allows for {doubt}.", step, *warnings]
+    return Decision("inconclusive", reasons, step, needed)
 
 
 def apply_guardrails(metrics: dict[str, MetricResult], goals: dict[str, Goal]) -> None:
@@ -116,13 +115,13 @@ def _veto(goal: Goal, policy: PolicyResult, tolerated: float | None) -> str | No
     low, point, high = gain
     if high < -(tolerated or 0):
         return (
-            f"The guardrail {goal.metric!r} gets worse by {-point:.4g}. "
+            f"The guardrail {goal.metric!r} gets worse by {number(-point)}. "
             "Change the candidate to protect it."
         )
     if tolerated is not None and low < -tolerated:
         return (
-            f"The guardrail {goal.metric!r} could get worse by as much as {-low:.4g}, and may "
-            f"take {tolerated:g}. Log more rows to rule that out."
+            f"The guardrail {goal.metric!r} could get worse by as much as {number(-low)}, and "
+            f"only {number(tolerated)} is allowed. Log more rows to rule that out."
         )
     return None
 

@@ -1,13 +1,20 @@
-"""report.html."""
+"""report.html: one file that fetches nothing and runs no script."""
 
 from __future__ import annotations
 
 from html import escape
 
-from ope_lib.report.terminal import lines
+from ope_lib.report.pages import render
 from ope_lib.result import Result
 
 
 def render_html(result: Result) -> str:
-    body = "".join(f"<p>{escape(line)}</p>" for line in lines(result))
-    return f'<!doctype html><meta charset="utf-8"><title>{escape(result.name)}</title>{body}'
+    return render(result, "report.html", escape)
+
+
+def render_frame(result: Result) -> str:
+    """The page in a frame of its own, so that its styles and a notebook's stay apart."""
+    return (
+        f'<iframe sandbox title="Report" srcdoc="{escape(render_html(result))}" '
+        'style="width: 100%; height: 640px; border: 1px solid #c3cad1; resize: vertical"></iframe>'
+    )

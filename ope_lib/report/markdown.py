@@ -1,29 +1,74 @@
-"""The report as Prefect's UI shows it."""
+"""The result as Prefect's UI shows it: a report, a description and a table."""
 
 from __future__ import annotations
 
 import re
 from typing import Any
 
-from ope_lib.report.terminal import lines
+from ope_lib.report.findings import against, findings, summary
+from ope_lib.report.pages import render
+from ope_lib.report.text import label, plain
 from ope_lib.result import Result
+
+# Only what could act as markup, so that the source stays readable and can be searched.
+_MARKUP = re.compile(
+    r"""[\\`*\[\]<>|~#&$@]
+    | (?<![^\W_])_ | _(?![^\W_])          # an underscore, unless inside a word
+    | :(?=//) | (?<=www)\.                # what makes an address a link
+    | ^[-+=](?![0-9]) | ^[ ]              # what starts a list, a rule or code
+    """,
+    re.VERBOSE | re.IGNORECASE,
+)
+_NUMBERED = re.compile(r"^(\d+)([.)])(?= |$)")
 
 
 def escape(text: str) -> str:
-    return re.sub(r"[^\w .,]|_", lambda match: f"&#{ord(match[0])};", text)
+    """Text that markdown shows as it is, in a paragraph, a heading or a table's cell."""
+    text = _MARKUP.sub(lambda found: f"&#{ord(found[0])};", plain(text))
+    return _NUMBERED.sub(lambda found: f"{found[1]}&#{ord(found[2])};", text)
 
 
 def render_markdown(result: Result) -> str:
-    return "\n\n".join(map(escape, lines(result)))
+    return render(result, "report.md", escape)
 
 
 def headline(result: Result) -> str:
-    return escape(lines(result)[0])
+    return " ".join(map(escape, summary(result)))
 
 
 def table_rows(result: Result) -> list[dict[str, Any]]:
+    """A row for each candidate and metric or, where there are no estimates, for each check."""
+    if not result.metrics:
+        checks = sorted(result.gate.checks, key=lambda check: check.status == "pass")
+        return [
+            {
+                "status": check.status,
+                "check": plain(check.name),
+                "column": check.column and label(check.column),
+                "rows": check.rows,
+                "example": check.example and plain(check.example),
+                "finding": plain(check.text),
+            }
+            for check in checks
+        ]
     return [
-        {"metric": metric, "candidate": name, "verdict": policy.verdict, "lift": policy.lift.point}
-        for metric, outcome in result.metrics.items()
-        for name, policy in outcome.policies.items()
+        {
+            "verdict": found.policy.verdict,
+            "candidate": label(found.name),
+            "metric": label(found.metric),
+            "lift": _rounded(found.policy.lift.point),
+            "lift_low": _rounded(found.policy.lift.low),
+            "lift_high": _rounded(found.policy.lift.high),
+            "value": _rounded(found.policy.value.point),
+            "baseline": _rounded(found.outcome.baseline.point),
+            "against": against(result),
+            "guardrail": found.outcome.guardrail,
+            "estimator": label(found.policy.estimator),
+            "propensity": result.propensity,
+        }
+        for found in findings(result, list(result.metrics))
     ]
+
+
+def _rounded(value: float | None) -> float | None:
+    return value and float(f"{value:.6g}")

@@ -1,22 +1,136 @@
-"""The result in a terminal."""
+"""The result in a terminal: the verdicts, then only what bears on them."""
 
 from __future__ import annotations
 
+from collections import defaultdict
+
 from rich.console import Console
+from rich.padding import Padding
+from rich.table import Column, Table
+from rich.text import Text
 
-from ope_lib.result import Result
+from ope_lib.report import numbers
+from ope_lib.report.findings import (
+    ESTIMATED,
+    Finding,
+    against,
+    confidence,
+    findings,
+    gate_note,
+    goals,
+    guardrails,
+    interval_note,
+    metric_title,
+    rows_note,
+)
+from ope_lib.report.text import label, plain, some
+from ope_lib.result import Check, Result
 
-
-def lines(result: Result) -> list[str]:
-    verdicts = [
-        f"{name} on {metric}: {policy.verdict}. {' '.join(policy.reasons)}"
-        for metric, outcome in result.metrics.items()
-        for name, policy in outcome.policies.items()
-    ]
-    gate = f"The log {'passed' if result.gate.passed else 'failed'} the gate."
-    return [*verdicts, gate, *(check.text for check in result.gate.failures), *result.notes]
+_STYLES = {
+    "better": "bold blue",
+    "worse": "bold red",
+    "inconclusive": "bold",
+    "unreliable": "bold yellow",
+    "fail": "bold red",
+    "warn": "bold yellow",
+}
 
 
 def print_result(result: Result, console: Console) -> None:
-    for line in lines(result):
-        console.print(line, markup=False, highlight=False, soft_wrap=True)
+    screen = _Screen(console)
+    if result.metrics:
+        _estimates(result, screen)
+    else:
+        screen.say(gate_note(result), "bold")
+    for check in _flagged(result):
+        screen.say(f"{check.status}: {check.name}", _STYLES[check.status], gap=True)
+        screen.say(check.text, indent=2)
+    screen.say(rows_note(result), "dim", gap=True)
+    if result.metrics:
+        screen.say(interval_note(result), "dim")
+    for cause, count in result.rows.left_out.items():
+        screen.say(f"Left out, {cause}: {count:,}.")
+    for note in result.notes:
+        screen.say(f"Note: {note}")
+
+
+class _Screen:
+    """Writes text as text, and wraps it only for a person: scripts search whole lines."""
+
+    def __init__(self, console: Console) -> None:
+        self.console = console
+
+    def text(self, words: str, style: str = "") -> Text:
+        encoding = self.console.encoding
+        return Text(plain(words).encode(encoding, "backslashreplace").decode(encoding), style)
+
+    def say(self, words: str, style: str = "", indent: int = 0, gap: bool = False) -> None:
+        if gap:
+            self.console.line()
+        if self.console.is_terminal:
+            self.console.print(Padding.indent(self.text(words, style), indent))
+        else:
+            self.console.print(self.text(" " * indent + words, style), soft_wrap=True)
+
+    def table(self, table: Table) -> None:
+        if not self.console.is_terminal:
+            unbounded = self.console.options.update_width(10_000)
+            table.width = self.console.measure(table, options=unbounded).maximum
+        self.console.print(table, crop=False)
+
+
+def _estimates(result: Result, screen: _Screen) -> None:
+    for place, metric in enumerate([*goals(result), *guardrails(result)]):
+        outcome = result.metrics[metric]
+        baseline = f"{against(result)} is at {numbers.point(outcome.baseline)}"
+        screen.say(f"On {metric_title(metric, outcome)}, {baseline}", "bold", gap=place > 0)
+        screen.table(_table(result, metric, screen))
+    if result.propensity == "estimated":
+        screen.say(ESTIMATED, "yellow", gap=True)
+    # Candidates that share a broken log share its reasons, which are said once.
+    sharing: dict[tuple[str, ...], list[Finding]] = defaultdict(list)
+    for found in findings(result):
+        step = f"Next: {found.next_step}"
+        sharing[found.policy.verdict, *found.reasons, step].append(found)
+    for (verdict, *lines), group in sharing.items():
+        screen.say(
+            f"{_named(group, len(goals(result)) > 1)}: {verdict}", _STYLES[verdict], gap=True
+        )
+        for line in lines:
+            screen.say(line, indent=2)
+
+
+def _table(result: Result, metric: str, screen: _Screen) -> Table:
+    figures = ("Value", "Lift", f"{confidence(result)} interval", "Relative")
+    table = Table(
+        Column("Verdict", no_wrap=True),
+        Column("Candidate", overflow="fold"),
+        *(Column(name, justify="right", overflow="fold", no_wrap=True) for name in figures),
+        box=None,
+        pad_edge=False,
+        header_style="dim",
+    )
+    for found in findings(result, [metric]):
+        policy = found.policy
+        cells = [
+            numbers.point(policy.value),
+            numbers.point(policy.lift, signed=True),
+            numbers.span(policy.lift, signed=True),
+            numbers.percent(policy.relative_lift.point, signed=True),
+        ]
+        if not found.trusted:
+            cells = [f"({cells[0]})", f"({cells[1]})", "not to be used", ""]
+        table.add_row(
+            Text(policy.verdict, _STYLES[policy.verdict]),
+            screen.text(label(found.name)),
+            *(Text(cell, "" if found.trusted else "dim") for cell in cells),
+        )
+    return table
+
+
+def _named(group: list[Finding], with_metric: bool) -> str:
+    return some([found.title if with_metric else label(found.name) for found in group])
+
+
+def _flagged(result: Result) -> list[Check]:
+    return [*result.gate.failures, *(c for c in result.gate.checks if c.status == "warn")]

@@ -1,0 +1,138 @@
+"""The look of every chart, and its way into a page.
+
+Charts are SVG whose text stays text, so that the reader's own fonts draw names in any script.
+"""
+
+from __future__ import annotations
+
+import base64
+import io
+import threading
+import warnings
+from collections.abc import Callable, Sequence
+from functools import wraps
+from typing import ParamSpec
+
+import matplotlib.style
+from matplotlib.axes import Axes
+from matplotlib.axis import Axis
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
+from rich.cells import cell_len, chop_cells
+
+from ope_lib.report.numbers import at_place, magnitude
+from ope_lib.report.text import plain
+
+Arguments = ParamSpec("Arguments")
+
+# Okabe and Ito's blue and vermilion stay apart under every common kind of colour blindness.
+BLUE, VERMILION, INK, GREY, PALE = "#0072b2", "#c44e00", "#1f2933", "#66707a", "#c3cad1"
+# Sizes are in points. At this width a chart fits a phone with its text still legible.
+WIDTH, FONT, LETTER = 330, 9.5, 5.6
+LABEL_CELLS = 20
+
+_STYLE = {
+    "svg.fonttype": "none",
+    "svg.hashsalt": "ope",
+    "text.parse_math": False,
+    "text.color": INK,
+    "font.size": FONT,
+    "font.sans-serif": ["Helvetica", "Arial", "DejaVu Sans"],
+    "axes.edgecolor": PALE,
+    "axes.labelcolor": GREY,
+    "axes.axisbelow": True,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "grid.color": "#e9ecef",
+    "xtick.color": GREY,
+    "ytick.color": GREY,
+    "xtick.major.size": 0,
+    "ytick.major.size": 0,
+    "xtick.major.pad": 5,
+    "ytick.major.pad": 5,
+    "legend.frameon": False,
+}
+_DRAWING = threading.Lock()  # matplotlib's settings belong to the whole process
+
+
+def chart(draw: Callable[Arguments, Axes]) -> Callable[Arguments, str]:
+    """Turn a function that draws on `canvas()` into one that returns an image's data: address."""
+
+    @wraps(draw)
+    def image(*args: Arguments.args, **options: Arguments.kwargs) -> str:
+        svg = io.BytesIO()
+        with _DRAWING, matplotlib.style.context(["default", _STYLE]), warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not")
+            figure = draw(*args, **options).get_figure(root=True)
+            assert figure is not None
+            blank = dict.fromkeys(["Creator", "Date", "Format", "Type"])
+            figure.savefig(svg, format="svg", metadata=blank)
+        return "data:image/svg+xml;base64," + base64.b64encode(svg.getvalue()).decode()
+
+    return image
+
+
+def canvas(height: float, left: float, right: float = 16, top: float = 8) -> Axes:
+    """Axes of a given height, within given margins: a layout engine would double the cost."""
+    bottom = 36
+    whole = top + height + bottom
+    figure = Figure((WIDTH / 72, whole / 72))
+    return figure.add_axes(
+        (left / WIDTH, bottom / whole, 1 - (left + right) / WIDTH, height / whole)
+    )
+
+
+def rows_canvas(names: Sequence[str], right: float = 16, top: float = 8) -> Axes:
+    """Axes with a row for each name, from the top down."""
+    labels = [_two_lines(name) for name in names]
+    step = 27 if any("\n" in text for text in labels) else 21
+    axes = canvas(max(step * len(labels), 48), width_of(labels) + 12, right, top)
+    axes.set_yticks(range(len(labels)), labels, color=INK)
+    axes.set_ylim(len(labels) - 0.4, -0.6)
+    axes.spines.left.set_visible(False)
+    return axes
+
+
+def width_of(texts: Sequence[str]) -> float:
+    lines = [line for text in texts for line in text.split("\n")]
+    return LETTER * max(
+        (cell_len(line) + sum(map(str.isupper, line)) / 4 for line in lines), default=0
+    )
+
+
+def ticks(low: float, high: float, room: float, unit: str = "") -> dict[float, str]:
+    """Round values from low to high with their labels, as many as fit in `room` points."""
+    for bins in range(6, 1, -1):
+        values = [float(x) for x in MaxNLocator(bins, steps=[1, 2, 5, 10]).tick_values(low, high)]
+        step = values[1] - values[0]
+        place = magnitude(step * 1.01)
+        found = {x: at_place(round(x, -place), place) + unit for x in values if low <= x <= high}
+        if (width_of(list(found.values())) + 8) / room < step / (high - low):
+            break
+    return found
+
+
+def scale(axis: Axis, low: float, high: float, unit: str = "") -> None:
+    """Give an axis its range, ticks and grid."""
+    across = axis.axis_name == "x"  # type: ignore[attr-defined]
+    found = ticks(low, high, WIDTH * (axis.axes.get_position().width if across else 1), unit)
+    axis.set_ticks(list(found), list(found.values()))
+    axis.grid(True)
+    (axis.axes.set_xlim if across else axis.axes.set_ylim)(low, high)
+
+
+def padded(values: Sequence[float | None]) -> tuple[float, float]:
+    """A range that holds the values with a little room, also if they are all the same."""
+    known = [value for value in values if value is not None] or [0]
+    low, high = min(known), max(known)
+    room = 0.07 * (high - low)
+    if room <= 1e-11 * abs(high) + 1e-200:
+        room = 0.1 * abs(high) if abs(high) > 1e-200 else 1
+    return low - room, high + room
+
+
+def _two_lines(name: str) -> str:
+    longest = 2 * LABEL_CELLS
+    while len(lines := chop_cells(plain(name, longest), LABEL_CELLS)) > 2:  # wide letters
+        longest -= 2
+    return "\n".join(lines)

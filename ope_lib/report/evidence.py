@@ -1,0 +1,191 @@
+"""Why to believe it: the estimators, the weights, the reward model and the checks."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from math import ceil
+
+from ope_lib.report import charts, numbers
+from ope_lib.report.blocks import Block, Bullets, Exhibit, Group, Section, Table, Text, left_out
+from ope_lib.report.checks import check_list, gate_group
+from ope_lib.report.findings import Finding, findings
+from ope_lib.report.text import label, quoted
+from ope_lib.result import Estimate, ModelQuality, Result
+
+MOST_ESTIMATORS = 20
+MOST_WEIGHT_BARS = 8
+
+
+def evidence(result: Result, detailed: list[Finding]) -> Section:
+    blocks: list[Block] = [
+        Group(each.title, _evidence_for(each, result), open=each is detailed[0])
+        for each in detailed
+    ]
+    if (total := len(findings(result))) > len(detailed):
+        shown = f"This section and the next cover the first {len(detailed)} of {total} verdicts."
+        blocks.insert(0, Text(f"{shown} See result.json for the rest.", "quiet"))
+    models = {each.metric: each.outcome.model for each in detailed}
+    calibrations = [
+        _calibration(metric, model)
+        for metric, model in models.items()
+        if model and model.calibration
+    ]
+    if calibrations:
+        blocks.append(Group("The reward model", calibrations))
+    return Section("Why to believe it", [*blocks, gate_group(result)])
+
+
+def _evidence_for(found: Finding, result: Result) -> list[Block]:
+    blocks: list[Block] = [*check_list(found.policy.audit), _estimators(found)]
+    if found.policy.diagnostics.weights:
+        blocks.append(_weights(found, result))
+    if len(found.policy.clipping) > 1:
+        blocks.append(_clipping(found))
+    if result.propensity == "estimated" and found.policy.diagnostics.balance:
+        blocks.append(_balance(found))
+    return blocks
+
+
+def _estimators(found: Finding) -> Exhibit:
+    policy = found.policy
+    names = sorted(policy.estimates, key=lambda name: name != policy.estimator)
+    estimates = {name: policy.estimates[name] for name in names[:MOST_ESTIMATORS]}
+    marks = [
+        charts.Mark(name, estimate.lift, policy.verdict, "decides")
+        if name == policy.estimator
+        else charts.Mark(name, estimate.lift, "usual" if found.trusted else "unreliable")
+        for name, estimate in estimates.items()
+    ]
+    rows = [
+        [_tuned(name, estimate), numbers.with_span(estimate), numbers.point(estimate.lift, True)]
+        for name, estimate in estimates.items()
+    ]
+    sharing = defaultdict(list)
+    for name, estimate in estimates.items():
+        sharing[estimate.caveat].append(label(name))
+    return Exhibit(
+        "Do the estimators agree?",
+        charts.forest(marks, f"Lift over {found.against}"),
+        alt=f"The lift of {found.title} by each of {len(marks)} estimators, with intervals.",
+        reading="Each estimator leans on the propensities and the reward model in its own way. "
+        "Bars that overlap are reassuring; bars far apart mean that one of the two is off.",
+        beside=[
+            Table(["Estimator", "Value", "Lift"], rows),
+            *(
+                Text(f"{', '.join(who)}: {caveat}", "quiet")
+                for caveat, who in sharing.items()
+                if caveat
+            ),
+            *left_out(len(names), MOST_ESTIMATORS, "estimator"),
+        ],
+    )
+
+
+def _tuned(name: str, estimate: Estimate) -> str:
+    tuned = estimate.tuned
+    return label(name) + ("" if tuned is None else f", tuned to {numbers.number(tuned)}")
+
+
+def _weights(found: Finding, result: Result) -> Exhibit:
+    diagnostics = found.policy.diagnostics
+    zero, *bins = diagnostics.weights
+    step = ceil(len(bins) / MOST_WEIGHT_BARS) or 1
+    merged = [bins[start : start + step] for start in range(0, len(bins), step)]
+    bars = {"0": [zero]} if zero.rows else {}
+    bars |= {
+        f"{numbers.number(bar[0].low)} to {numbers.number(bar[-1].high)}": bar for bar in merged
+    }
+    rows = sum(each.rows for each in diagnostics.weights)
+    shares = {
+        "share of rows": [100 * sum(each.rows for each in bar) / rows for bar in bars.values()],
+        "share of weight": [100 * sum(each.share for each in bar) for bar in bars.values()],
+    }
+    figures = [
+        ["Rows", numbers.whole(result.rows.used)],
+        ["Effective rows", numbers.whole(diagnostics.ess)],
+        ["Mean weight (should be near 1)", numbers.number(diagnostics.mean_weight)],
+        ["Largest weight", numbers.number(diagnostics.max_weight)],
+        ["Its share of all weight", numbers.percent(diagnostics.top_share)],
+        ["Traffic on actions never logged", numbers.percent(diagnostics.unseen_mass)],
+    ]
+    return Exhibit(
+        "Do a few rows carry the answer?",
+        charts.paired_bars(list(bars), shares, "Rows, grouped by their weight", "%"),
+        alt=f"The shares of rows and of weight at each size of weight, for {quoted(found.name)}.",
+        reading="A row's weight is how many times likelier the candidate is than the logger to "
+        "take its action. Much weight on very few rows makes the estimate fragile.",
+        beside=[Table(["Weights", ""], figures)],
+    )
+
+
+def _clipping(found: Finding) -> Exhibit:
+    clipping = found.policy.clipping
+    look = "usual" if found.trusted else "unreliable"
+    marks = [charts.Mark(numbers.number(each.cap, 3), each.value, look) for each in clipping]
+    guide = charts.Guide(found.outcome.baseline.point or 0, found.against)
+    tightest, loosest = (numbers.point(each.value) for each in (clipping[0], clipping[-1]))
+    moves = (
+        f"The value is {tightest} with weights capped at {marks[0].label}, and {loosest} uncapped."
+    )
+    return Exhibit(
+        "Does it survive capping the weights?",
+        charts.series(marks, "Value, by the largest weight allowed", guide),
+        alt=moves,
+        reading="If the points level off towards the right, the answer does not hang on the "
+        "heaviest rows. The verdict uses no such cap.",
+        beside=[Text(moves)],
+    )
+
+
+def _balance(found: Finding) -> Exhibit:
+    balance, odds = found.policy.diagnostics.balance, found.policy.confounding
+    gaps = {
+        "before weighting": [abs(each.before or 0) for each in balance],
+        "after": [abs(each.after or 0) for each in balance],
+    }
+    largest = (
+        f"The largest gap is {max(gaps['before weighting']):.2f} standard deviations before "
+        f"weighting, and {max(gaps['after']):.2f} after."
+    )
+    facts = [largest, "A cause that is not among the features cannot show here."]
+    if odds:
+        facts.append(
+            f"One that changed an action's odds by a factor of {odds:.2f} could overturn the "
+            "verdict. The nearer that is to 1, the more fragile the verdict."
+        )
+    return Exhibit(
+        "Do the estimated propensities balance the features?",
+        charts.paired_bars(
+            [each.feature for each in balance],
+            gaps,
+            "Gap from the whole log, in standard deviations",
+        ),
+        alt=largest,
+        reading="Good propensities make the weighted rows look like the whole log, so the dark "
+        "bars should be short: under about 0.1.",
+        beside=[Bullets(facts)],
+    )
+
+
+def _calibration(metric: str, model: ModelQuality) -> Exhibit:
+    bins = model.calibration
+    figures = [
+        ["Its error (RMSE)", numbers.number(model.rmse)],
+        ["Error of predicting the mean", numbers.number(model.constant_rmse)],
+        ["Squared error removed", numbers.percent(model.skill)],
+    ]
+    return Exhibit(
+        f"Does the model predict {quoted(metric)}?",
+        charts.calibration([each.predicted for each in bins], [each.observed for each in bins]),
+        alt=f"The observed against the predicted mean of {quoted(metric)}, by group of rows.",
+        reading="Each point is a group of rows with similar predictions. Points near the dashed "
+        "line mean that the model is right on average.",
+        beside=[
+            Table([f"Model: {label(model.name)}", ""], figures),
+            Text(
+                "Single outcomes are mostly chance, so a few percent is usual. With right "
+                "propensities, a weak model widens a doubly robust interval but does not bias it.",
+                "quiet",
+            ),
+        ],
+    )

@@ -1,0 +1,179 @@
+"""What every view says of a result, in the order in which it matters."""
+
+from __future__ import annotations
+
+from collections import Counter
+from dataclasses import dataclass
+
+from ope_lib.report import numbers
+from ope_lib.report.text import counted, label, plain, quoted
+from ope_lib.result import MetricResult, PolicyResult, Result
+
+ESTIMATED = (
+    "The propensities are estimated, not logged. Verdicts hold only if the features cover all "
+    "that drove the logger."
+)
+
+_ORDER = ("better", "inconclusive", "worse", "unreliable")
+_CLAIMS = {
+    "better": "{name} is better than {against} on {metric}",
+    "worse": "{name} is worse than {against} on {metric}",
+    "inconclusive": "The log does not make the case for {name} over {against} on {metric}",
+    "unreliable": "The log cannot judge {name} on {metric}",
+}
+_RESTATES_LIFT = "Against "  # how the reason begins whose figures each view sets out itself
+
+
+@dataclass(frozen=True)
+class Finding:
+    """One candidate on one metric."""
+
+    name: str
+    metric: str
+    policy: PolicyResult
+    outcome: MetricResult
+    against: str
+
+    @property
+    def trusted(self) -> bool:
+        return self.policy.verdict != "unreliable"
+
+    @property
+    def title(self) -> str:
+        return f"{quoted(self.name)} on {quoted(self.metric)}"
+
+    @property
+    def claim(self) -> str:
+        return _CLAIMS[self.policy.verdict].format(
+            name=quoted(self.name), against=self.against, metric=quoted(self.metric)
+        )
+
+    @property
+    def reasons(self) -> list[str]:
+        """Those that neither the figures nor the next step repeat."""
+        return [
+            reason
+            for reason in self.policy.reasons
+            if reason != self.policy.next_step and not reason.startswith(_RESTATES_LIFT)
+        ]
+
+    @property
+    def next_step(self) -> str:
+        """Less a remedy that the reasons have just given."""
+        step = self.policy.next_step
+        for check in self.policy.audit:
+            step = step.removesuffix(check.remedy or "")
+        return step.strip()
+
+    @property
+    def brief(self) -> str:
+        """The verdict, with its lift unless that is not to be trusted."""
+        lift = f", {numbers.with_span(self.policy.lift, signed=True)}" if self.trusted else ""
+        return f"{label(self.name)} on {label(self.metric)}: {self.policy.verdict}{lift}"
+
+
+def against(result: Result) -> str:
+    return "production" if result.baseline is None else quoted(result.baseline)
+
+
+def goals(result: Result) -> list[str]:
+    """The metrics that candidates are to improve. A study of guardrails alone is judged on them."""
+    chosen = [metric for metric, outcome in result.metrics.items() if not outcome.guardrail]
+    return chosen or list(result.metrics)
+
+
+def guardrails(result: Result) -> list[str]:
+    return [metric for metric in result.metrics if metric not in goals(result)]
+
+
+def ranked(result: Result) -> list[str]:
+    """The candidates, the most promising on the first goal first."""
+    if not result.metrics:
+        return []
+    first = result.metrics[goals(result)[0]]
+
+    def rank(name: str) -> tuple[int, float]:
+        policy = first.policies[name]
+        lift = 0 if policy.verdict == "unreliable" else policy.lift.point or 0
+        return _ORDER.index(policy.verdict), lift if first.lower_is_better else -lift
+
+    return sorted(first.policies, key=rank)
+
+
+def finding(result: Result, name: str, metric: str) -> Finding:
+    outcome = result.metrics[metric]
+    return Finding(name, metric, outcome.policies[name], outcome, against(result))
+
+
+def findings(result: Result, metrics: list[str] | None = None) -> list[Finding]:
+    """By candidate, then by metric; on the goals unless told otherwise."""
+    metrics = goals(result) if metrics is None else metrics
+    return [finding(result, name, metric) for name in ranked(result) for metric in metrics]
+
+
+def terms(outcome: MetricResult) -> list[str]:
+    """What a metric asks of a candidate, beyond that more is better."""
+    margin = "may worsen by {}" if outcome.guardrail else "smallest worthwhile gain {}"
+    return [
+        *(["guardrail"] if outcome.guardrail else []),
+        *(["lower is better"] if outcome.lower_is_better else []),
+        *([margin.format(numbers.number(outcome.margin))] if outcome.margin else []),
+    ]
+
+
+def metric_title(metric: str, outcome: MetricResult) -> str:
+    asked = "; ".join(terms(outcome))
+    return quoted(metric) + (f" ({asked})" if asked else "")
+
+
+def confidence(result: Result) -> str:
+    return f"{100 * result.level:.6g}%"
+
+
+def interval_note(result: Result) -> str:
+    level, count = confidence(result), len(ranked(result))
+    if count == 1:
+        return f"Intervals have {level} confidence."
+    return f"Lift intervals hold for all {count} candidates at once, with {level} confidence."
+
+
+def rows_note(result: Result) -> str:
+    rows = result.rows
+    if not result.gate.passed:
+        return f"{counted(rows.read, 'row')} read."
+    units = f" from {rows.units:,} values of {quoted(result.unit)}" if result.unit else ""
+    left_out = sum(rows.left_out.values())
+    return f"{counted(rows.used, 'row')}{units}" + (
+        f"; {left_out:,} left out." if left_out else "."
+    )
+
+
+def gate_note(result: Result) -> str:
+    checks, failures = result.gate.checks, result.gate.failures
+    if failures:
+        return (
+            f"The data gate failed on {counted(len(failures), 'check')}, so nothing was estimated."
+        )
+    warnings = sum(check.status == "warn" for check in checks)
+    warned = f", with {counted(warnings, 'warning')}" if warnings else ""
+    return f"The log passed the data gate's {counted(len(checks), 'check')}{warned}."
+
+
+def tally(found: list[Finding]) -> str:
+    counts = Counter(each.policy.verdict for each in found)
+    return ", ".join(f"{counts[word]} {word}" for word in _ORDER if word in counts)
+
+
+def summary(result: Result, most: int = 4) -> list[str]:
+    """The result in a few short sentences."""
+    if not result.metrics:
+        return [gate_note(result), *(plain(check.message) for check in result.gate.failures[:1])]
+    found = findings(result)
+    lines = [f"{each.brief}." for each in found[:most]]
+    if rest := found[most:]:
+        lines.append(f"The rest: {tally(rest)}.")
+    if result.baseline is not None:
+        lines.append(f"Lifts are over {against(result)}.")
+    if result.propensity == "estimated":
+        lines.append("The propensities are estimated.")
+    return lines

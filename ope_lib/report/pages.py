@@ -1,0 +1,44 @@
+"""The templates, each with its own way of keeping text as text."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import cache
+
+from jinja2 import Environment, PackageLoader, StrictUndefined, Template
+from markupsafe import Markup
+
+from ope_lib.report.document import document
+from ope_lib.report.text import plain
+from ope_lib.result import Result
+
+_SYMBOLS = {
+    "better": "✓",
+    "worse": "✗",
+    "inconclusive": "?",
+    "unreliable": "!",
+    "pass": "✓",
+    "warn": "!",
+    "fail": "✗",
+}
+
+
+def render(result: Result, template: str, escape: Callable[[str], str]) -> str:
+    return _template(template, escape).render(document=document(result), symbols=_SYMBOLS)
+
+
+@cache
+def _template(name: str, escape: Callable[[str], str]) -> Template:
+    def finalize(value: object) -> Markup:
+        return value if isinstance(value, Markup) else Markup(escape(plain(str(value))))
+
+    environment = Environment(
+        loader=PackageLoader("ope_lib.report"),
+        autoescape=True,  # so that what a macro returns is not escaped again
+        finalize=finalize,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters |= {"kind": lambda block: type(block).__name__, "plain": plain}
+    return environment.get_template(name)
