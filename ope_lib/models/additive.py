@@ -103,7 +103,7 @@ def fit_additive(examples: Examples, logistic: bool, curved: bool) -> AdditiveMo
     """The reward must be 0 or 1 if `logistic`, and otherwise have a variance near 1."""
     seen, action = np.unique(examples.action, return_inverse=True)
     unit = np.unique(examples.group, return_inverse=True)[1]
-    order = np.lexsort((unit, action))
+    order = np.argsort(action, kind="stable")
     design = _choose_design(examples, curved)
     matrix = design.build(examples, order)
     weight = relative_weights(examples)[order]

@@ -26,7 +26,7 @@ def sigmoid(score: Floats) -> Floats:
 
 @dataclass(frozen=True)
 class Problem:
-    """Rows are sorted by action, then unit. Actions are numbered from 0 with none skipped."""
+    """Rows are sorted by action. Actions are numbered from 0 with none skipped."""
 
     design: NDArray[np.float32]  # functions × rows
     target: Floats  # 0 or 1 if logistic, else standardised
@@ -120,17 +120,17 @@ def _unit_noise(problem: Problem, prior: Prior, rate: float) -> Floats:
     """For each group, the noise that comes of a unit's rows being alike.
 
     It is measured before the fit, which with few units would absorb it and then see none.
+    Each action's own coefficients face all of it too, since together they can mimic a pooled one.
     """
     noise, weight, unit = np.zeros(len(prior.variance)), problem.weight, problem.unit
     weight_pairs = _pairs(unit, weight) if unit.max() + 1 < len(unit) else 0.0
     if weight_pairs <= 0:
         return noise
     covariance = max(_pairs(unit, weight * (problem.target - rate)), 0.0) / weight_pairs
-    visit = np.cumsum(np.diff(unit, prepend=0) | np.diff(problem.action, prepend=0) != 0)
     # The first function of a group stands for the rest.
     for group, entry in zip(*np.unique(prior.group, return_index=True), strict=True):
         values = problem.design[prior.function[entry]].astype(float)
-        shared = _pairs(visit if prior.is_own[entry] else unit, weight * values)
+        shared = _pairs(unit, weight * values)
         noise[group] = covariance * shared / (weight @ values**2) if shared > 0 else 0.0
     return noise / (rate * (1 - rate)) if problem.logistic else noise
 

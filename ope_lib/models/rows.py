@@ -41,7 +41,8 @@ def sample_for_trees(examples: Examples) -> Examples:
 
 
 def _columns(examples: Examples) -> int:
-    return len(examples.context.levels) + 1 + len(examples.actions.levels) + examples.pair.shape[1]
+    pair_columns: int = examples.pair.shape[1]
+    return len(examples.context.levels) + 1 + len(examples.actions.levels) + pair_columns
 
 
 def _at_most(examples: Examples, rows: int) -> Examples:

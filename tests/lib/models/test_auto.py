@@ -5,6 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy.special import expit
+from threadpoolctl import threadpool_limits
 
 from ope_lib.models.examples import Features
 from ope_lib.models.reward import fit_reward_model
@@ -77,7 +78,7 @@ def test_a_unit_is_not_recognised_by_its_features():
     reward = mood[user] + rng.normal(size=4000)
     examples = examples_of(traits[user], rng.integers(3, size=4000), reward, group=user)
     model = fit_reward_model("auto", examples, 0)
-    assert (model.predict(rng.normal(size=(500, 6)), all_actions(examples)) ** 2).mean() < 0.25
+    assert (model.predict(rng.normal(size=(500, 6)), all_actions(examples)) ** 2).mean() < 0.15
 
 
 def test_an_action_seen_once_is_shrunk_and_one_never_seen_is_average():
@@ -127,6 +128,17 @@ def test_predictions_stay_in_range_however_the_actions_are_given(seed, rows, act
     ragged = np.random.default_rng(seed).integers(actions, size=(len(context), 2))
     expected = np.take_along_axis(full, ragged, 1)
     np.testing.assert_allclose(model.predict(context, ragged), expected, atol=1e-9)
+
+
+def test_the_number_of_threads_changes_nothing_but_rounding():
+    examples, context = messy(0, 3000, 8, binary=False)
+    found = []
+    for threads in 1, 2:
+        with threadpool_limits(threads):
+            found.append(
+                fit_reward_model("auto", examples, 0).predict(context, all_actions(examples))
+            )
+    np.testing.assert_allclose(*found, atol=1e-9)
 
 
 def test_the_arrow_solver_matches_a_dense_ridge_regression():
