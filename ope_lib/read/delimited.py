@@ -28,15 +28,7 @@ from ope_lib.read.sources import scratch_file
 from ope_lib.read.text import HEAD_BYTES, TextFile
 from ope_lib.study import Study
 
-
-@dataclass
-class Body:
-    """A copy of the lines below the header, in an encoding and line ending that DuckDB reads."""
-
-    path: Path
-    lines: int = 0
-    blank_lines: int = 0
-    longest: int = 0  # no line has more bytes
+_SEGMENT_BYTES = 2**25
 
 
 def read_delimited(file: TextFile, study: Study, scratch: Path) -> Table:
@@ -44,24 +36,22 @@ def read_delimited(file: TextFile, study: Study, scratch: Path) -> Table:
     copy = scratch_file(scratch, ".csv")
     decimal: str | None = study.decimal
     chunks, records = [], 0
-    try:
-        with _database().cursor() as database:
-            database.execute("SET enable_progress_bar = false")
-            dialect, header = find_dialect(database, file, copy, study, skips)
-            columns = column_names(header, file.name)
-            body = _copy_body(dialect, copy)
-            for table in _scan(database, dialect, body):
-                keep = _are_rows(table, header, skips)
-                if keep.any():
-                    rows = table if keep.all() else table.filter(keep)
-                    cells = dict(zip(columns, rows.columns, strict=True))
-                    decimal = decimal or shown_mark(cells, study)
-                    places = records + np.flatnonzero(keep)
-                    chunks.append(Chunk.write(pa.table(cells), places, dialect.locate, scratch))
-                records += len(table)
-    finally:
-        copy.unlink(missing_ok=True)
-    _account_for_lines(dialect, body, records, skips)
+    with _database().cursor() as database:
+        database.execute("SET enable_progress_bar = false")
+        dialect, header = find_dialect(database, file, copy, study, skips)
+        columns = column_names(header, file.name)
+        body = _Body(dialect)
+        for table in body.scan(database, copy):
+            keep = _are_rows(table, header, skips)
+            if keep.any():
+                rows = table if keep.all() else table.filter(keep)
+                cells = dict(zip(columns, rows.columns, strict=True))
+                decimal = decimal or shown_mark(cells, study)
+                places = records + np.flatnonzero(keep)
+                chunks.append(Chunk.write(pa.table(cells), places, dialect.locate, scratch))
+            records += len(table)
+    copy.unlink()
+    body.account_for(records, skips)
     if decimal is None and dialect.delimiter == ";":  # as spreadsheets with decimal commas save
         decimal = EITHER_MARK
     line_by_line = Numbered(f"{file.name}, line", dialect.header_end + 1)
@@ -73,42 +63,70 @@ def read_delimited(file: TextFile, study: Study, scratch: Path) -> Table:
 @cache  # starting one takes longer than reading a small file
 def _database() -> duckdb.DuckDBPyConnection:
     no_downloads = {"autoinstall_known_extensions": False, "autoload_known_extensions": False}
-    return duckdb.connect(config={**no_downloads, "threads": 1})
-
-
-def _copy_body(dialect: Dialect, path: Path) -> Body:
-    body = Body(path)
-    with dialect.file.open() as text, path.open("wb") as copy:
-        for _ in range(dialect.header_end):
-            text.readline()
-        while block := text.read(HEAD_BYTES):
-            rest = text.readline(MAX_LINE_BYTES + 1)
-            if len(block) - block.rfind("\n") + len(rest) > MAX_LINE_BYTES:
-                raise dialect.file.too_long(dialect.header_end + body.lines + block.count("\n") + 1)
-            data = (block + rest).rstrip("\x1a").removesuffix("\n").encode() + b"\n"
-            copy.write(data)
-            body.lines += data.count(b"\n")
-            body.blank_lines += len(re.findall(rb"\n(?=\n)", data)) + data.startswith(b"\n")
-            body.longest = max(body.longest, len(data))
-    return body
-
-
-def _scan(
-    database: duckdb.DuckDBPyConnection, dialect: Dialect, body: Body
-) -> Iterator[pa.RecordBatch]:
-    if body.lines == body.blank_lines:
-        return
-    columns = ", ".join(f"c{place}: 'VARCHAR'" for place in range(dialect.width))
-    query = (
-        f"FROM read_csv(?, columns={{{columns}}}, delim=?, quote=?, escape=?, max_line_size=?, "
-        "buffer_size=?, auto_detect=false, header=false, comment='', new_line='\\n', "
-        "hive_partitioning=false, ignore_errors=true, parallel=false)"
+    return duckdb.connect(
+        config={**no_downloads, "enable_external_file_cache": False, "threads": 1}
     )
-    marks = [dialect.delimiter, dialect.quote, dialect.escape]
-    sizes = [body.longest + 1024, 4 * body.longest + 4096]
-    result = database.sql(query, params=[str(body.path), *marks, *sizes])
-    words = body.path.stat().st_size // body.lines // 8  # a long cell weighs as much as many
-    yield from result.to_arrow_reader(chunk_rows(max(dialect.width, words)))
+
+
+@dataclass
+class _Body:
+    """The lines below the header. DuckDB keeps all of a file in memory, so it gets segments."""
+
+    dialect: Dialect
+    lines: int = 0
+    blank_lines: int = 0
+
+    def scan(self, database: duckdb.DuckDBPyConnection, copy: Path) -> Iterator[pa.RecordBatch]:
+        dialect = self.dialect
+        columns = ", ".join(f"c{place}: 'VARCHAR'" for place in range(dialect.width))
+        query = (
+            f"FROM read_csv($path, columns={{{columns}}}, delim=$delim, quote=$quote, "
+            "escape=$escape, max_line_size=$size, buffer_size=$size, auto_detect=false, "
+            "header=false, comment='', new_line='\\n', hive_partitioning=false, "
+            "ignore_errors=true, parallel=false)"
+        )
+        marks = {"delim": dialect.delimiter, "quote": dialect.quote, "escape": dialect.escape}
+        blocks = self._blocks()
+        while size := self._write_segment(blocks, copy):
+            result = database.sql(query, params={"path": str(copy), "size": size + 1024, **marks})
+            yield from result.to_arrow_reader(chunk_rows(dialect.width))
+
+    def account_for(self, records: int, skips: Skips) -> None:
+        """DuckDB reports nothing when an open quotation mark takes the rest of a file, so count."""
+        if self.dialect.width > 1 and records == self.lines - self.blank_lines:
+            return
+        well_formed = sum(1 for _ in self.dialect.record_lines(skips))
+        if well_formed != records:
+            raise DataError(
+                f"The quotation marks in {self.dialect.file.name} leave open whether it has "
+                f"{records:,} rows or {well_formed:,}. Save it again as standard CSV."
+            )
+
+    def _write_segment(self, blocks: Iterator[bytes], path: Path) -> int:
+        """End it outside a quoted cell. A mark with no partner nearby is a letter, as in 5"."""
+        quotes = 0
+        with path.open("wb") as segment:
+            for block in blocks:
+                segment.write(block)
+                quotes += (recent := block.count(self.dialect.quote.encode()))
+                if segment.tell() >= _SEGMENT_BYTES and not (recent and quotes % 2):
+                    break
+            return segment.tell()
+
+    def _blocks(self) -> Iterator[bytes]:
+        """Whole lines, as UTF-8 with one kind of line ending."""
+        file, above = self.dialect.file, self.dialect.header_end
+        with file.open() as text:
+            for _ in range(above):
+                text.readline()
+            while start := text.read(HEAD_BYTES):
+                rest = text.readline(MAX_LINE_BYTES + 1)
+                if len(start) - start.rfind("\n") + len(rest) > MAX_LINE_BYTES:
+                    raise file.too_long(above + self.lines + start.count("\n") + 1)
+                block = (start + rest).rstrip("\x1a").removesuffix("\n").encode() + b"\n"
+                self.lines += block.count(b"\n")
+                self.blank_lines += len(re.findall(rb"\n(?=\n)", block)) + block.startswith(b"\n")
+                yield block
 
 
 def _are_rows(table: pa.RecordBatch, header: list[str], skips: Skips) -> Bools:
@@ -122,15 +140,3 @@ def _are_rows(table: pa.RecordBatch, header: list[str], skips: Skips) -> Bools:
             break
     skips.add(REPEATED_HEADER, int(repeated.sum()))
     return ~(empty | repeated)
-
-
-def _account_for_lines(dialect: Dialect, body: Body, records: int, skips: Skips) -> None:
-    """DuckDB reports nothing when an open quotation mark takes the rest of a file, so count."""
-    if dialect.width > 1 and records == body.lines - body.blank_lines:
-        return
-    well_formed = sum(1 for _ in dialect.record_lines(skips))
-    if well_formed != records:
-        raise DataError(
-            f"The quotation marks in {dialect.file.name} leave open whether it has {records:,} "
-            f"rows or {well_formed:,}. Save it again as standard CSV."
-        )

@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 
 from ope_lib import DataError
 from ope_lib.limits import MAX_COLUMNS, MAX_LINE_BYTES
+from ope_lib.read import delimited
 
 HEADER = "action,propensity,reward\n"
 
@@ -128,6 +129,21 @@ def test_headers(read, write):
     assert read(write("c.csv", "id,0,1\n5,1,0\n"), is_log=False).columns == ["id", "0", "1"]
     with pytest.raises(DataError, match="named 'reward'"):
         read(write("d.csv", "reward,action,reward\n1,A,0\n"))
+
+
+def test_tables_near_the_limits(read, write):
+    wide = ",".join(f"c{place}" for place in range(5000)) + "\n" + "1," * 4999 + "2\n"
+    assert read(write("wide.csv", wide)).numbers("c4999") == [2]
+    long = HEADER + "A,1,1\n" * 300 + "A" * (MAX_LINE_BYTES - 10) + ",1,2\n"
+    assert read(write("long.csv", long)).numbers("reward")[-1] == 2
+
+
+def test_segments_end_between_records(read, write, monkeypatch):
+    monkeypatch.setattr(delimited, "_SEGMENT_BYTES", 30)
+    monkeypatch.setattr(delimited, "HEAD_BYTES", 13)
+    log = read(write("log.csv", HEADER + '"A\nB",1,1\n\nC,1,1\n' * 20 + "\n" * 80))
+    assert log.labels("action") == ["A\nB", "C"] * 20
+    assert log.locate(39) == "log.csv, line 81"
 
 
 def test_limits(read, write):

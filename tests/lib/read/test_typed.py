@@ -48,7 +48,6 @@ def test_row_groups_become_small_parts_that_threads_can_read(read):
     assert [part.rows for part in log.parts] == [PART_ROWS, PART_ROWS, 10]
     assert log.locate(rows - 1) == f"log.parquet, row {rows}"
     assert len(pickle.dumps(log.parts[0])) < 2000
-    assert ()
 
     def total(part):
         return sum(frame["reward"].sum() for frame in part.frames(["reward"], 5000))
