@@ -75,8 +75,12 @@ def decide(goal: Goal, lift: Interval, checks: list[Check], rows: int, level: fl
         if needed
         else "The two are so close that no practical number of rows would tell them apart."
     )
-    doubt = f"a gain below {number(goal.margin)}" if low > 0 else "no change"
-    reasons = [f"{found}.", f"The interval allows for {doubt}.", step, *warnings]
+    doubt = (
+        f"The gain may be below the {number(goal.margin)} that would be worthwhile."
+        if low > 0
+        else "The interval includes 0, so there may be no real difference."
+    )
+    reasons = [f"{found}.", doubt, step, *warnings]
     return Decision("inconclusive", reasons, step, needed)
 
 

@@ -82,6 +82,11 @@ class Document:
     sections: Sequence[Section]
 
 
+def folded(table: Table) -> Block:
+    """A long table stays out of the way of its chart until it is asked for."""
+    return table if len(table.rows) <= 8 else Group("The figures", [table], open=False)
+
+
 def left_out(total: int, shown: int, noun: str) -> list[Block]:
     if total <= shown:
         return []

@@ -7,6 +7,8 @@ from __future__ import annotations
 
 import base64
 import io
+import re
+import textwrap
 import threading
 import warnings
 from collections.abc import Callable, Sequence
@@ -28,8 +30,8 @@ Arguments = ParamSpec("Arguments")
 # Okabe and Ito's blue and vermilion stay apart under every common kind of colour blindness.
 BLUE, VERMILION, INK, GREY, PALE = "#0072b2", "#c44e00", "#1f2933", "#66707a", "#c3cad1"
 # Sizes are in points. At this width a chart fits a phone with its text still legible.
-WIDTH, FONT, LETTER = 330, 9.5, 5.6
-LABEL_CELLS = 20
+WIDTH, FONT, LETTER = 300, 9.5, 5.3
+LABEL_CELLS = 18
 
 _STYLE = {
     "svg.fonttype": "none",
@@ -37,7 +39,7 @@ _STYLE = {
     "text.parse_math": False,
     "text.color": INK,
     "font.size": FONT,
-    "font.sans-serif": ["Helvetica", "Arial", "DejaVu Sans"],
+    "font.sans-serif": ["Arial", "DejaVu Sans"],
     "axes.edgecolor": PALE,
     "axes.labelcolor": GREY,
     "axes.axisbelow": True,
@@ -52,6 +54,9 @@ _STYLE = {
     "ytick.major.pad": 5,
     "legend.frameon": False,
 }
+_NEEDLESS = re.compile(
+    rb"""(?<=<g) id="[^"]*"| transform="rotate\(-0 [^"]*"|(?<=\.\d\d)\d+|(?<=>)\s+"""
+)
 _DRAWING = threading.Lock()  # matplotlib's settings belong to the whole process
 
 
@@ -67,7 +72,7 @@ def chart(draw: Callable[Arguments, Axes]) -> Callable[Arguments, str]:
             assert figure is not None
             blank = dict.fromkeys(["Creator", "Date", "Format", "Type"])
             figure.savefig(svg, format="svg", metadata=blank)
-        return "data:image/svg+xml;base64," + base64.b64encode(svg.getvalue()).decode()
+        return "data:image/svg+xml;base64," + base64.b64encode(_compact(svg.getvalue())).decode()
 
     return image
 
@@ -85,19 +90,28 @@ def canvas(height: float, left: float, right: float = 16, top: float = 8) -> Axe
 def rows_canvas(names: Sequence[str], right: float = 16, top: float = 8) -> Axes:
     """Axes with a row for each name, from the top down."""
     labels = [_two_lines(name) for name in names]
-    step = 27 if any("\n" in text for text in labels) else 21
-    axes = canvas(max(step * len(labels), 48), width_of(labels) + 12, right, top)
-    axes.set_yticks(range(len(labels)), labels, color=INK)
+    step = 27 if any(len(lines) > 1 for lines in labels) else 21
+    left = width_of([line for lines in labels for line in lines]) + 12
+    axes = canvas(step * max(len(labels), 2), left, right, top)
+    axes.set_yticks([])
+    for row, lines in enumerate(labels):
+        # Line by line, so that the browser, which knows the font, is the one to align them.
+        for place, line in enumerate(lines):
+            beside(axes, row + 0.4 * (place - (len(lines) - 1) / 2), line, "left")
     axes.set_ylim(len(labels) - 0.4, -0.6)
     axes.spines.left.set_visible(False)
     return axes
 
 
-def width_of(texts: Sequence[str]) -> float:
-    lines = [line for text in texts for line in text.split("\n")]
-    return LETTER * max(
-        (cell_len(line) + sum(map(str.isupper, line)) / 4 for line in lines), default=0
-    )
+def beside(axes: Axes, row: float, text: str, side: str, colour: str = INK) -> None:
+    x, align = (-0.035, "right") if side == "left" else (1.035, "left")
+    place = axes.get_yaxis_transform()
+    axes.text(x, row, text, transform=place, ha=align, va="center_baseline", color=colour)
+
+
+def width_of(lines: Sequence[str]) -> float:
+    cells = (cell_len(line) + sum(map(str.isupper, line)) / 3 for line in lines)
+    return LETTER * max(cells, default=0)
 
 
 def ticks(low: float, high: float, room: float, unit: str = "") -> dict[float, str]:
@@ -131,8 +145,15 @@ def padded(values: Sequence[float | None]) -> tuple[float, float]:
     return low - room, high + room
 
 
-def _two_lines(name: str) -> str:
+def _two_lines(name: str) -> list[str]:
     longest = 2 * LABEL_CELLS
-    while len(lines := chop_cells(plain(name, longest), LABEL_CELLS)) > 2:  # wide letters
+    lines = textwrap.wrap(plain(name, longest), LABEL_CELLS)
+    while len(lines) > 2 or any(cell_len(line) > LABEL_CELLS for line in lines):
+        lines = chop_cells(plain(name, longest), LABEL_CELLS)
         longest -= 2
-    return "\n".join(lines)
+    return lines
+
+
+def _compact(svg: bytes) -> bytes:
+    """Without what changes nothing on the screen. Only tags are touched, never users' text."""
+    return re.sub(rb"<[^>]*>(\n *)?", lambda tag: _NEEDLESS.sub(b"", tag[0]), svg)

@@ -16,6 +16,7 @@ from ope_lib.report.canvas import (
     PALE,
     VERMILION,
     WIDTH,
+    beside,
     canvas,
     chart,
     padded,
@@ -70,10 +71,7 @@ def forest(marks: Sequence[Mark], axis: str, guide: Guide | None = None) -> Axes
     _intervals(axes, marks, limits, across=True)
     for row, mark in enumerate(marks):
         if mark.note:
-            place = axes.get_yaxis_transform()
-            axes.text(
-                1.04, row, mark.note, transform=place, va="center", color=_LOOKS[mark.look][0]
-            )
+            beside(axes, row, mark.note, "right", _LOOKS[mark.look][0])
     _caption(axes, axis)
     return axes
 
@@ -174,5 +172,5 @@ def _legend(axes: Axes) -> None:
 def _caption(axes: Axes, text: str) -> None:
     figure = axes.figure
     figure.text(
-        0.5, 6 / 72 / figure.bbox.height * figure.dpi, plain(text, 56), ha="center", color=GREY
+        0.5, 6 / 72 / figure.bbox.height * figure.dpi, plain(text, 52), ha="center", color=GREY
     )

@@ -15,6 +15,7 @@ from ope_lib.report.blocks import (
     Section,
     Table,
     Text,
+    folded,
     left_out,
 )
 from ope_lib.report.findings import (
@@ -46,8 +47,8 @@ def decision(result: Result) -> Section:
     blocks: list[Block] = [Text(ESTIMATED, "caution")] if result.propensity == "estimated" else []
     blocks += cards[:OPEN_CARDS]
     if rest := found[OPEN_CARDS:]:
-        folded = [*cards[OPEN_CARDS:], *left_out(len(found), MOST_CARDS, "verdict")]
-        blocks.append(Group(f"The rest: {tally(rest)}", folded, open=False))
+        others = [*cards[OPEN_CARDS:], *left_out(len(found), MOST_CARDS, "verdict")]
+        blocks.append(Group(f"The rest: {tally(rest)}", others, open=False))
     return Section("The decision", [*blocks, Text(interval_note(result), "quiet"), *notes(result)])
 
 
@@ -90,9 +91,11 @@ def _change(found: Finding) -> str:
         ends = [numbers.percent(end, signed=True) for end in (relative.low, relative.high)]
         within = "" if numbers.MISSING in ends else f" ({' to '.join(ends)})"
         sentence += f" That is {numbers.percent(relative.point, signed=True)}{within}"
-        sentence += f" on the {numbers.point(found.outcome.baseline)} of {found.against}."
+        sentence += (
+            f", from {numbers.point(found.outcome.baseline, like=policy.lift)} to {found.value}."
+        )
     asked = "; ".join(terms(found.outcome))
-    return sentence + (f" {asked[0].upper()}{asked[1:]}." if asked else "")
+    return sentence + (f" ({asked[0].upper()}{asked[1:]}.)" if asked else "")
 
 
 def _guardrail(found: Finding) -> str:
@@ -115,15 +118,19 @@ def _forest(everyone: list[Finding]) -> Exhibit:
         for each in found
     ]
     side = "left" if outcome.lower_is_better else "right"
-    baseline = [first.against.strip("'"), numbers.point(outcome.baseline), "", ""]
+    like = first.policy.lift if first.trusted else None
+    baseline = [first.against, numbers.point(outcome.baseline, like=like), "", ""]
+    doubt = "" if all(each.trusted for each in found) else " Ignore a dotted bar: it is unreliable."
     return Exhibit(
         f"Lift in {metric_title(first.metric, outcome)}",
         charts.forest(marks, f"Lift ({side} is better)", guide),
         alt=f"Each candidate's lift with its interval: {tally(found)}.",
         reading=f"The line at 0 is {first.against}. A bar is the range in which the true lift "
-        "plausibly lies: one that crosses the line could be a gain or a loss.",
+        f"plausibly lies: one that crosses the line could be a gain or a loss.{doubt}",
         beside=[
-            Table(["Policy", "Value", "Lift", "Relative"], [baseline, *map(_figures, found)]),
+            folded(
+                Table(["Policy", "Value", "Lift", "Relative"], [baseline, *map(_figures, found)])
+            ),
             *left_out(len(everyone), MOST_CANDIDATES, "candidate"),
         ],
     )
@@ -134,7 +141,7 @@ def _figures(found: Finding) -> list[str]:
         return [label(found.name), "", "unreliable", ""]
     return [
         label(found.name),
-        numbers.point(found.policy.value),
+        found.value,
         numbers.with_span(found.policy.lift, signed=True),
         numbers.percent(found.policy.relative_lift.point, signed=True),
     ]
@@ -146,8 +153,11 @@ def _head_to_head(found: list[Finding]) -> list[Block]:
         return []
     rows = [_pair(*pair) for pair in pairs[:MOST_PAIRS]]
     blocks = [
-        Table(["Pair", "Ahead", "First less second"], rows, words=2),
-        Text("These intervals hold for all pairs at once.", "quiet"),
+        Table(["Pair", "Ahead", "Difference"], rows, words=2),
+        Text(
+            "The difference is the first less the second. Intervals hold for all pairs at once.",
+            "quiet",
+        ),
         *left_out(len(pairs), MOST_PAIRS, "pair"),
     ]
     title = f"Candidate against candidate on {quoted(found[0].metric)}"

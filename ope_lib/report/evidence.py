@@ -57,7 +57,11 @@ def _estimators(found: Finding) -> Exhibit:
         for name, estimate in estimates.items()
     ]
     rows = [
-        [_tuned(name, estimate), numbers.with_span(estimate), numbers.point(estimate.lift, True)]
+        [
+            _tuned(name, estimate),
+            numbers.with_span(estimate, like=policy.value if estimate.low is None else None),
+            numbers.point(estimate.lift, signed=True, like=policy.lift),
+        ]
         for name, estimate in estimates.items()
     ]
     sharing = defaultdict(list)
@@ -68,7 +72,7 @@ def _estimators(found: Finding) -> Exhibit:
         charts.forest(marks, f"Lift over {found.against}"),
         alt=f"The lift of {found.title} by each of {len(marks)} estimators, with intervals.",
         reading="Each estimator leans on the propensities and the reward model in its own way. "
-        "Bars that overlap are reassuring; bars far apart mean that one of the two is off.",
+        "Bars that overlap are reassuring. A lone point is the model's guess, and decides nothing.",
         beside=[
             Table(["Estimator", "Value", "Lift"], rows),
             *(
@@ -82,8 +86,13 @@ def _estimators(found: Finding) -> Exhibit:
 
 
 def _tuned(name: str, estimate: Estimate) -> str:
-    tuned = estimate.tuned
-    return label(name) + ("" if tuned is None else f", tuned to {numbers.number(tuned)}")
+    if estimate.tuned is None:
+        return label(name)
+    # Each grid of parameters ends in an extreme that leaves the weights as they are.
+    extreme = abs(numbers.magnitude(estimate.tuned)) >= 12
+    return (
+        f"{label(name)}, tuned to {'no shrinking' if extreme else numbers.number(estimate.tuned)}"
+    )
 
 
 def _weights(found: Finding, result: Result) -> Exhibit:
@@ -110,7 +119,7 @@ def _weights(found: Finding, result: Result) -> Exhibit:
     ]
     return Exhibit(
         "Do a few rows carry the answer?",
-        charts.paired_bars(list(bars), shares, "Rows, grouped by their weight", "%"),
+        charts.paired_bars(list(bars), shares, "Share, for each size of weight", "%"),
         alt=f"The shares of rows and of weight at each size of weight, for {quoted(found.name)}.",
         reading="A row's weight is how many times likelier the candidate is than the logger to "
         "take its action. Much weight on very few rows makes the estimate fragile.",
@@ -123,7 +132,9 @@ def _clipping(found: Finding) -> Exhibit:
     look = "usual" if found.trusted else "unreliable"
     marks = [charts.Mark(numbers.number(each.cap, 3), each.value, look) for each in clipping]
     guide = charts.Guide(found.outcome.baseline.point or 0, found.against)
-    tightest, loosest = (numbers.point(each.value) for each in (clipping[0], clipping[-1]))
+    tightest, loosest = (
+        numbers.point(each.value, like=found.policy.value) for each in (clipping[0], clipping[-1])
+    )
     moves = (
         f"The value is {tightest} with weights capped at {marks[0].label}, and {loosest} uncapped."
     )

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import re
 from collections import Counter
 from dataclasses import dataclass
 
 from ope_lib.report import numbers
 from ope_lib.report.text import counted, label, plain, quoted
-from ope_lib.result import MetricResult, PolicyResult, Result
+from ope_lib.result import Check, MetricResult, PolicyResult, Result
 
 ESTIMATED = (
     "The propensities are estimated, not logged. Verdicts hold only if the features cover all "
@@ -21,7 +22,8 @@ _CLAIMS = {
     "inconclusive": "The log does not make the case for {name} over {against} on {metric}",
     "unreliable": "The log cannot judge {name} on {metric}",
 }
-_RESTATES_LIFT = "Against "  # how the reason begins whose figures each view sets out itself
+# How the reasons begin that each view sets out in its own way.
+_SAID_ELSEWHERE = ("Against ", "The propensities are estimated")
 
 
 @dataclass(frozen=True)
@@ -50,20 +52,28 @@ class Finding:
 
     @property
     def reasons(self) -> list[str]:
-        """Those that neither the figures nor the next step repeat."""
+        """Less what the figures or the next step repeat."""
+        without_remedy = {check.text: check.message for check in self._failures}
         return [
-            reason
+            without_remedy.get(reason, reason)
             for reason in self.policy.reasons
-            if reason != self.policy.next_step and not reason.startswith(_RESTATES_LIFT)
+            if reason != self.policy.next_step and not reason.startswith(_SAID_ELSEWHERE)
         ]
 
     @property
     def next_step(self) -> str:
-        """Less a remedy that the reasons have just given."""
-        step = self.policy.next_step
-        for check in self.policy.audit:
-            step = step.removesuffix(check.remedy or "")
-        return step.strip()
+        """With the remedy of every failed check. Checks share remedies, which are said once."""
+        steps = " ".join([self.policy.next_step, *(check.remedy or "" for check in self._failures)])
+        return " ".join(dict.fromkeys(re.split(r"(?<=\.) +", steps.strip())))
+
+    @property
+    def value(self) -> str:
+        """To the same place as the lift, so that the two add up."""
+        return numbers.point(self.policy.value, like=self.policy.lift if self.trusted else None)
+
+    @property
+    def _failures(self) -> list[Check]:
+        return [check for check in self.policy.audit if check.status == "fail"]
 
     @property
     def brief(self) -> str:

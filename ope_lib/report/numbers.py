@@ -12,13 +12,13 @@ _UNITS = ((12, "T"), (9, "B"), (6, "M"))
 _MOST_DIGITS = 12
 
 
-def number(value: float | None, digits: int = 4, signed: bool = False) -> str:
+def number(value: float | None, digits: int = 4) -> str:
     """A number that stands alone, without trailing zeros."""
     if value is None:
         return MISSING
     mantissa, exponent = f"{value:.{digits - 1}e}".split("e")
     needed = len(mantissa.rstrip("0").partition(".")[2])
-    return at_place(value, int(exponent) - needed, signed)
+    return at_place(value, int(exponent) - needed)
 
 
 def at_place(value: float, place: int, signed: bool = False) -> str:
@@ -35,26 +35,30 @@ def at_place(value: float, place: int, signed: bool = False) -> str:
     return f"{round(value, -place if place > 2 else max(-place, 0)):{sign},.{max(-place, 0)}f}"
 
 
-def point(interval: Interval, signed: bool = False) -> str:
-    return MISSING if interval.point is None else at_place(interval.point, _place(interval), signed)
+def point(interval: Interval, signed: bool = False, like: Interval | None = None) -> str:
+    """`like` lends its precision, so that figures which are read together end alike."""
+    if interval.point is None:
+        return MISSING
+    return at_place(interval.point, _place(like or interval), signed)
 
 
-def span(interval: Interval, signed: bool = False) -> str:
+def span(interval: Interval, signed: bool = False, like: Interval | None = None) -> str:
     if interval.low is None or interval.high is None:
         return MISSING
-    place = _place(interval)
+    place = _place(like or interval)
     return " to ".join(at_place(end, place, signed) for end in (interval.low, interval.high))
 
 
-def with_span(interval: Interval, signed: bool = False) -> str:
-    ends = span(interval, signed)
-    return point(interval, signed) + ("" if ends == MISSING else f" ({ends})")
+def with_span(interval: Interval, signed: bool = False, like: Interval | None = None) -> str:
+    ends = span(interval, signed, like)
+    return point(interval, signed, like) + ("" if ends == MISSING else f" ({ends})")
 
 
 def percent(share: float | None, signed: bool = False) -> str:
     if share is None:
         return MISSING
-    return at_place(100 * share, 0 if abs(share) >= 1 else -1, signed) + "%"
+    place = 0 if abs(share) >= 1 else -1 if abs(share) >= 0.001 else -2
+    return at_place(100 * share, place, signed) + "%"
 
 
 def whole(count: float | None) -> str:

@@ -3,19 +3,14 @@
 from __future__ import annotations
 
 from ope_lib.report import charts, numbers
-from ope_lib.report.blocks import Block, Exhibit, Group, Section, Table, Text, left_out
+from ope_lib.report.blocks import Block, Exhibit, Group, Section, Table, Text, folded, left_out
 from ope_lib.report.findings import Finding
 from ope_lib.report.text import label, quoted, some
-from ope_lib.result import ActionShift, Result, Slice
+from ope_lib.result import ActionShift, Interval, Result, Slice
 
 MOST_SEGMENT_COLUMNS = 3
 MOST_ACTIONS = 10
 MOST_THIN_ACTIONS = 5
-
-_SLICE_READING = (
-    "The intervals hold for all segments and periods at once. Only a black diamond differs from "
-    "the overall lift beyond noise; a hollow point has too little data for an interval."
-)
 
 
 def origins(result: Result, detailed: list[Finding]) -> Section:
@@ -40,7 +35,7 @@ def _slices(found: Finding) -> list[Block]:
         image = charts.series(marks, "Lift, by the period's start", overall, zero=True)
         differing = _differing(policy.periods, "period")
         alt = f"The lift in each of {len(marks)} periods. {differing}"
-        blocks.append(Exhibit("Over time", image, alt, _SLICE_READING, [Text(differing)]))
+        blocks.append(Exhibit("Over time", image, alt, _reading(policy.periods), [Text(differing)]))
     return blocks
 
 
@@ -59,8 +54,8 @@ def _segments(found: Finding, column: str, overall: charts.Guide) -> Exhibit:
         f"By {quoted(column)}",
         charts.forest([_mark(each) for each in slices], f"Lift over {found.against}", overall),
         alt=f"The lift for each value of {quoted(column)}. {differing}",
-        reading=_SLICE_READING,
-        beside=[Text(differing), Table(["Segment", "Rows", "Lift"], rows)],
+        reading=_reading(slices),
+        beside=[Text(differing), folded(Table(["Segment", "Rows", "Lift"], rows))],
     )
 
 
@@ -68,6 +63,18 @@ def _mark(part: Slice) -> charts.Mark:
     if part.differs:
         return charts.Mark(part.label, part.lift, "notable", "differs")
     return charts.Mark(part.label, part.lift, "thin" if part.lift.low is None else "usual")
+
+
+def _reading(slices: list[Slice]) -> str:
+    reading = (
+        "Points scatter around the dashed line by chance. "
+        "The bars hold for all segments and periods at once."
+    )
+    if any(each.differs for each in slices):
+        reading += " A diamond differs by more than chance."
+    if any(each.lift.low is None for each in slices):
+        reading += " A hollow point has too little data to go by."
+    return reading
 
 
 def _differing(slices: list[Slice], noun: str) -> str:
@@ -79,7 +86,8 @@ def _differing(slices: list[Slice], noun: str) -> str:
 
 
 def _actions(found: Finding, result: Result) -> list[Block]:
-    shifts = found.policy.actions[:MOST_ACTIONS]
+    used = [each for each in found.policy.actions if each.logged_share or each.candidate_share]
+    shifts = used[:MOST_ACTIONS]
     if not shifts:
         return []
     shares = {
@@ -94,7 +102,7 @@ def _actions(found: Finding, result: Result) -> list[Block]:
         f"This is against production, not {found.against}." if result.baseline else "",
         f"These are the {len(shifts)} largest shifts among {result.action_count:,} actions; "
         f"result.json has {len(found.policy.actions)}."
-        if result.action_count > len(shifts)
+        if len(used) > len(shifts)
         else "",
     ]
     return [
@@ -105,20 +113,22 @@ def _actions(found: Finding, result: Result) -> list[Block]:
             reading="Where the dark bar is the longer, the candidate takes that action more often "
             "than production did.",
             beside=[
-                Table(headers[:width], [_shift(each)[:width] for each in shifts]),
+                Table(
+                    headers[:width], [_shift(each, found.policy.lift)[:width] for each in shifts]
+                ),
                 *(Text(remark, "quiet") for remark in remarks if remark),
             ],
         )
     ]
 
 
-def _shift(shift: ActionShift) -> list[str]:
+def _shift(shift: ActionShift, lift: Interval) -> list[str]:
 
     return [
         label(shift.action),
         numbers.percent(shift.logged_share),
         numbers.percent(shift.candidate_share),
-        numbers.number(shift.contribution, 3, signed=True),
+        numbers.point(Interval(point=shift.contribution), signed=True, like=lift),
     ]
 
 
@@ -142,7 +152,9 @@ def _exploration(found: Finding) -> list[Block]:
         ]
         today = ["none, as today", numbers.whole(policy.diagnostics.ess), ""]
         blocks += [
-            Text("If the logger followed the candidate on some traffic, as many rows would give:"),
+            Text(
+                "If the logger followed the candidate on some traffic, a log this size would give:"
+            ),
             Table(["Traffic", "Effective rows", "Interval, roughly"], [today, *rows]),
         ]
     return (

@@ -113,7 +113,7 @@ def _table(result: Result, metric: str, screen: _Screen) -> Table:
     for found in findings(result, [metric]):
         policy = found.policy
         cells = [
-            numbers.point(policy.value),
+            found.value,
             numbers.point(policy.lift, signed=True),
             numbers.span(policy.lift, signed=True),
             numbers.percent(policy.relative_lift.point, signed=True),
