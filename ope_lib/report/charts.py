@@ -166,7 +166,7 @@ def _intervals(
 
 
 def _legend(axes: Axes) -> None:
-    axes.figure.legend(loc="upper center", ncols=2, borderaxespad=0, handlelength=1.6)
+    axes.figure.legend(loc="upper center", ncols=2, borderaxespad=0.2, handlelength=1.6)
 
 
 def _caption(axes: Axes, text: str) -> None:

@@ -51,4 +51,4 @@ def _failure(check: Check) -> Card:
     }
     known = {name: fact for name, fact in facts.items() if fact}
     table = [Table(list(known), [list(known.values())], words=len(known))] if known else []
-    return Card(Badge("fail"), f"Check: {check.name}", [Text(check.message), *table], check.remedy)
+    return Card(Badge("fail"), check.name, [Text(check.message), *table], check.remedy)

@@ -39,6 +39,7 @@ MOST_CANDIDATES = 25
 MOST_GOALS = MOST_GUARDRAILS = 4
 MOST_PAIRS = 10
 MOST_NOTES = 20
+ROUNDING_ERROR = 1e-12  # of a value
 
 
 def decision(result: Result) -> Section:
@@ -70,6 +71,7 @@ def comparison(result: Result) -> Section:
 
 
 def _card(result: Result, found: Finding) -> Card:
+    blocks: list[Block]
     reasons = [Bullets(found.reasons)] if found.reasons else []
     if found.trusted:
         guarded = [finding(result, found.name, metric) for metric in guardrails(result)]
@@ -165,7 +167,11 @@ def _head_to_head(found: list[Finding]) -> list[Block]:
 
 
 def _pair(first: Finding, second: Finding) -> list[str]:
-    gap, ahead = first.policy.versus[second.name], "too close to call"
-    if gap.low is not None and gap.high is not None and (gap.low > 0 or gap.high < 0):
-        ahead = label(first.name if (gap.low > 0) != first.outcome.lower_is_better else second.name)
-    return [f"{label(first.name)} vs {label(second.name)}", ahead, numbers.with_span(gap, True)]
+    gap, pair = first.policy.versus[second.name], f"{label(first.name)} vs {label(second.name)}"
+    low, high = gap.low or 0, gap.high or 0
+    if max(-low, high, abs(gap.point or 0)) <= ROUNDING_ERROR * abs(first.policy.value.point or 0):
+        return [pair, "the same", "0"]
+    ahead = "too close to call"
+    if low > 0 or high < 0:
+        ahead = label(first.name if (low > 0) != first.outcome.lower_is_better else second.name)
+    return [pair, ahead, numbers.with_span(gap, signed=True)]

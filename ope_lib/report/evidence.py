@@ -41,8 +41,8 @@ def _evidence_for(found: Finding, result: Result) -> list[Block]:
         blocks.append(_weights(found, result))
     if len(found.policy.clipping) > 1:
         blocks.append(_clipping(found))
-    if result.propensity == "estimated" and found.policy.diagnostics.balance:
-        blocks.append(_balance(found))
+    if result.propensity == "estimated" and found.balance:
+        blocks.append(_balance(found, found.balance))
     return blocks
 
 
@@ -143,21 +143,17 @@ def _clipping(found: Finding) -> Exhibit:
         charts.series(marks, "Value, by the largest weight allowed", guide),
         alt=moves,
         reading="If the points level off towards the right, the answer does not hang on the "
-        "heaviest rows. The verdict uses no such cap.",
+        "heaviest rows.",
         beside=[Text(moves)],
     )
 
 
-def _balance(found: Finding) -> Exhibit:
+def _balance(found: Finding, largest: str) -> Exhibit:
     balance, odds = found.policy.diagnostics.balance, found.policy.confounding
     gaps = {
         "before weighting": [abs(each.before or 0) for each in balance],
         "after": [abs(each.after or 0) for each in balance],
     }
-    largest = (
-        f"The largest gap is {max(gaps['before weighting']):.2f} standard deviations before "
-        f"weighting, and {max(gaps['after']):.2f} after."
-    )
     facts = [largest, "A cause that is not among the features cannot show here."]
     if odds:
         facts.append(

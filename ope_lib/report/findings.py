@@ -72,6 +72,17 @@ class Finding:
         return numbers.point(self.policy.value, like=self.policy.lift if self.trusted else None)
 
     @property
+    def balance(self) -> str | None:
+        if not (features := self.policy.diagnostics.balance):
+            return None
+        before = max(abs(each.before or 0) for each in features)
+        after = max(abs(each.after or 0) for each in features)
+        return (
+            f"The features' largest imbalance is {before:.2f} standard deviations before "
+            f"weighting, and {after:.2f} after."
+        )
+
+    @property
     def _failures(self) -> list[Check]:
         return [check for check in self.policy.audit if check.status == "fail"]
 
@@ -170,7 +181,7 @@ def gate_note(result: Result) -> str:
 
 
 def tally(found: list[Finding]) -> str:
-    counts = Counter(each.policy.verdict for each in found)
+    counts = Counter[str](each.policy.verdict for each in found)
     return ", ".join(f"{counts[word]} {word}" for word in _ORDER if word in counts)
 
 

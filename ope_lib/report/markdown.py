@@ -12,20 +12,23 @@ from ope_lib.result import Result
 
 # Only what could act as markup, so that the source stays readable and can be searched.
 _MARKUP = re.compile(
-    r"""[\\`*\[\]<>|~#&$@]
-    | (?<![^\W_])_ | _(?![^\W_])          # an underscore, unless inside a word
-    | :(?=//) | (?<=www)\.                # what makes an address a link
-    | ^[-+=](?![0-9]) | ^[ ]              # what starts a list, a rule or code
+    r"""[\\`*\[\]<>|~\#&$]
+    | (?<![^\W_])_ | _(?![^\W_])  # an underscore, unless inside a word
+    | ^[-+=](?![0-9]) | ^[ ]      # what starts a list, a rule or code
     """,
-    re.VERBOSE | re.IGNORECASE,
+    re.VERBOSE,
 )
-_NUMBERED = re.compile(r"^(\d+)([.)])(?= |$)")
+_NUMBERED = re.compile(r"^\d+(?=[.)]( |$))")
+_ADDRESS = re.compile(r"www(?=\.)|:(?=//)|@", re.IGNORECASE)
+_JOINER = "&#8288;"  # invisible; the UI makes a link of an address even if it is escaped
 
 
 def escape(text: str) -> str:
     """Text that markdown shows as it is, in a paragraph, a heading or a table's cell."""
     text = _MARKUP.sub(lambda found: f"&#{ord(found[0])};", plain(text))
-    return _NUMBERED.sub(lambda found: f"{found[1]}&#{ord(found[2])};", text)
+    for pattern in (_NUMBERED, _ADDRESS):
+        text = pattern.sub(rf"\g<0>{_JOINER}", text)
+    return text
 
 
 def render_markdown(result: Result) -> str:
@@ -65,6 +68,7 @@ def table_rows(result: Result) -> list[dict[str, Any]]:
             "guardrail": found.outcome.guardrail,
             "estimator": label(found.policy.estimator),
             "propensity": result.propensity,
+            "confounding": _rounded(found.policy.confounding),
         }
         for found in findings(result, list(result.metrics))
     ]

@@ -45,11 +45,13 @@ def print_result(result: Result, console: Console) -> None:
     for check in _flagged(result):
         screen.say(f"{check.status}: {check.name}", _STYLES[check.status], gap=True)
         screen.say(check.text, indent=2)
-    screen.say(rows_note(result), "dim", gap=True)
-    if result.metrics:
+    if estimators := {found.policy.estimator for found in findings(result)}:
+        screen.say(f"{rows_note(result)} Estimator: {some(sorted(estimators))}.", "dim", gap=True)
         screen.say(interval_note(result), "dim")
+    else:
+        screen.say(rows_note(result), "dim", gap=True)
     for cause, count in result.rows.left_out.items():
-        screen.say(f"Left out, {cause}: {count:,}.")
+        screen.say(f"Rows left out: {count:,} ({cause}).")
     for note in result.notes:
         screen.say(f"Note: {note}")
 
@@ -90,8 +92,9 @@ def _estimates(result: Result, screen: _Screen) -> None:
     # Candidates that share a broken log share its reasons, which are said once.
     sharing: dict[tuple[str, ...], list[Finding]] = defaultdict(list)
     for found in findings(result):
+        balance = [found.balance] if result.propensity == "estimated" and found.balance else []
         step = f"Next: {found.next_step}"
-        sharing[found.policy.verdict, *found.reasons, step].append(found)
+        sharing[found.policy.verdict, *found.reasons, *balance, step].append(found)
     for (verdict, *lines), group in sharing.items():
         screen.say(
             f"{_named(group, len(goals(result)) > 1)}: {verdict}", _STYLES[verdict], gap=True
