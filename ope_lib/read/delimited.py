@@ -50,7 +50,7 @@ def read_delimited(file: TextFile, study: Study, scratch: Path) -> Table:
                 places = records + np.flatnonzero(keep)
                 chunks.append(Chunk.write(pa.table(cells), places, dialect.locate, scratch))
             records += len(table)
-    copy.unlink()
+    copy.unlink(missing_ok=True)
     body.account_for(records, skips)
     if decimal is None and dialect.delimiter == ";":  # as spreadsheets with decimal commas save
         decimal = EITHER_MARK

@@ -90,13 +90,11 @@ def find_dialect(
 ) -> tuple[Dialect, list[str]]:
     """Also returns the header's cells. `sample` is a path that may be written to."""
     top = file.top
-    delimiter = max(_DELIMITERS, key=lambda mark: _fit(Dialect(file, mark), top, study))
-    sample.write_text("".join(filter(str.strip, top)), "utf-8", newline="\n")
-    quote, escape = _sniff_quotes(database, sample, delimiter)
-    # An apostrophe that starts a cell is more often part of it than a quotation mark.
-    if quote != "'" or not top[0].startswith("'"):
-        quote = '"'
-    dialect = Dialect(file, delimiter, quote, escape if escape == "\\" else quote)
+    dialect = max((Dialect(file, mark) for mark in _DELIMITERS), key=lambda d: _fit(d, top, study))
+    # The sniffer also takes '90s for a quotation and C:\ for an escape, so standard CSV goes first.
+    if top[0].startswith("'") or not _is_standard(dialect, top):
+        sample.write_text("".join(filter(str.strip, top)), "utf-8", newline="\n")
+        dialect = _with_sniffed_quotes(dialect, database, sample)
     rows, ends = dialect.first_rows(top)
     at = find_header(rows, study)
     skips.add(ABOVE_HEADER, at)
@@ -114,19 +112,28 @@ def _fit(dialect: Dialect, top: list[str], study: Study) -> tuple[int, ...]:
     return count_known(rows[at], study), alike, -at, width
 
 
-def _sniff_quotes(
-    database: duckdb.DuckDBPyConnection, sample: Path, delimiter: str
-) -> tuple[str, str]:
+def _is_standard(dialect: Dialect, top: list[str]) -> bool:
+    try:
+        list(dialect.split(top, strict=True))
+    except csv.Error:
+        return False
+    return True
+
+
+def _with_sniffed_quotes(
+    dialect: Dialect, database: duckdb.DuckDBPyConnection, sample: Path
+) -> Dialect:
     query = (
-        "SELECT Quote, Escape FROM sniff_csv($path, delim=$delimiter, all_varchar=true, "
+        "SELECT Quote, Escape FROM sniff_csv($path, delim=$delim, all_varchar=true, "
         "comment='', max_line_size=$size, buffer_size=$size)"
     )
-    given = {"path": str(sample), "delimiter": delimiter, "size": sample.stat().st_size + 1024}
+    given = {"path": str(sample), "delim": dialect.delimiter, "size": sample.stat().st_size + 1024}
     try:
         ((quote, escape),) = database.execute(query, given).fetchall()
-    except duckdb.InvalidInputException:  # a ragged file, whose bad line is named later
-        return '"', '"'
-    return quote, escape
+    except duckdb.InvalidInputException:  # a broken file, whose bad line is named later
+        return dialect
+    quote = quote if quote == "'" else '"'
+    return replace(dialect, quote=quote, escape=escape if escape == "\\" else quote)
 
 
 def _without_padding(rows: Sequence[list[str]]) -> list[str]:

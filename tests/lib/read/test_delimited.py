@@ -70,6 +70,8 @@ def test_a_column_of_lists_does_not_pass_for_the_table(read, write, header):
 def test_backslash_escapes(read, write):
     log = read(write("log.csv", f'{HEADER}"a \\"big\\", red one",1,1\n'))
     assert log.labels("action") == ['a "big", red one']
+    log = read(write("log.csv", f'{HEADER}",\\",1,\n",1",1,\n'))
+    assert log.labels("action") == [",\\", ",1"]
 
 
 def test_skipped_lines_are_counted(read, write):
