@@ -69,15 +69,28 @@ def run_study(study: Study, args: Namespace, gate_only: bool = False) -> Result:
     return result
 
 
+def start_prefect(verbose: bool) -> None:
+    if not verbose:  # the log still goes to Prefect's UI
+        os.environ.setdefault("PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL", "CRITICAL")
+        os.environ.setdefault("PREFECT_LOGGING_HANDLERS_DEBUG_LEVEL", "CRITICAL")
+    from ope_lib.tasks.connection import warm_up
+
+    warm_up()
+
+
 def _untracked(study: Study, args: Namespace, gate_only: bool) -> Result:
     from ope_lib import evaluation
 
-    return (evaluation.validate if gate_only else evaluation.evaluate)(study=study)
+    judge = None
+    if study.suite is not None:
+        from ope_lib.tasks.expectations import GXJudge
+
+        judge = GXJudge(study.suite)
+    return (evaluation.validate if gate_only else evaluation.evaluate)(study=study, judge=judge)
 
 
 def _tracked(study: Study, args: Namespace, gate_only: bool) -> Result:
-    if not args.verbose:  # the log still goes to Prefect's UI
-        os.environ.setdefault("PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL", "CRITICAL")
+    start_prefect(args.verbose)
     from ope_lib import flows
 
     return (flows.validate_flow if gate_only else flows.evaluate_flow)(study, args.out)

@@ -24,7 +24,7 @@ def add_study_flags(parser: ArgumentParser) -> None:
     parser.add_argument("--study", metavar="FILE", help="A study file; flags override its options.")
     group = parser.add_argument_group("study options")
     for name, field in Study.model_fields.items():
-        if name == "log":
+        if name == "log" or field.json_schema_extra == {"served": True}:
             continue
         settings: dict[str, Any] = {"action": "store_true"}
         if field.annotation is not bool:
@@ -54,18 +54,18 @@ def _parsed(name: str, value: Any) -> Any:
     if name == "min_lift" and len(value) == 1 and "=" not in value[0]:
         return value[0]
     if name in _BY_NAME:
-        return _by_name(name, value)
+        return by_name(name, value)
     if "," in _metavar(name):
         return [item.strip() for text in _listed(value) for item in text.split(",") if item.strip()]
     return value
 
 
-def _by_name(option: str, texts: list[str]) -> dict[str, str | None]:
+def by_name(option: str, texts: list[str]) -> dict[str, str | None]:
     pairs: dict[str, str | None] = {}
     for text in texts:
         name, equals, value = text.partition("=")
         if (not equals and option != "guardrails") or not name.strip() or "://" in name:
-            example = "click=0.01" if option == "min_lift" else "new=uniform"
+            example = {"min_lift": "click=0.01", "log": "old=old.csv"}.get(option, "new=uniform")
             raise DataError(f"Give {text!r} a name, as in {example}.")
         if name.strip() in pairs:
             raise DataError(f"The name {name!r} is given twice. Give each its own.")

@@ -9,10 +9,13 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 from ope_lib.check.gate import Checked, check
+from ope_lib.check.rule import Judge
 from ope_lib.conclude.assemble import assemble
 from ope_lib.data.table import Table
 from ope_lib.errors import DataError, GateError
-from ope_lib.fitting.crossfit import Fitted, fit_models, prepare_training
+from ope_lib.fitting.crossfit import fit_models
+from ope_lib.fitting.fitted import Fitted
+from ope_lib.fitting.training import prepare_training
 from ope_lib.read import read_table
 from ope_lib.result import Result
 from ope_lib.scoring.counting import set_stage, tally_log
@@ -20,7 +23,13 @@ from ope_lib.study import Study
 from ope_lib.study_file import make_study
 
 
-def evaluate(log: Any = None, policies: Mapping[str, Any] | None = None, **options: Any) -> Result:
+def evaluate(
+    log: Any = None,
+    policies: Mapping[str, Any] | None = None,
+    *,
+    judge: Judge | None = None,
+    **options: Any,
+) -> Result:
     """Estimate each candidate's value and its lift over the logging policy, with a verdict.
 
     `log` is a DataFrame, a path or a list of paths. `policies` maps names to candidates.
@@ -30,16 +39,22 @@ def evaluate(log: Any = None, policies: Mapping[str, Any] | None = None, **optio
     study = make_study(log=log, policies=policies, **options)
     require_candidates(study)
     with workspace(study) as scratch:
-        checked = check(study, read_log(study, scratch), scratch)
+        checked = check(study, read_log(study, scratch), scratch, judge)
         return estimate(checked, fit_models(checked, prepare_training(checked)))
 
 
-def validate(log: Any = None, policies: Mapping[str, Any] | None = None, **options: Any) -> Result:
+def validate(
+    log: Any = None,
+    policies: Mapping[str, Any] | None = None,
+    *,
+    judge: Judge | None = None,
+    **options: Any,
+) -> Result:
     """Run the gate alone. The result's `gate` says whether it passed."""
     study = make_study(log=log, policies=policies, **options)
     with workspace(study) as scratch:
         try:
-            return check(study, read_log(study, scratch), scratch).result
+            return check(study, read_log(study, scratch), scratch, judge).result
         except GateError as failure:
             return failure.result
 

@@ -70,6 +70,11 @@ def _option(default: Any, description: str, metavar: str, **limits: Any) -> Any:
     return Field(default, description=description, json_schema_extra={"metavar": metavar}, **limits)
 
 
+def _served(default: Any, description: str) -> Any:
+    """An option of a study that runs again and again. It has no flag."""
+    return Field(default, description=description, json_schema_extra={"served": True})
+
+
 class Study(BaseModel):
     """What to evaluate, on which log, and how."""
 
@@ -150,6 +155,7 @@ class Study(BaseModel):
     start: datetime | None = _option(None, "Use rows from this time on.", "TIME")
     end: datetime | None = _option(None, "Use rows before this time.", "TIME")
     drop_invalid: bool = Field(False, description="Drop and count bad rows instead of stopping.")
+    suite: Input = _option(None, "A Great Expectations suite of your own, as JSON.", "FILE")
 
     # The reward model
     reward_model: Input = _option(
@@ -209,6 +215,20 @@ class Study(BaseModel):
     scratch: Input = _option(
         None, "Folder for temporary files; on a cluster, one that all workers share.", "DIR"
     )
+
+    # Serving
+    schedule: str | None = _served(None, "When to run, as a cron expression in the time zone.")
+    window: str | None = _served(
+        None, "The data of one run: 'month', 'week', 'day', or a part of a day such as '6h'."
+    )
+    delay: str = _served("0h", "How long after its end a window's rewards have all arrived.")
+    version: str | dict[str, str] = _served(
+        "", "The version of all candidates, or of each. A new one starts its history afresh."
+    )
+    store: Input = _served(None, "Folder for the history; by default ope-history/NAME.")
+    fail_on: Names = _served([], "Checks against earlier windows that fail instead of warning.")
+    notify: Names = _served([], "Prefect notification blocks, each as TYPE/NAME.")
+    allow: Inputs = _served([], "Folders whose files a run's form may name as candidates.")
 
     @classmethod
     def build(cls, **options: Any) -> Self:

@@ -10,7 +10,7 @@ from ope_lib.errors import DataError
 from ope_lib.specs import Spec
 from ope_lib.study import Study
 
-_PATHS = ("log", "action_features", "reward_file", "scratch")
+_PATHS = ("log", "action_features", "reward_file", "scratch", "suite", "store", "allow")
 _SPECS = ("policies", "loggers", "predictions", "pair_features")
 
 

@@ -3,22 +3,35 @@
 from __future__ import annotations
 
 import re
+from pathlib import Path
 
-from ope_lib.report.markdown import headline, render_markdown, table_rows
+from prefect import get_run_logger, runtime
 from prefect.artifacts import create_markdown_artifact, create_table_artifact
 
+from ope_lib.report.markdown import headline, render_markdown, table_rows
 from ope_lib.result import Result
-from ope_lib.tasks.stages import step
+from ope_lib.tasks.liveness import own_folder
+from ope_lib.tasks.steps import step
+
+
+def artifact_key(study: str, kind: str) -> str:
+    return f"{re.sub('[^a-z0-9]+', '-', study.lower()).strip('-')[:200] or 'study'}-{kind}"
 
 
 @step
-def save(result: Result, out: str | None) -> None:
-    if out:
-        result.save(out)
+def save(result: Result, out: str | Path) -> None:
+    result.save(out)
 
 
 @step
-def publish(result: Result) -> None:
-    key = re.sub("[^a-z0-9]+", "-", result.name.lower()).strip("-")[:200] or "study"
-    create_markdown_artifact(render_markdown(result), f"{key}-report", headline(result))
-    create_table_artifact(table_rows(result), f"{key}-table", headline(result))
+def publish(result: Result, saved: str | Path | None, label: str = "") -> None:
+    """`saved` is the folder that holds the result already; `label` sets its artifacts apart."""
+    try:
+        name, summary = f"{result.name} {label}", headline(result)
+        create_table_artifact(table_rows(result), artifact_key(name, "table"), summary)
+        create_markdown_artifact(render_markdown(result), artifact_key(name, "report"), summary)
+    except Exception:
+        if not saved:
+            result.save(saved := own_folder("unpublished") / str(runtime.flow_run.id))
+        get_run_logger().critical("Publishing failed. The result is in %s.", saved)
+        raise

@@ -51,10 +51,9 @@ class Server:
         }
 
     def start(self) -> None:
-        kind = "temporary" if self.temporary else "lasting"
         with self.log.open("ab") as log:
             self.process = subprocess.Popen(
-                [sys.executable, "-P", "-m", f"{__name__}_process", str(self.port), kind],
+                [sys.executable, "-P", "-m", f"{__name__}_process", str(self.port)],
                 env=self._environment(),
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
@@ -91,6 +90,9 @@ class Server:
             "PREFECT_SERVER_API_AUTH_STRING": self.password,
             "PREFECT_SERVER_API_CSRF_PROTECTION_ENABLED": "true",
             "PREFECT_SERVER_API_CORS_ALLOWED_ORIGINS": "none",  # no page has this origin
+            "PREFECT__SERVER_EPHEMERAL": "1" if self.temporary else "",
+            "PREFECT_SERVER_REGISTER_BLOCKS_ON_START": str(not self.temporary),
+            "PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL": "WARNING",
             "PREFECT_SERVER_UI_API_URL": "/api",
             "PREFECT_SERVER_UI_STATIC_DIRECTORY": str(self.log.parent / "ui"),
         }

@@ -9,7 +9,7 @@ import sys
 import threading
 
 
-def main(port: int, temporary: bool) -> None:
+def main(port: int) -> None:
     try:
         listener = socket.create_server(("127.0.0.1", port))
     except OSError as error:
@@ -21,9 +21,7 @@ def main(port: int, temporary: bool) -> None:
     from prefect.server.api.server import create_app
 
     server = uvicorn.Server(
-        uvicorn.Config(
-            create_app(ephemeral=temporary), log_config=None, timeout_graceful_shutdown=2
-        )
+        uvicorn.Config(create_app(), log_config=None, timeout_graceful_shutdown=2)
     )
     gc.freeze()
     gc.enable()
@@ -38,4 +36,4 @@ def main(port: int, temporary: bool) -> None:
 
 
 if __name__ == "__main__":
-    main(int(sys.argv[1]), temporary=sys.argv[2] == "temporary")
+    main(int(sys.argv[1]))

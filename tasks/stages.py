@@ -4,19 +4,26 @@ from __future__ import annotations
 
 from pathlib import Path
 
-from prefect import task
-from prefect.cache_policies import NO_CACHE
+from prefect import get_run_logger, runtime
 
 from ope_lib import evaluation
 from ope_lib.check.gate import Checked, check
+from ope_lib.check.rule import Judge
 from ope_lib.data.table import Table
-from ope_lib.fitting.crossfit import Fitted, fit_models, prepare_training
+from ope_lib.fitting.crossfit import fit_models
+from ope_lib.fitting.fitted import Fitted
+from ope_lib.fitting.training import prepare_training
+from ope_lib.history.fits import KeptFit
 from ope_lib.result import Result
 from ope_lib.study import Study
-from ope_lib.tasks.expectations import GXJudge
+from ope_lib.tasks.liveness import own_folder
+from ope_lib.tasks.steps import step
 
-# Prefect would otherwise hash, and perhaps store, every table that a task is given.
-step = task(cache_policy=NO_CACHE, persist_result=False)
+
+def gx_judge(study: Study) -> Judge:
+    from ope_lib.tasks.expectations import GXJudge  # takes seconds, and only a gate needs it
+
+    return GXJudge(study.suite)
 
 
 @step
@@ -26,12 +33,19 @@ def read_log(study: Study, scratch: Path) -> Table:
 
 @step
 def check_log(study: Study, log: Table, scratch: Path) -> Checked:
-    return check(study, log, scratch, GXJudge())
+    return check(study, log, scratch, gx_judge(study))
 
 
 @step
-def cross_fit(checked: Checked) -> Fitted:
-    return fit_models(checked, prepare_training(checked))
+def cross_fit(checked: Checked) -> tuple[Fitted, KeptFit]:
+    """The models, and the copy that serves a retry until the run discards it."""
+    training = prepare_training(checked)
+    kept = KeptFit.of(checked, training, own_folder("fits"), str(runtime.flow_run.id))
+    if fitted := kept.load():
+        get_run_logger().info("Reused the models of an earlier attempt.")
+    else:
+        kept.save(fitted := fit_models(checked, training))
+    return fitted, kept
 
 
 @step

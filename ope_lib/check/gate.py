@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from ope_lib.arrays import Ints
 from ope_lib.check.mismatch import check_actions
 from ope_lib.check.prepare import (
     count_units,
@@ -53,8 +54,13 @@ class Checked:
         return 4 * int(self.survey.eligible_width.high)
 
 
-def check(study: Study, log: Table, scratch: Path, judge: Judge | None = None) -> Checked:
-    """Raises GateError, with every check in its result, if the log cannot be used."""
+def check(
+    study: Study, log: Table, scratch: Path, judge: Judge | None = None, repeats: Ints | None = None
+) -> Checked:
+    """Raises GateError, with every check in its result, if the log cannot be used.
+
+    `repeats` are rows whose id was met before, outside this log.
+    """
     judge = judge or NumpyJudge()
     result = Result(
         name=study.name,
@@ -76,6 +82,8 @@ def check(study: Study, log: Table, scratch: Path, judge: Judge | None = None) -
 
     action_features = read_action_features(study, scratch)
     plan = make_plan(study, log, rewards, action_features, scratch)
+    if repeats is not None:
+        plan = replace(plan, repeats=np.union1d(plan.repeats, repeats))
     work = jobs(log)
     survey = reduce(add, run("Checking", partial(survey_job, plan, judge), work, study))
     _count_rows(result.rows, log, survey, study)
@@ -88,6 +96,8 @@ def check(study: Study, log: Table, scratch: Path, judge: Judge | None = None) -
     )
     dropped = np.concatenate([plan.dropped, *survey.dropped])
     plan = replace(plan, dropped=dropped, open_actions=in_order(listed))
+    if study.suite is not None:
+        _record(result, judge.suite_checks(plan, log, survey.used))
     actions = in_order(listed.union(*survey.played.values()))
     few = not survey.many_units
     buckets = Buckets.for_units(np.fromiter(survey.unit_keys, np.uint64) if few else None)

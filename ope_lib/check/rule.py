@@ -10,7 +10,11 @@ import numpy as np
 import pandas as pd
 
 from ope_lib.arrays import Bools, Floats
+from ope_lib.data.table import Table
 from ope_lib.decisions import Decisions
+from ope_lib.errors import DataError
+from ope_lib.plan import Plan
+from ope_lib.result import Check
 
 LARGEST = 1e60  # beyond any real value; fourth powers of it still fit in a float
 
@@ -45,6 +49,9 @@ class Judge(Protocol):
     def count_broken(self, rules: Sequence[Rule], measures: dict[str, Floats]) -> dict[str, int]:
         """How many rows break each rule. Both dicts are keyed by the rule's name."""
 
+    def suite_checks(self, plan: Plan, log: Table, rows: int) -> list[Check]:
+        """The findings of the study's own suite, on the `rows` rows that are in use."""
+
 
 class NumpyJudge:
     def missing(self, required: Sequence[str], columns: Sequence[str]) -> list[str]:
@@ -55,6 +62,12 @@ class NumpyJudge:
 
     def count_broken(self, rules: Sequence[Rule], measures: dict[str, Floats]) -> dict[str, int]:
         return {rule.name: int(rule.broken(measures[rule.name]).sum()) for rule in rules}
+
+    def suite_checks(self, plan: Plan, log: Table, rows: int) -> list[Check]:
+        raise DataError(
+            "The study has a suite, which needs Great Expectations. Run it with `ope evaluate` "
+            "or ope_lib.flows.evaluate_flow, or leave the suite out."
+        )
 
 
 def must(

@@ -9,6 +9,7 @@ from ope_lib.conclude import breakdown
 from ope_lib.conclude.contrast import Contrasts
 from ope_lib.conclude.verdict import Goal, apply_guardrails, decide, overturning_odds
 from ope_lib.inference.intervals import simultaneous
+from ope_lib.parallel import one_blas_thread
 from ope_lib.provenance import fingerprint
 from ope_lib.result import (
     Check,
@@ -35,11 +36,13 @@ _UNCHOSEN = Check(
 
 def assemble(started: Result, stage: Stage, tally: Tally) -> Result:
     study = stage.plan.study
-    audits = {name: audit_candidate(stage, tally, name) for name in study.policies}
     goals = {metric: _goal(stage, metric) for metric in study.metrics}
-    metrics = {
-        name: _metric(Contrasts(stage, tally, name), goal, audits) for name, goal in goals.items()
-    }
+    with one_blas_thread():
+        audits = {name: audit_candidate(stage, tally, name) for name in study.policies}
+        metrics = {
+            name: _metric(Contrasts(stage, tally, name), goal, audits)
+            for name, goal in goals.items()
+        }
     apply_guardrails(metrics, goals)
     result = started.model_copy(deep=True)
     result.metrics, result.interval, result.baseline = metrics, study.interval, study.baseline
@@ -52,18 +55,8 @@ def assemble(started: Result, stage: Stage, tally: Tally) -> Result:
 
 
 def _goal(stage: Stage, metric: str) -> Goal:
-    study, span = stage.plan.study, stage.survey.rewards[metric]
-    if isinstance(study.min_lift, dict):
-        margin = study.min_lift.get(metric, 0.0)
-    else:
-        margin = 0.0 if metric in study.guardrails else study.min_lift
-    return Goal(
-        metric,
-        against="production" if study.baseline is None else repr(study.baseline),
-        sign=-1 if metric in study.lower_is_better else 1,
-        margin=margin,
-        noise=1e-13 * max(abs(span.low), abs(span.high)),
-    )
+    span = stage.survey.rewards[metric]
+    return Goal.of(stage.plan.study, metric, max(abs(span.low), abs(span.high)))
 
 
 def _metric(contrasts: Contrasts, goal: Goal, audits: Audits) -> MetricResult:

@@ -40,8 +40,8 @@ class Contrasts:
     def value(self, policy: str | None, level: float, estimator: str | None = None) -> Interval:
         if self._bounded(policy, estimator):
             return self._bound(policy, level)
-        floor = self._noise({policy: 1}) if self._keeps_weights(policy, estimator) else 0
-        return self._interval(self.score(policy, estimator), level, floor)
+        signs = {policy: 1} if self._keeps_weights(policy, estimator) else {}
+        return self._within_range(self._interval(self.score(policy, estimator), level, signs))
 
     def difference(
         self, policy: str, other: str | None, level: float, estimator: str | None = None
@@ -53,18 +53,39 @@ class Contrasts:
             )
             low, high = np.subtract(_ends(ours), _ends(theirs)[::-1])
             return Interval(point=score.value, low=low, high=high)
-        both = self._keeps_weights(policy, estimator) and self._keeps_weights(other, None)
-        return self._interval(score, level, self._noise({policy: 1, other: -1}) if both else 0)
+        return self._interval(score, level, self._signs(policy, other, estimator))
+
+    def least_variance(self, policy: str, other: str | None) -> tuple[float, float]:
+        """Of the difference between two policies: below its estimate, and above."""
+        signs = self._signs(policy, other, None)
+        return self._noise(signs) if signs else (0, 0)
 
     def relative(self, policy: str, lift: Interval) -> Interval:
         """The lift as a share of the baseline's size."""
         base = self.score(self.study.baseline)
         return intervals.fieller(self.score(policy) - base, base * np.sign(base.value), lift)
 
-    def _interval(self, score: Score, level: float, floor: float) -> Interval:
+    def _signs(
+        self, policy: str, other: str | None, estimator: str | None
+    ) -> dict[str | None, int]:
+        both = self._keeps_weights(policy, estimator) and self._keeps_weights(other, None)
+        return {policy: 1, other: -1} if both else {}
+
+    def _interval(self, score: Score, level: float, signs: dict[str | None, int]) -> Interval:
         if self.study.interval == "bootstrap":
             return intervals.bootstrap(score, level, self.study.seed)
-        return intervals.analytic(score, level, floor)
+        return intervals.analytic(score, level, self._noise(signs) if signs else (0, 0))
+
+    def _within_range(self, value: Interval) -> Interval:
+        """No mean of a reward that is never negative is below 0, nor one of clicks above 1."""
+        span = self.stage.survey.rewards[self.metric]
+        seen = (0 if span.low >= 0 else -np.inf, 1 if (span.low, span.high) == (0, 1) else np.inf)
+        least, most = self.study.reward_range or seen
+        if self.study.slate:
+            least, most = (0 if least >= 0 else -np.inf), np.inf
+        if value.low is None or value.high is None or not least <= (value.point or 0) <= most:
+            return value
+        return Interval(point=value.point, low=max(value.low, least), high=min(value.high, most))
 
     def _bounded(self, policy: str | None, estimator: str | None) -> bool:
         return self.study.interval == "bound" and estimator in (None, "ips")
@@ -87,15 +108,19 @@ class Contrasts:
         used = self.plan.estimators[estimator] if estimator else deciding
         return used.weighting == deciding.audited and not (used.grid or used.reweighs)
 
-    def _noise(self, signs: dict[str | None, int]) -> float:
+    def _noise(self, signs: dict[str | None, int]) -> tuple[float, float]:
         """The variance that the rewards' noise should bring, given the weights that occurred.
 
         The sample's own variance is too small when the heavy rows happen to have had no event.
+        Rare events that failed to occur hide a higher value, not a lower, so each side has its own.
         """
         totals, names = self.totals, [LOGGER, *self.plan.policies]
         contrast = np.array([signs.get(name, 0) for name in names], float)
         squared_error, _, _, shape = totals.errors
-        noise = squared_error / shape * (contrast @ totals.expected_noise @ contrast)
+        whole, each = contrast @ totals.expected_noise @ contrast, totals.expected_noise.diagonal()
+        rises, falls = totals.upward_noise, each - totals.upward_noise
+        sides = [np.where(side * contrast > 0, rises, falls) @ np.abs(contrast) for side in (-1, 1)]
+        noise = squared_error / shape * np.minimum(whole, 2 * np.array(sides))
         if self.study.unit and (apart := contrast @ totals.observed_noise @ contrast) > 0:
             by_unit = sum(
                 sign * (totals.residual if name is None else totals.outcomes[name].correction)
@@ -107,7 +132,8 @@ class Contrasts:
                 ).sum()
                 / apart
             )
-        return float(noise / self.tally.opens**2)
+        below, above = noise / self.tally.opens**2
+        return below, above
 
 
 def _ends(interval: Interval) -> np.ndarray:

@@ -9,6 +9,7 @@ from scipy.special import ndtri
 
 from ope_lib.report.numbers import number
 from ope_lib.result import Check, Interval, MetricResult, PolicyResult, Verdict
+from ope_lib.study import Study
 
 POWER = 0.8  # with which the rows asked for would decide
 
@@ -20,6 +21,17 @@ class Goal:
     sign: int  # 1 where more is better, -1 where less is
     margin: float  # the smallest gain worth having
     noise: float  # differences below this are rounding error
+
+    @classmethod
+    def of(cls, study: Study, metric: str, largest: float) -> Goal:
+        """`largest` is the size of the largest reward."""
+        if isinstance(study.min_lift, dict):
+            margin = study.min_lift.get(metric, 0.0)
+        else:
+            margin = 0.0 if metric in study.guardrails else study.min_lift
+        against = "production" if study.baseline is None else repr(study.baseline)
+        sign = -1 if metric in study.lower_is_better else 1
+        return cls(metric, against, sign, margin, noise=1e-13 * largest)
 
     def gain(self, lift: Interval) -> tuple[float, float, float] | None:
         """The lift with good as positive: its low end, point and high end."""

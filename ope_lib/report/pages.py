@@ -8,6 +8,7 @@ from functools import cache
 from jinja2 import Environment, PackageLoader, StrictUndefined, Template
 from markupsafe import Markup
 
+from ope_lib.report.blocks import Document
 from ope_lib.report.document import document
 from ope_lib.report.text import plain
 from ope_lib.result import Result
@@ -23,8 +24,9 @@ _SYMBOLS = {
 }
 
 
-def render(result: Result, template: str, escape: Callable[[str], str]) -> str:
-    return _template(template, escape).render(document=document(result), symbols=_SYMBOLS)
+def render(shown: Result | Document, template: str, escape: Callable[[str], str]) -> str:
+    content = document(shown) if isinstance(shown, Result) else shown
+    return _template(template, escape).render(document=content, symbols=_SYMBOLS)
 
 
 @cache

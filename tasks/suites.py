@@ -1,0 +1,190 @@
+"""A user's own Great Expectations suite, held to the whole log although that comes in batches."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+from great_expectations.exceptions import ExpectationNotFoundError
+from great_expectations.expectations.registry import (
+    get_expectation_impl,
+    list_registered_expectation_implementations,
+)
+
+from ope_lib.check.cells import Kind, kind_of, typed_frames
+from ope_lib.check.rule import shown
+from ope_lib.data.table import Table
+from ope_lib.errors import DataError, suggest
+from ope_lib.plan import LARGEST_JOB, Plan
+from ope_lib.result import Check
+from ope_lib.tasks.validation import validate
+
+MOST_CELLS = 10_000_000  # for an expectation that needs whole columns in memory
+
+_OF_THE_HEADER = re.compile(r"expect_(column_to_exist|table_column)")
+_ROW_BY_ROW = re.compile(
+    r"expect_(column_pair_values|multicolumn_sum|select_column_values|column_value_lengths"
+    r"|column_values_to_(not_)?(match|be_(between|in_set|null|\w+_parseable)))"
+)
+_OF_TEXT = re.compile("regex|lengths|strftime|parseable|json_schema")
+_NEEDS_SQL = re.compile("unexpected_rows|query_results|other_table|like_pattern")
+_COLUMN_OPTIONS = ("column", "column_A", "column_B", "column_list", "other_column")
+
+
+def load_suite(given: Any) -> list[Any]:
+    """The expectations in a suite's JSON file, in its parsed form, or in an ExpectationSuite."""
+    name = given if isinstance(given, str) else "The suite"
+    try:
+        suite = json.loads(Path(given).read_bytes()) if isinstance(given, str) else given
+    except OSError as error:
+        raise DataError(f"Cannot read the suite {name}: {error.strerror}.") from None
+    except ValueError as error:
+        raise DataError(f"{name} is not JSON: {error}.") from None
+    suite = suite.to_json_dict() if hasattr(suite, "to_json_dict") else suite
+    entries = suite.get("expectations") if isinstance(suite, dict) else None
+    if not entries or not isinstance(entries, list):
+        raise DataError(f"{name} has no expectations, so it would pass any log. Add one.")
+    return [_load(entry, f"{name}, expectation {n}") for n, entry in enumerate(entries, 1)]
+
+
+def run_expectation(expectation: Any, plan: Plan, log: Table, rows: int) -> Check:
+    kind, options = expectation.expectation_type, _options(expectation)
+    named = list(dict.fromkeys(_columns(options)))
+    settings = ", ".join(f"{option}={value!r}"[:80] for option, value in options.items())
+    check = Check(
+        name=f"suite: {kind}",
+        status="pass",
+        message=f"{kind}({settings}) holds.",
+        column=options.get("column"),
+    )
+    if _OF_THE_HEADER.match(kind):
+        found = _judge_whole(expectation, pd.DataFrame(columns=list(log.columns)))
+    elif lacking := [column for column in named if column not in log.columns]:
+        found = f"there is no column {lacking[0]!r}. {suggest(lacking[0], log.columns)[:-1]}"
+    elif _ROW_BY_ROW.match(kind):
+        frames = typed_frames(plan, log, _kinds(expectation, named, plan, log), LARGEST_JOB)
+        found = _judge_rows(expectation, frames, log, check)
+    elif not named:
+        found = _judge_whole(expectation, pd.DataFrame(index=pd.RangeIndex(rows)))
+    elif rows * len(named) <= MOST_CELLS:
+        kinds = _kinds(expectation, named, plan, log)
+        found = _judge_whole(expectation, next(typed_frames(plan, log, kinds, rows)))
+    else:
+        raise DataError(
+            f"{kind} needs all {rows * len(named):,} of its values in memory, and the limit is "
+            f"{MOST_CELLS:,}. Take it out of the suite, or use a shorter window."
+        )
+    if found:
+        check.status = "fail" if expectation.severity == "critical" else "warn"
+        check.message = f"{kind}({settings}) fails: {found}."
+        check.remedy = "Mend the log, or change the suite."
+    return check
+
+
+def _load(entry: Any, where: str) -> Any:
+    if not isinstance(entry, dict) or not isinstance(options := entry.get("kwargs", {}), dict):
+        raise DataError(f"{where} must be an object with a 'type' and 'kwargs'.")
+    if not isinstance(kind := entry.get("type"), str):
+        raise DataError(f"{where} has no 'type'. Save the suite with Great Expectations 1.")
+    if _holds_code(options.get("row_condition")):
+        raise DataError(
+            f"{where} has a row_condition given as text, which would run as code. "
+            "Build it with Column('name') == value instead."
+        )
+    if _NEEDS_SQL.search(kind):
+        raise DataError(f"{where}: {kind} runs only in a database. Take it out of the suite.")
+    try:
+        severity = {"severity": entry["severity"]} if entry.get("severity") else {}
+        return get_expectation_impl(kind)(**options | severity)
+    except ExpectationNotFoundError:
+        hint = suggest(kind, list_registered_expectation_implementations())
+        raise DataError(f"{where}: there is no expectation {kind!r}. {hint}") from None
+    except Exception as error:
+        raise DataError(f"{where} cannot be used: {' '.join(str(error).split())}") from None
+
+
+def _holds_code(condition: Any) -> bool:
+    if not isinstance(condition, dict):
+        return condition is not None
+    if condition.get("type") in ("and", "or"):
+        return any(map(_holds_code, condition.get("conditions") or []))
+    return condition.get("type") not in ("comparison", "column_comparison", "nullity")
+
+
+def _options(expectation: Any) -> dict[str, Any]:
+    options: dict[str, Any] = expectation.configuration.to_json_dict()["kwargs"]
+    return options
+
+
+def _columns(options: dict[str, Any]) -> Iterator[str]:
+    """Those that an expectation reads, or its condition does."""
+    for value in filter(None, map(options.get, _COLUMN_OPTIONS)):
+        yield from value if isinstance(value, list) else [_name(value)]
+    for condition in _conditions(options):
+        yield from _columns(condition)
+
+
+def _name(column: Any) -> str:
+    return str(column["name"] if isinstance(column, dict) else column)
+
+
+def _conditions(options: dict[str, Any]) -> list[dict[str, Any]]:
+    return list(filter(None, [options.get("row_condition"), *options.get("conditions", [])]))
+
+
+def _compared_with_text(options: dict[str, Any]) -> Iterator[str]:
+    values = options.get("value_set") or options.get("parameter")
+    if any(isinstance(value, str) for value in (values if isinstance(values, list) else [values])):
+        yield _name(options["column"])
+    for condition in _conditions(options):
+        yield from _compared_with_text(condition)
+
+
+def _kinds(expectation: Any, columns: list[str], plan: Plan, log: Table) -> dict[str, Kind]:
+    options = _options(expectation)
+    text = set(_compared_with_text(options)) - {plan.study.time}
+    if _OF_TEXT.search(expectation.expectation_type):
+        text.add(options["column"])
+    return {column: "text" if column in text else kind_of(plan, log, column) for column in columns}
+
+
+def _judge_whole(expectation: Any, frame: pd.DataFrame) -> str | None:
+    """What was found instead, if the expectation fails."""
+    (outcome,) = validate([expectation], frame)
+    if outcome.success:
+        return None
+    if "unexpected_count" in outcome.result:
+        return f"{outcome.result['unexpected_count']:,} of {len(frame):,} rows break it"
+    return _fault(outcome) or f"found {str(outcome.result.get('observed_value', 'none'))[:200]}"
+
+
+def _judge_rows(
+    expectation: Any, frames: Iterator[pd.DataFrame], log: Table, check: Check
+) -> str | None:
+    """Counts add up over batches, so `mostly` is a share of the whole log."""
+    broken = judged = 0
+    for frame in frames:
+        (outcome,) = validate([expectation], frame, "SUMMARY")
+        if fault := _fault(outcome):
+            return fault
+        counts = outcome.result
+        broken += counts["unexpected_count"]
+        judged += counts["element_count"] - (counts.get("missing_count") or 0)
+        if check.example is None and (rows := counts.get("partial_unexpected_index_list")):
+            check.example = f"{log.locate(rows[0])}: {shown(counts['partial_unexpected_list'][0])}"
+    if not broken or (judged - broken) / judged >= expectation.mostly:
+        check.example = None
+        return None
+    check.rows = broken
+    return f"{broken:,} of {judged:,} rows break it (first: {check.example})"
+
+
+def _fault(outcome: Any) -> str | None:
+    """Why GX could not apply an expectation, as with a range on a column of words."""
+    faults = [outcome.exception_info, *outcome.exception_info.values()]
+    messages = (fault.get("exception_message") for fault in faults if hasattr(fault, "get"))
+    return next((f"it cannot be applied ({text[:200]})" for text in messages if text), None)
