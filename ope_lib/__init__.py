@@ -6,14 +6,21 @@ from typing import TYPE_CHECKING, Any
 from ope_lib.errors import DataError, GateError
 
 if TYPE_CHECKING:
+    from ope_lib.backtesting import backtest
     from ope_lib.evaluation import evaluate, validate
     from ope_lib.result import Result
     from ope_lib.study import Study
 
-__all__ = ["DataError", "GateError", "Result", "Study", "evaluate", "validate"]
+__all__ = ["DataError", "GateError", "Result", "Study", "backtest", "evaluate", "validate"]
 
 # Imported on first use, so that `ope --help` does not wait for numpy.
-_HOMES = {"evaluate": "evaluation", "validate": "evaluation", "Result": "result", "Study": "study"}
+_HOMES = {
+    "backtest": "backtesting",
+    "evaluate": "evaluation",
+    "validate": "evaluation",
+    "Result": "result",
+    "Study": "study",
+}
 
 
 def __getattr__(name: str) -> Any:

@@ -5,11 +5,13 @@ from __future__ import annotations
 import sys
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager
 from contextvars import ContextVar
 from functools import lru_cache
 from typing import Any, TypeVar
 
 from joblib import Parallel, cpu_count, delayed
+from joblib.parallel import ThreadingBackend
 from threadpoolctl import ThreadpoolController
 
 from ope_lib.errors import DataError, ReadError
@@ -37,14 +39,33 @@ def run(
         yield out
 
 
+def one_blas_thread() -> AbstractContextManager[object]:
+    """For the whole process. BLAS's own threads would compete with ours, and reorder sums."""
+    limit: AbstractContextManager[object] = _pools(len(sys.modules)).limit(
+        limits=1, user_api="blas"
+    )
+    return limit
+
+
 def _on_threads(
     work: Callable[[Piece], Out], pieces: Sequence[Piece], study: Study
 ) -> Iterator[Out]:
     threads = max(1, min(study.jobs or _cores(), len(pieces)))
-    # BLAS has one limit for the process, so it is set here; OpenMP has one for each thread.
-    with _pools(len(sys.modules)).limit(limits=1, user_api="blas"):
-        parallel = Parallel(threads, backend="threading", return_as="generator", batch_size=1)
+    if study.jobs is None and len(pieces) % threads == 1:
+        threads += 1  # sharing the cores beats leaving all but one idle for the last piece
+    with one_blas_thread():
+        parallel = Parallel(threads, backend=_Threads(), return_as="generator", batch_size=1)
         yield from parallel(delayed(_alone)(work, piece) for piece in pieces)
+
+
+class _Threads(ThreadingBackend):  # type: ignore[misc]
+    """Waits on each result. Left alone, joblib looks every 10 ms, which is much of a short run."""
+
+    supports_retrieve_callback = False
+    supports_return_generator = True
+
+    def retrieve_result(self, out: Any, timeout: float | None = None) -> Any:
+        return self.retrieve_result_callback(out.get(timeout))
 
 
 def _on_cluster(
@@ -74,6 +95,7 @@ def _on_cluster(
 
 
 def _alone(work: Callable[[Piece], Out], piece: Piece) -> Out:
+    """OpenMP has a limit for each thread, so it is set where the work runs."""
     with _pools(len(sys.modules)).limit(limits=1, user_api="openmp"):
         return work(piece)
 

@@ -65,12 +65,17 @@ class Plan:
         return {estimator.weighting for estimator in self.estimators.values()}
 
     @property
-    def knows_marginals(self) -> bool:
-        """Whether the chance of each embedding can be summed up from the loggers' choices."""
-        whole = not any(
-            source.logged_only for source in [*self.loggers.values(), *self.policies.values()]
+    def sums_marginals(self) -> bool:
+        """Whether a candidate's chance of an embedding is a sum over actions that have it."""
+        return not (
+            self.logged_embedding or any(source.logged_only for source in self.policies.values())
         )
-        return bool(self.loggers) and whole and not self.logged_embedding
+
+    @property
+    def knows_marginals(self) -> bool:
+        """Whether the loggers' is too, so that no model is needed."""
+        partial = any(source.logged_only for source in self.loggers.values())
+        return self.sums_marginals and bool(self.loggers) and not partial
 
     @property
     def fits_to_candidates(self) -> bool:

@@ -11,7 +11,7 @@ from importlib.metadata import version
 import numpy as np
 import pandas as pd
 
-from ope_lib.arrays import Floats, Keys
+from ope_lib.arrays import Keys
 from ope_lib.data.labels import scramble, to_keys
 from ope_lib.result import Provenance
 from ope_lib.study import Study
@@ -32,7 +32,7 @@ def versions() -> dict[str, str]:
     return {**{name: version(name) for name in packages}, "python": platform.python_version()}
 
 
-def checksum(row_keys: Keys, columns: Iterable[Floats | Keys]) -> int:
+def checksum(row_keys: Keys, columns: Iterable[np.ndarray]) -> int:
     """A sum over rows, so that batches add up to the same however the log is split."""
     mixed = row_keys.copy()
     for column in columns:

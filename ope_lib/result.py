@@ -211,6 +211,11 @@ class Result(BaseModel):
         verdicts = {policy.verdict for metric in goals for policy in metric.policies.values()}
         return self.gate.passed and verdicts == {"better"}
 
+    def policy(self, name: str | None = None, metric: str | None = None) -> PolicyResult:
+        """One candidate on one metric; by default the first of each."""
+        policies = self.metrics[metric or next(iter(self.metrics))].policies
+        return policies[name or next(iter(policies))]
+
     def to_dict(self) -> dict[str, Any]:
         return self.model_dump(mode="json")
 

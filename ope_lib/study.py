@@ -253,6 +253,9 @@ class Study(BaseModel):
 
         return self.but(**{name: value for name, value in defaults.items() if untouched(name)})
 
+    def __repr_args__(self) -> Any:
+        return self.model_dump(mode="json", include=self.model_fields_set).items()
+
     @property
     def metrics(self) -> list[str]:
         """The reward columns, then the guardrails that are not among them."""

@@ -19,9 +19,8 @@ def audit_candidate(stage: Stage, tally: Tally, name: str) -> tuple[Diagnostics,
     plan, study, weights = stage.plan, stage.plan.study, tally.overlap[name]
     total, weighting = weights.weight.sum(), plan.deciding(name).audited
     ess = float(overlap.effective(total, weights.squares)) * tally.opens / tally.count.sum()
-    modelled = (
-        plan.estimates_propensity or study.continuous or (weighting, name) in stage.fitted.weights
-    )
+    fitted = weighting == "ratio" or (weighting == "marginal" and not plan.knows_marginals)
+    modelled = fitted or plan.estimates_propensity or study.continuous
 
     checks = list(stage.fitted.leaks)
     if study.features and not checks:
@@ -33,11 +32,13 @@ def audit_candidate(stage: Stage, tally: Tally, name: str) -> tuple[Diagnostics,
         overlap.mean_weight(tally, weights, MODEL_ERROR if modelled else overlap.ROUNDING)
     )
     unseen = None
-    if weights.mass is not None:
-        unseen = weights.mass[tally.action_rows == 0].sum() / tally.count.sum()
+    if weights.actions:
+        unseen = weights.actions.mass[tally.action_rows == 0].sum() / tally.count.sum()
         if weighting != "marginal":  # which borrows from other actions by design
-            checks.append(overlap.unseen_actions(tally, weights, weights.mass, stage.actions))
-            checks.append(overlap.weight_by_action(tally, weights, weights.mass, stage.actions))
+            checks.append(
+                overlap.unseen_actions(tally, weights, weights.actions.mass, stage.actions)
+            )
+            checks.append(overlap.weight_by_action(tally, weights.actions, stage.actions))
     checks += overlap.tail(weights)
     table, balanced = balance(
         tally, weights, stage.fitted.context, study.known_before, modelled, 1 - overlap.ALARM

@@ -14,7 +14,7 @@ from ope_lib.inference.betting import log_wealth
 from ope_lib.inference.intervals import bounds, simultaneous
 from ope_lib.inference.score import ratio
 from ope_lib.result import Check
-from ope_lib.scoring.tally import Overlap, Tally
+from ope_lib.scoring.tally import ActionOverlap, Overlap, Tally
 
 ALARM = 0.001  # the chance that each test fires on a sound log
 FEWEST_EFFECTIVE_ROWS = 25
@@ -112,21 +112,19 @@ def unseen_actions(tally: Tally, overlap: Overlap, mass: Floats, actions: pd.Ind
         status="fail" if large or (share >= 2.5 * REAL_MASS and not_made_up) else "warn",
         message=f"The candidate sends {share:.1%} of its traffic to {listing(names, 4)}, which "
         "the log never shows.",
-        remedy="Have the logger try those actions, or take them out of the candidate.",
+        remedy=f"Have the logger try them, or keep to the logged {listing(actions[tally.action_rows > 0], 6)}.",
     )
 
 
-def weight_by_action(tally: Tally, overlap: Overlap, mass: Floats, actions: pd.Index) -> Check:
+def weight_by_action(tally: Tally, overlap: ActionOverlap, actions: pd.Index) -> Check:
     """Each action's weights add up to the traffic that the candidate sends it."""
-    assert overlap.action_weight is not None and overlap.action_span is not None
+    mass = overlap.mass
     tested = np.flatnonzero((tally.action_rows >= ENOUGH_ROWS) & (mass > 0))
-    groups = np.arange(len(tally.count)) % overlap.action_weight.shape[1]
+    groups = np.arange(len(tally.count)) % overlap.weight.shape[1]
     count, total = np.bincount(groups, tally.count).astype(float), tally.count.sum()
-    score = ratio(overlap.action_weight[tested], count) * (total / mass[tested])
+    score = ratio(overlap.weight[tested], count) * (total / mass[tested])
     mean, low, high = bounds(score, simultaneous(1 - ALARM, len(tested)))
-    short = _beyond_luck(
-        (1 - mean) * mass[tested], overlap.action_span.high, ALARM / max(len(tested), 1)
-    )
+    short = _beyond_luck((1 - mean) * mass[tested], overlap.span.high, ALARM / max(len(tested), 1))
     off = ((low > 1) | ((high < 1) & short)) & (np.abs(mean - 1) > 2 * ROUNDING)
     if not off.any():
         message = f"The weights add up for each of the {len(tested):,} actions with enough rows."

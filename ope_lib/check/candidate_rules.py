@@ -60,7 +60,7 @@ def candidate_rules(plan: Plan, owner: str, source: Source) -> Iterator[Rule]:
             f"The {owner} must pick only eligible actions",
             "Set its other probabilities to 0, or give it as scores, which are limited to the "
             "eligible actions.",
-            lambda rows: ~closed(rows).any(1),
+            lambda rows: closed(rows).sum(1) == 0,
             plan.study.eligible,
             lambda rows, place: _entry(rows.ask(source), place, int(closed(rows)[place].argmax())),
         )

@@ -32,29 +32,30 @@ def check_actions(name: str, named: set[str], known: set[str], complete: bool) -
 def _remedy(
     foreign: list[str], lacking: list[str], named: set[str], known: set[str], complete: bool
 ) -> str | None:
-    if len(named) > 1 and all(label.isdecimal() for label in named | known):
+    if all(label.isdecimal() for label in named | known):
         ours, theirs = sorted(map(int, known)), sorted(map(int, named))
         shifted = {ours[0], theirs[0]} == {0, 1} and ours[-1] - theirs[-1] == ours[0] - theirs[0]
-        if shifted or (theirs[0] == 0 and ours[0] == 1 and len(ours) == ours[-1] <= 1000):
+        from_one = theirs[0] == 0 and ours[0] == 1 and len(ours) == ours[-1] <= 1000
+        if from_one or (shifted and len(named) > 1):
             return (
                 f"The log seems to count from {ours[0]} and the candidate from {theirs[0]}. "
                 "Renumber one of them; or, if both are right, list every action with --actions."
             )
     for label in foreign[:20]:
-        if close := _respelling(label, lacking[:2000]):
+        if close := _respelling(label, lacking[:2000], 0.6 if len(named) == 1 else 0.8):
             return f"Did you mean {close!r} for {label!r}? Spell each action alike in both."
     if complete:
         return "Spell each action alike in both. If it drops an action, give that a column of 0."
-    if not named & known:
+    if len(named) > 1 and not named & known:
         return "Use the log's labels; or, if the action is new, list every action with --actions."
     return None
 
 
-def _respelling(label: str, options: list[str]) -> str | None:
+def _respelling(label: str, options: list[str], likeness: float) -> str | None:
     """A near name, unless it differs by a number: item_17 is no slip for item_18."""
 
     def numbers(text: str) -> list[str]:
         return [digits.lstrip("0") for digits in re.findall(r"\d+", text)]
 
     alike = [option for option in options if numbers(option) == numbers(label)]
-    return alike[0] if alike and label.isdecimal() else nearest(label, alike, cutoff=0.75)
+    return alike[0] if alike and label.isdecimal() else nearest(label, alike, likeness)

@@ -53,7 +53,6 @@ def metrics_in(rewards: Table | None, study: Study) -> list[str]:
 def make_plan(
     study: Study, log: Table, rewards: Table | None, actions: Table | None, scratch: Path
 ) -> Plan:
-    joined_metrics = metrics_in(rewards, study)
     stated = stated_propensity(study, log)
     _check_options(study, stated)
     resolver = Resolver(log, study, scratch)
@@ -71,8 +70,8 @@ def make_plan(
             for name, given in study.loggers.items()
         },
         estimators=choose_estimators(study),
-        reward_file=rewards and _join_rewards(log, rewards, study, joined_metrics, scratch),
-        joined_metrics=joined_metrics,
+        reward_file=_join_rewards(log, rewards, study, scratch) if rewards else None,
+        joined_metrics=metrics_in(rewards, study),
         time_format=time_format(log, study.time, study) if study.time else None,
         logged_embedding=[
             log.require(name) for name in study.embedding if not (actions and actions.find(name))
@@ -155,12 +154,10 @@ def _predictions(resolver: Resolver, study: Study) -> dict[str, Source]:
     return {metric: resolver.values(values, "Predictions") for metric, values in given.items()}
 
 
-def _join_rewards(
-    log: Table, rewards: Table, study: Study, metrics: list[str], scratch: Path
-) -> Joined:
+def _join_rewards(log: Table, rewards: Table, study: Study, scratch: Path) -> Joined:
     def payload(batch: Batch) -> pd.DataFrame:
         columns: dict[str, np.ndarray] = {}
-        for metric in metrics:
+        for metric in metrics_in(rewards, study):
             place = study.metrics.index(metric)
             columns[f"value{place}"], columns[f"blank{place}"] = numbers_and_blanks(batch, metric)
         return pd.DataFrame(columns)

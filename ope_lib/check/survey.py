@@ -43,6 +43,7 @@ class Survey:
     named: dict[str, set[str]] = field(default_factory=dict)  # the actions that a candidate lists
     played: dict[str, set[str]] = field(default_factory=dict)  # those to which it gives mass
     rescaled: dict[str, int] = field(default_factory=dict)
+    inexact: set[str] = field(default_factory=set)  # candidates with a sum that is off at all
     filled: dict[str, int] = field(default_factory=dict)
     rewarded: int = 0  # rows found in the reward file
     rewards: dict[str, Span] = field(default_factory=dict)
@@ -123,7 +124,9 @@ def _describe(decisions: Decisions) -> Survey:
         if not (source.always_valid or source.logged_only or plan.study.continuous):
             choices = decisions.ask(source)
             found.named[name], found.played[name] = _actions_of(choices)
-            found.rescaled[name] = int((np.abs(choices.sums - 1) > 1e-6).sum())
+            error = np.abs(choices.sums - 1)
+            found.rescaled[name] = int(np.count_nonzero(error > 1e-6))
+            found.inexact |= {name} if error.max() > 1e-14 else set()
     for metric, (_, absent) in decisions.given_rewards.items():
         found.filled[metric] = int(absent.sum())
         found.rewards[metric] = Span.of(decisions.rewards[metric])

@@ -76,8 +76,8 @@ def clipping(contrasts: Contrasts, name: str) -> list[Clipped]:
 
 
 def action_shifts(contrasts: Contrasts, name: str) -> list[ActionShift]:
-    tally, overlap, totals = contrasts.tally, contrasts.tally.overlap[name], contrasts.totals
-    if overlap.mass is None or overlap.action_weight is None or overlap.action_squares is None:
+    tally, totals = contrasts.tally, contrasts.totals
+    if (overlap := tally.overlap[name].actions) is None:
         return []
     total = tally.count.sum()
     before, after = tally.action_count / total, overlap.mass / total
@@ -85,7 +85,7 @@ def action_shifts(contrasts: Contrasts, name: str) -> list[ActionShift]:
     if (by_action := totals.outcomes[name].by_action) is not None:
         # Measured from production's mean, so traffic that moves to an average action adds nothing.
         gains = (by_action - totals.action_reward - (after - before) * totals.reward.sum()) / total
-    ess = effective(overlap.action_weight.sum(1), overlap.action_squares)
+    ess = effective(overlap.weight.sum(1), overlap.squares)
     wanted = np.ceil(
         np.maximum(after * tally.action_rows.sum() / WELL_EXPLORED - tally.action_rows, 0)
     )

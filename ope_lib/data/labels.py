@@ -24,6 +24,9 @@ class Labels:
 
     @classmethod
     def of(cls, column: pd.Series) -> Labels:
+        if _plain_integers(column):  # the usual case, and their spelling needs no care
+            codes, numbers = pd.factorize(column.to_numpy())
+            return cls(codes, pd.Index(pa.array(numbers).cast(pa.string()), dtype="str"))
         codes, distinct = pd.factorize(column)
         merged, names = pd.factorize(_spell(distinct).to_pandas())
         if len(names) < len(distinct):
@@ -74,7 +77,7 @@ def in_order(names: Iterable[str]) -> pd.Index:
 
 def to_keys(column: pd.Series) -> Keys:
     """A 64-bit hash of each label, the same in every format and on every machine. Empty is 0."""
-    if isinstance(column.dtype, np.dtype) and column.dtype.kind == "i":
+    if _plain_integers(column):
         values = column.to_numpy(np.int64)
         if np.abs(values).max(initial=0) < 10**18:
             return scramble(values)
@@ -107,6 +110,10 @@ def pad(rows: Ints, values: np.ndarray, height: int, filler: float) -> np.ndarra
     table = np.full((height, counts.max(initial=1)), filler, values.dtype)
     table[rows, np.arange(len(rows)) - (counts.cumsum() - counts)[rows]] = values
     return table
+
+
+def _plain_integers(column: pd.Series) -> bool:
+    return isinstance(column.dtype, np.dtype) and column.dtype.kind == "i"
 
 
 def _spell(distinct: pd.Index) -> pa.Array:

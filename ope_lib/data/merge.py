@@ -42,5 +42,5 @@ def merge(a: Any, b: Any) -> Any:
 
 def merge_all(summaries: Iterable[T]) -> T:
     """None if there are no summaries."""
-    merged: T = reduce(merge, summaries, None)  # type: ignore[arg-type]
+    merged: T = reduce(merge, summaries, None)
     return merged

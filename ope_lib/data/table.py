@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from itertools import accumulate
+from itertools import accumulate, pairwise
 from typing import Any, Protocol
 
 import numpy as np
@@ -108,10 +108,12 @@ class Table:
         if len(set(columns)) < len(columns):
             twice = next(column for column in columns if columns.count(column) > 1)
             raise DataError(f"Two columns of {name} are named {twice!r}. Rename or drop one.")
-        frame = frame.set_axis(columns, axis=1)
+        frame = frame.set_axis(pd.Index(columns, dtype=object), axis=1)
         frame.columns.get_indexer(columns[:1])  # builds the lookup table before threads share it
-        starts = range(0, len(frame), PART_ROWS)
-        parts = [FramePart(frame.iloc[start : start + PART_ROWS]) for start in starts]
+        count = -(-len(frame) // PART_ROWS)
+        count += count % 2 if count > 1 else 0  # equal parts, in pairs, keep cores evenly busy
+        edges = np.linspace(0, len(frame), count + 1).astype(int)
+        parts = [FramePart(frame.iloc[start:end]) for start, end in pairwise(edges)]
         return cls(name, columns, parts, index=frame.index)
 
     @cached_property

@@ -53,12 +53,6 @@ def _smoothed(formula: Formula) -> Estimator:
     )
 
 
-def _by_precision(terms: Callable[[Rows], Floats], uses_model: bool) -> Estimator:
-    return Estimator(
-        f.by_precision(terms), "plain", uses_model, _PRECISION, "logger", reweighs=True
-    )
-
-
 def _with(formula: Formula, weighting: Weighting, needs: str, caveat: str | None) -> Estimator:
     return Estimator(formula, weighting, formula is f.dr, caveat, needs)
 
@@ -82,7 +76,7 @@ CATALOGUE = {
     "cressie-read": Estimator(f.cressie_read),
     "replay": Estimator(f.snips, "match", caveat="It assumes that the logger chose uniformly."),
     "density-ratio-ips": Estimator(
-        f.ips,
+        f.snips,
         "ratio",
         caveat="Its weights come from a classifier, whose error its interval leaves out.",
     ),
@@ -92,8 +86,10 @@ CATALOGUE = {
     "naive-dr": _with(f.dr, "plain", "logger", None),
     "balanced-ips": _with(f.ips, "mixture", "loggers", None),
     "balanced-dr": _with(f.dr, "mixture", "loggers", None),
-    "weighted-ips": _by_precision(lambda rows: rows.weighted_reward, uses_model=False),
-    "weighted-dr": _by_precision(lambda rows: rows.q_target + rows.correction, uses_model=True),
+    "weighted-ips": Estimator(f.weighted_ips, caveat=_PRECISION, needs="logger", reweighs=True),
+    "weighted-dr": Estimator(
+        f.weighted_dr, uses_model=True, caveat=_PRECISION, needs="logger", reweighs=True
+    ),
     "sips": _with(f.ips, "plain", "slate", None),
     "snsips": _with(f.snips, "plain", "slate", None),
     "iips": _with(f.ips, "slot", "slate", _INDEPENDENT),
@@ -146,6 +142,11 @@ def choose_estimators(study: Study) -> dict[str, Estimator]:
     return chosen
 
 
+def suitable(study: Study) -> list[str]:
+    """Every estimator that the study's log allows."""
+    return [family for family in CATALOGUE if not _misfit(family, study)]
+
+
 def _spelled(name: str) -> str:
     plain = name.strip().lower().replace("_", "-")
     return plain if plain.partition(":")[0] in CATALOGUE else name
@@ -160,19 +161,20 @@ def _named(name: str, study: Study) -> Estimator:
             f"The estimators are {', '.join(CATALOGUE)}."
         )
     estimator = replace(CATALOGUE[family], name=name)
-    if estimator.needs and not getattr(study, estimator.needs):
-        raise DataError(f"The estimator {family} needs the option --{estimator.needs}.")
-    if study.continuous and estimator.needs != "continuous" and family != "dm":
-        raise DataError(
-            f"{family} is for discrete actions. Use kernel-ips, kernel-snips or kernel-dr."
-        )
-    if (
-        study.slate
-        and estimator.needs != "slate"
-        and (estimator.needs or estimator.weighting != "plain")
-    ):
-        raise DataError(f"{family} is not for slates. Use sips, iips, rips or cascade-dr.")
+    if misfit := _misfit(family, study):
+        raise DataError(misfit)
     return replace(estimator, parameter=_parameter(family, written)) if colon else estimator
+
+
+def _misfit(family: str, study: Study) -> str | None:
+    needs, weighting = CATALOGUE[family].needs, CATALOGUE[family].weighting
+    if needs and not getattr(study, needs):
+        return f"The estimator {family} needs the option --{needs}."
+    if study.continuous and needs != "continuous" and family != "dm":
+        return f"{family} is for discrete actions. Use kernel-ips, kernel-snips or kernel-dr."
+    if study.slate and needs != "slate" and (needs or weighting != "plain"):
+        return f"{family} is not for slates. Use sips, iips, rips or cascade-dr."
+    return None
 
 
 def _parameter(family: str, written: str) -> float:

@@ -47,19 +47,27 @@ class Estimator:
 
 
 def select(variants: Variants) -> float | None:
-    """SLOPE (Su et al., 2020; Tucker and Lee, 2021): accept more bias while the estimate stays
-    within the noise of every less biased one, and its own noise falls."""
-    chosen, *others = variants
-    if not others:
-        return chosen
-    accepted: list[tuple[float, float]] = []
+    """SLOPE (Su et al., 2020; Tucker and Lee, 2021) admits more bias while the estimate stays
+    within the noise of every less biased one. Of those admitted, take the least estimated error:
+    SLOPE's own choice, the last, shrinks too far when all variants share most of their noise."""
+    if len(variants) == 1:
+        return next(iter(variants))
+    admitted: dict[float | None, tuple[float, float]] = {}
     for parameter, score in variants.items():
-        value, error = score.value, standard_error(score)
-        if not (np.isfinite(value) and error > 0):
+        value, noise = score.value, standard_error(score)
+        if not (np.isfinite(value) and noise > 0):
             continue
-        if any(abs(value - seen) > error + (6**0.5 - 1) * noise for seen, noise in accepted):
+        if any(
+            abs(value - seen) > noise + (6**0.5 - 1) * error for seen, error in admitted.values()
+        ):
             break
-        if all(error < noise for _, noise in accepted):
-            chosen = parameter
-        accepted.append((value, error))
-    return chosen
+        admitted[parameter] = value, noise
+    least_biased = next(iter(admitted or variants))
+
+    def squared_error(parameter: float | None) -> float:
+        gap = variants[parameter] - variants[least_biased]
+        return float(
+            max(gap.value**2 - standard_error(gap) ** 2 / 2, 0) + admitted[parameter][1] ** 2
+        )
+
+    return min(admitted, key=squared_error, default=least_biased)

@@ -76,21 +76,25 @@ def snips_by_position(rows: Rows) -> Score:
     return reduce(add, parts)
 
 
-def by_precision(terms: Callable[[Rows], Floats]) -> Callable[[Rows], Score]:
+def weighted_ips(rows: Rows) -> Score:
     """Agarwal et al., 2017: each logger's rows count inversely to their variance."""
+    return _by_precision(rows, rows.weighted_reward, rows.weighted_reward)
 
+
+def weighted_dr(rows: Rows) -> Score:
+    return mean(rows.q_target) + _by_precision(
+        rows, rows.correction, rows.q_target + rows.correction
+    )
+
+
+def _by_precision(rows: Rows, terms: Floats, varying: Floats) -> Score:
     def formula(*totals: Any) -> Any:
-        counts, sums, squares = (np.array(totals[start::3]) for start in range(3))
-        precision = 1 / (squares / counts - (sums / counts) ** 2)
+        counts, sums, first, second = (np.array(totals[start::4]) for start in range(4))
+        precision = 1 / (second / counts - (first / counts) ** 2)
         return (precision * sums).sum(0) / (precision * counts).sum(0)
 
-    def score(rows: Rows) -> Score:
-        x = terms(rows)
-        return Score(
-            tuple(part for by in rows.groups for part in (by, by * x, by * x * x)), formula
-        )
-
-    return score
+    parts = (1, terms, varying, varying**2)
+    return Score(tuple(logger * part for logger in rows.groups for part in parts), formula)
 
 
 def clip(weight: Floats, cap: float) -> Floats:

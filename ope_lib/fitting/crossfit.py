@@ -2,183 +2,104 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Iterator
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import numpy as np
 
 from ope_lib.arrays import Floats, Ints
-from ope_lib.audit.leaks import find_leaks
 from ope_lib.check.gate import Checked
-from ope_lib.fitting.actions import ActionTable, action_table
-from ope_lib.fitting.sample import Sample, draw_sample
-from ope_lib.models.encoding import Encoder
-from ope_lib.models.examples import Examples, Features, RewardModel
+from ope_lib.fitting.fitted import CrossFitted, Fitted
+from ope_lib.fitting.training import Training
+from ope_lib.models.examples import Examples, Features
 from ope_lib.models.reward import fit_reward_model
 from ope_lib.parallel import run
-from ope_lib.result import Check
-from ope_lib.scoring.slices import Segments, segments_of
 from ope_lib.study import Study
-
-PROPENSITY_CELLS = 2_000_000  # rows × actions predicted at a time
-
-
-@dataclass(frozen=True, eq=False)
-class CrossFitted:
-    models: Sequence[Any]  # by fold
-
-    def serving(self, fold: Ints) -> Iterator[tuple[Ints, Any]]:
-        """Each model, with the rows that it may score."""
-        for number, model in enumerate(self.models):
-            if len(rows := np.flatnonzero(fold == number)):
-                yield rows, model
-
-    def predict(self, fold: Ints, context: Floats, action: Ints) -> Floats:
-        predicted = np.empty(len(fold))
-        for rows, model in self.serving(fold):
-            predicted[rows] = model.predict(context[rows], action[rows, None])[:, 0]
-        return predicted
-
-    def distributions(
-        self, fold: Ints, context: Floats, count: int
-    ) -> Iterator[tuple[Ints, Floats]]:
-        """For propensity models: blocks of rows, with the chance of each action."""
-        size = max(1, PROPENSITY_CELLS // count)
-        for served, model in self.serving(fold):
-            for rows in np.split(served, range(size, len(served), size)):
-                yield rows, model.predict(context[rows])
-
-
-@dataclass(frozen=True, eq=False)
-class Fitted:
-    """All that is learned from the sample."""
-
-    folds: Ints  # of each bucket
-    actions: ActionTable
-    trained: int = 0
-    context: Encoder = field(default_factory=lambda: Encoder((), ()))
-    embedding: Encoder = field(default_factory=lambda: Encoder((), ()))  # the log's columns of it
-    segments: dict[str, Segments] = field(default_factory=dict)
-    leaks: list[Check] = field(default_factory=list)
-    bandwidth: float = 1.0  # a rule of thumb, for continuous actions
-    propensity: CrossFitted | None = None
-    # By metric, and by candidate where a model is fitted for each.
-    rewards: dict[tuple[str, str | None], CrossFitted] = field(default_factory=dict)
-    weights: dict[tuple[str, str], CrossFitted] = field(default_factory=dict)  # by kind, candidate
-
-
-@dataclass(frozen=True, eq=False)
-class Training:
-    """The sample, encoded. The models follow from this and the study alone."""
-
-    fitted: Fitted  # without models as yet
-    examples: Examples | None = None
-    embedded: Examples | None = None  # the same, with the embedding in place of the action
-    numbers: dict[tuple[str, str], Floats] = field(default_factory=dict)
-
-
-def prepare_training(checked: Checked) -> Training:
-    plan, study = checked.plan, checked.plan.study
-    fitted = Fitted(checked.buckets.folds(study.folds, study.seed), action_table(checked))
-    unmodelled = set(study.metrics) <= set(plan.predictions)
-    wanted = study.features or study.segment or study.continuous or plan.fits_to_candidates
-    if unmodelled and not wanted:
-        return Training(fitted)
-    sample = draw_sample(checked)
-    encoder = Encoder.learn(sample.batches, plan.context_columns, labels=[study.position])
-    context = encoder.features(sample.batches)
-    rewards = {metric: sample.numbers["reward", metric] for metric in study.metrics}
-    fitted = replace(
-        fitted,
-        trained=0 if unmodelled else len(sample),
-        context=encoder.scaled_to(context),
-        embedding=Encoder.learn(sample.batches, plan.logged_embedding),
-        segments={name: segments_of(sample.batches, name) for name in study.segment},
-        leaks=find_leaks(context, encoder.columns, rewards, study.known_before),
-    )
-    if study.continuous:
-        amount = sample.numbers["log", "amount"]
-        context = Features(np.column_stack([amount, context.values]), (0, *context.levels))
-        fitted = replace(fitted, bandwidth=float(amount.std() or 1) * checked.survey.used**-0.2)
-    pairs = [values for (kind, _), values in sample.numbers.items() if kind == "pair"]
-    pair = np.column_stack(pairs) if pairs else np.empty((len(sample), 0))
-    weight = sample.numbers.get(("log", "row weight"))
-    examples = Examples(
-        context,
-        fitted.actions.features,
-        sample.action,
-        pair,
-        rewards[study.metrics[0]],
-        sample.bucket,
-        weight,
-    )
-    embedded = _embedded(examples, fitted, sample) if study.embedding else None
-    return Training(fitted, examples, embedded, sample.numbers)
 
 
 def fit_models(checked: Checked, training: Training) -> Fitted:
-    plan, study, fitted = checked.plan, checked.plan.study, training.fitted
-    if (examples := training.examples) is None:
+    if training.examples is None:
+        return training.fitted
+    return _Fitter(checked, training, training.examples).fit()
+
+
+class _Fitter:
+    def __init__(self, checked: Checked, training: Training, examples: Examples) -> None:
+        self.plan, self.study = checked.plan, checked.plan.study
+        self.training, self.examples, self.numbers = training, examples, training.numbers
+        self.logger = None
+        if self.plan.estimates_propensity:
+            count, fold = len(checked.actions), training.fitted.folds[examples.group]
+            self.logger = self._classify(examples, count)
+            self.propensity = self.logger.chance(
+                fold, examples.context.values, examples.action, count
+            )
+        else:
+            self.propensity = self.numbers["log", "propensity"]
+
+    def fit(self) -> Fitted:
+        fitted = replace(
+            self.training.fitted, propensity=self.logger, rewards=dict(self._rewards()), weights={}
+        )
+        names, weightings = self.plan.policies, self.plan.weightings
+        if "ratio" in weightings:
+            for name in names:
+                contest = _contest(self.examples, self.numbers["drawn", name])
+                fitted.weights["ratio", name] = self._regress("auto", contest)
+        if "marginal" not in weightings or self.plan.knows_marginals:
+            return fitted
+        cells = fitted.actions.cells
+        if self.plan.sums_marginals and 2 * cells.max() < len(cells):
+            by_cell = replace(self.examples, action=cells[self.examples.action])
+            return replace(fitted, categories=self._classify(by_cell, cells.max() + 1))
+        assert self.training.embedded is not None
+        for name in names:  # the marginal weight is the plain one's mean, given the embedding
+            weights = replace(self.training.embedded, reward=self._weight(name))
+            fitted.weights["marginal", name] = self._regress("auto", weights)
         return fitted
 
-    def cross_fit(fit: Callable[[Examples], Any], examples: Examples) -> CrossFitted:
-        work = partial(_fit_fold, fit, examples, fitted.folds[examples.group])
-        return CrossFitted(list(run("Fitting", work, range(study.folds), study)))
+    def _rewards(self) -> Iterator[tuple[tuple[str, str | None], CrossFitted]]:
+        study = self.study
+        for metric in (name for name in study.metrics if name not in self.plan.predictions):
+            examples = replace(self.examples, reward=self.numbers["reward", metric])
+            if study.fitting == "plain":
+                yield (metric, None), self._regress(study.reward_model, examples)
+                continue
+            for name in self.plan.policies:
+                yield (
+                    (metric, name),
+                    self._regress(study.reward_model, self._focused(examples, name)),
+                )
 
-    def regress(choice: Any, examples: Examples) -> CrossFitted:
-        return cross_fit(partial(_fit_reward, choice, study.seed), examples)
+    def _focused(self, examples: Examples, name: str) -> Examples:
+        """Weighted towards the rows that matter to the candidate (Farajtabar et al., 2018)."""
+        weight = self._weight(name) * (1 if examples.weight is None else examples.weight)
+        if self.study.fitting == "mrdr":
+            weight *= np.maximum(1 - self.propensity, 0) / self.propensity
+        return replace(examples, weight=weight / (weight.mean() or 1)).where(weight > 0)
 
-    propensity = training.numbers.get(("log", "propensity"), np.empty(len(examples.action)))
-    if plan.estimates_propensity:
-        fitted = replace(fitted, propensity=cross_fit(partial(_fit_propensity, study), examples))
-        assert fitted.propensity is not None
-        fold, count = fitted.folds[examples.group], len(checked.actions)
-        for rows, chances in fitted.propensity.distributions(fold, examples.context.values, count):
-            propensity[rows] = chances[np.arange(len(rows)), examples.action[rows]]
+    def _weight(self, name: str) -> Floats:
+        return self.numbers["chance", name] / self.propensity
 
-    rewards: dict[tuple[str, str | None], CrossFitted] = {}
-    for metric in (metric for metric in study.metrics if metric not in plan.predictions):
-        observed = replace(examples, reward=training.numbers["reward", metric])
-        if study.fitting == "plain":
-            rewards[metric, None] = regress(study.reward_model, observed)
-            continue
-        for name in plan.policies:
-            weight = training.numbers["chance", name] / propensity
-            weight = weight * (1 - propensity) / propensity if study.fitting == "mrdr" else weight
-            weight = weight if observed.weight is None else weight * observed.weight
-            focused = replace(observed, weight=weight / (weight.mean() or 1)).where(weight > 0)
-            rewards[metric, name] = regress(study.reward_model, focused)
+    def _regress(self, choice: Any, examples: Examples) -> CrossFitted:
+        return self._cross_fit(partial(fit_reward_model, choice, seed=self.study.seed), examples)
 
-    weights = {}
-    for name in plan.policies:
-        if "ratio" in plan.weightings:
-            weights["ratio", name] = regress(
-                "auto", _contest(examples, training.numbers["drawn", name])
-            )
-        if "marginal" in plan.weightings and not plan.knows_marginals and training.embedded:
-            # The marginal weight is the mean of the plain one, given context and embedding.
-            weight = training.numbers["chance", name] / propensity
-            weights["marginal", name] = regress("auto", replace(training.embedded, reward=weight))
-    return replace(fitted, rewards=rewards, weights=weights)
+    def _classify(self, examples: Examples, count: int) -> CrossFitted:
+        return self._cross_fit(partial(fit_logger, self.study, count), examples)
+
+    def _cross_fit(self, fit: Callable[[Examples], Any], examples: Examples) -> CrossFitted:
+        work = partial(_fit_fold, fit, examples, self.training.fitted.folds[examples.group])
+        return CrossFitted(list(run("Fitting", work, range(self.study.folds), self.study)))
 
 
-def embed(fitted: Fitted, context: Floats, logged: Floats, action: Ints) -> tuple[Floats, Ints]:
-    """What a model of the marginal weight sees, as its context and its action."""
-    table = fitted.actions
-    cells = table.cells[action] * (2 * table.cells.max() < len(table.cells))
-    return np.hstack([context, table.embedding.values[action], logged]), cells
+def fit_logger(study: Study, count: int, examples: Examples) -> Any:
+    """A model of the chance of each of `count` actions."""
+    from ope_lib.models.propensity import fit_propensity_model
 
-
-def _embedded(examples: Examples, fitted: Fitted, sample: Sample) -> Examples:
-    logged = fitted.embedding.features(sample.batches)
-    values, cells = embed(fitted, examples.context.values, logged.values, examples.action)
-    levels = (*examples.context.levels, *fitted.actions.embedding.levels, *logged.levels)
-    featureless = Features(np.empty((fitted.actions.cells.max() + 1, 0)), ())
-    no_pair = examples.pair[:, :0]
-    return replace(
-        examples, context=Features(values, levels), actions=featureless, action=cells, pair=no_pair
+    return fit_propensity_model(
+        examples.context, examples.action, count, examples.group, study.seed, study.propensity_model
     )
 
 
@@ -198,16 +119,3 @@ def _contest(examples: Examples, drawn: Floats) -> Examples:
 
 def _fit_fold(fit: Callable[[Examples], Any], examples: Examples, fold: Ints, number: int) -> Any:
     return fit(examples.where(fold != number))
-
-
-def _fit_reward(choice: Any, seed: int, examples: Examples) -> RewardModel:
-    return fit_reward_model(choice, examples, seed)
-
-
-def _fit_propensity(study: Study, examples: Examples) -> Any:
-    from ope_lib.models.propensity import fit_propensity_model
-
-    count = len(examples.actions.values)
-    return fit_propensity_model(
-        examples.context, examples.action, count, examples.group, study.seed, study.propensity_model
-    )

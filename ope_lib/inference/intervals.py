@@ -17,16 +17,19 @@ RESAMPLES = 4_000
 RESAMPLED_BUCKETS = 1_024
 
 
-def analytic(score: Score, level: float, least_variance: float = 0.0) -> Interval:
-    point, low, high = bounds(score, level, least_variance)
+def analytic(score: Score, level: float, floors: tuple[float, float] = (0, 0)) -> Interval:
+    point, low, high = bounds(score, level, floors)
     return Interval(point=point, low=low, high=high)
 
 
-def bounds(score: Score, level: float, least_variance: float = 0.0) -> tuple[Any, Any, Any]:
+def bounds(
+    score: Score, level: float, floors: tuple[float, float] = (0, 0)
+) -> tuple[Any, Any, Any]:
     """Student's t with degrees of freedom from the kurtosis, widened on the side of the skew.
 
     The skew term is the first of the Cornish-Fisher expansion for a studentised mean. It never
     shortens the other side: with a few large weights, the sample's skew can have the wrong sign.
+    `floors` are the least variance to assume below the estimate, and above it.
     """
     point, influence = score.value, score.influence()
     count = influence.shape[-1]
@@ -38,12 +41,14 @@ def bounds(score: Score, level: float, least_variance: float = 0.0) -> tuple[Any
         kurtosis = np.nan_to_num(np.vecdot(squares, squares) / spread**2)
         degrees = np.maximum(2 / np.maximum(kurtosis - 1 / count, 1e-12), FEWEST_DEGREES)
         t = stdtrit(np.minimum(degrees, count - 1), (1 + level) / 2)
-        error = np.sqrt(np.maximum(spread * count / np.float64(count - 1), least_variance))
+        below, above = (
+            np.sqrt(np.maximum(spread * count / np.float64(count - 1), floor)) for floor in floors
+        )
         lean = skew * (2 * ndtri((1 + level) / 2) ** 2 + 1) / 6
         return (
             point,
-            point - error * (t - np.minimum(lean, 0)),
-            point + error * (t + np.maximum(lean, 0)),
+            point - below * (t - np.minimum(lean, 0)),
+            point + above * (t + np.maximum(lean, 0)),
         )
 
 

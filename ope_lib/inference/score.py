@@ -36,10 +36,9 @@ class Score:
         step = 1e-30 * np.eye(count).reshape(count, count, *[1] * (totals.ndim - 1))
         with np.errstate(all="ignore"):
             slopes = np.imag(self.formula(*(totals[:, None] + 1j * step))) / 1e-30
-            moved: Floats = sum(
-                slope[..., None] * column
-                for slope, column in zip(slopes, self.columns, strict=True)
-            )
+            moved: Floats = np.zeros((*totals.shape[1:], self.columns[0].shape[-1]))
+            for slope, column in zip(slopes, self.columns, strict=True):
+                moved += slope[..., None] * column
         return moved
 
     def map(self, change: Callable[[Floats], Floats]) -> Score:
@@ -77,7 +76,7 @@ def mean(column: Floats) -> Score:
     return ratio(column, ones(len(column)))
 
 
-@lru_cache(maxsize=8)
+@lru_cache(maxsize=16)
 def ones(count: int) -> Floats:
     """One array for all of a batch's means, so that it is totalled once."""
     column = np.ones(count)

@@ -69,6 +69,8 @@ class Resolver:
         return scores.FromScores(self.values(spec.argument, "Its scores"), rule(spec.parameter))
 
     def _from_object(self, given: Any) -> Source:
+        if isinstance(given, Source):
+            return given
         if hasattr(given, "predict"):
             return code.from_classifier(given, self.log, self.study)
         if callable(given):

@@ -6,13 +6,13 @@ from functools import partial
 
 import numpy as np
 
-from ope_lib.arrays import Floats, Ints
+from ope_lib.arrays import Bools, Floats, Ints
 from ope_lib.audit.balance import indicators
 from ope_lib.check.gate import Checked
 from ope_lib.data.merge import Span, merge_all
 from ope_lib.estimators.estimator import Estimator, Variants
 from ope_lib.estimators.rows import Rows
-from ope_lib.fitting.crossfit import Fitted
+from ope_lib.fitting.fitted import Fitted
 from ope_lib.inference.buckets import COARSE_BUCKETS
 from ope_lib.inference.score import Score, Totals, mean, ones, ratio
 from ope_lib.parallel import run
@@ -26,6 +26,7 @@ from ope_lib.scoring.tally import (
     CALIBRATION_BINS,
     PERIODS,
     WEIGHT_EDGES,
+    ActionOverlap,
     MetricTally,
     Outcome,
     Overlap,
@@ -43,6 +44,7 @@ def set_stage(checked: Checked, fitted: Fitted) -> Stage:
         checked.plan,
         checked.survey,
         checked.actions,
+        _played(checked),
         checked.buckets,
         checked.width,
         fitted,
@@ -53,6 +55,13 @@ def set_stage(checked: Checked, fitted: Fitted) -> Stage:
 
 def tally_log(checked: Checked, stage: Stage) -> Tally:
     return merge_all(run("Scoring", partial(_tally_job, stage), checked.jobs, checked.plan.study))
+
+
+def _played(checked: Checked) -> Bools:
+    names = set().union(*checked.survey.played.values())
+    if any(source.always_valid for source in checked.plan.policies.values()):
+        names.update(checked.plan.open_actions)
+    return np.array([name in names for name in checked.actions.tolist()])
 
 
 def _tally_job(stage: Stage, job: Job) -> Tally:
@@ -84,6 +93,7 @@ class _Counter:
             self.cuts[PERIODS] = self._split(
                 stage.periods.of(decisions.time), len(stage.periods.labels)
             )
+        self.rows = {metric: scene.rows(metric) for metric in scene.study.metrics}
         self.features = indicators(scene.context, stage.fitted.context)
         self.audited = {
             name: weights.by_kind[self.plan.deciding(name).audited]
@@ -117,7 +127,7 @@ class _Counter:
         counted = self._weighted(weight)
         squares = weight * counted  # Totals applies the row weight once more
         matched = self._weighted(scene.plays[name].logged if scene.plays else weight)
-        overlap = Overlap(
+        return Overlap(
             weight=self.by_bucket(weight),
             squares=float(counted @ counted),
             span=Span.of(counted),
@@ -129,26 +139,23 @@ class _Counter:
             features=self._feature_totals(weight),
             features_matched=matched @ self.features,
             matched=float(matched.sum()),
+            actions=self._action_overlap(name),
         )
+
+    def _action_overlap(self, name: str) -> ActionOverlap | None:
+        scene, count = self.scene, len(self.stage.actions)
         if scene.study.continuous or self.plan.policies[name].logged_only:
-            return overlap
-        own = scene.weights[name].by_kind.get("slot", weight)
-        count = len(self.stage.actions)
-        by_action = self._split(
-            scene.logged, count, min(self.coarse, max(8, ACTION_CELLS // count))
-        )
-        return Overlap(
-            **vars(overlap)
-            | {
-                "mass": scene.mass[name],
-                "action_weight": by_action(own),
-                "action_squares": self.by_action(own * self._weighted(own)),
-                "action_span": Span.of(self._weighted(own)),
-            }
+            return None
+        weight = scene.weights[name].by_kind.get("slot", self.audited[name])
+        _, expected = self.rows[scene.study.metrics[0]][name]
+        counted = self._weighted(weight)
+        totals = self._split(scene.logged, count, min(self.coarse, max(8, ACTION_CELLS // count)))
+        return ActionOverlap(
+            expected.mass, totals(weight), self.by_action(weight * counted), Span.of(counted)
         )
 
     def _metric(self, metric: str) -> MetricTally:
-        found = self.scene.rows(metric)
+        found = self.rows[metric]
         rows, _ = next(iter(found.values()))
         reward, span = rows.reward, self.stage.survey.rewards[metric]
         extent = span.high - span.low or 1.0
@@ -180,6 +187,7 @@ class _Counter:
             observed_noise=_gram(weights, rows.residual**2)
             if self.scene.study.unit
             else np.empty(0),
+            upward_noise=np.square(weights) @ (shape * (1 - share)),
             calibration=np.array([in_bins.count(), in_bins(rows.q_logged), in_bins(reward)]),
             outcomes={name: self._outcome(name, *found[name]) for name in found},
         )
@@ -198,8 +206,8 @@ class _Counter:
             else (rows.weighted_reward, rows.reward)
         )
         by_action = None
-        if expected.by_action is not None and not (logged_only or self.scene.study.slate):
-            by_action = expected.by_action + self.by_action(rows.correction)
+        if not (logged_only or self.scene.study.slate):
+            by_action = expected.gain + self.by_action(rows.correction)
         exposure = np.zeros(2)
         if self.plan.estimates_propensity:
             odds = self._weighted(rows.weight * (1 - self.scene.propensity))

@@ -7,7 +7,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ope_lib.arrays import Floats, Ints
+from ope_lib.arrays import Bools, Floats, Ints
+from ope_lib.inference.score import ones
 from ope_lib.scoring.play import Play, pick
 
 BLOCK_CELLS = 250_000
@@ -20,26 +21,26 @@ Predict = Callable[[Ints | slice, Ints], Floats]
 class Expected:
     q_logged: Floats
     q_target: Floats
-    by_action: Floats | None = None  # the total of π(a|x) q(x,a) for each action
+    mass: Floats  # the total of π(a|x), for each action
+    gain: Floats  # the total of π(a|x) q(x,a), for each action
 
 
 def expect(
     predictors: Iterable[tuple[Ints | None, Predict]],
     plays: dict[str, Play],
     logged: Ints,
-    mass: dict[str, Floats],
+    played: Bools,
     row_weight: Floats | None,
 ) -> dict[str, Expected]:
     """Each predictor serves some rows of the batch, or with None all of them.
 
-    `mass` is each candidate's total for each action; an action without any is not scored.
+    `played` marks the actions to which some candidate gives mass; no other is scored.
     """
-    count = len(next(iter(mass.values())))
-    shared, own, slots = _menu(plays, logged, mass, count)
+    shared, own, slots = _menu(plays, logged, played)
     q_logged = np.empty(len(logged))
-    found = {name: Expected(q_logged, np.empty(len(logged)), np.zeros(count)) for name in plays}
-    factors = {
-        name: p.scale if row_weight is None else p.scale * row_weight for name, p in plays.items()
+    found = {
+        name: Expected(q_logged, np.empty(len(logged)), *np.zeros((2, len(played))))
+        for name in plays
     }
     size = max(1, BLOCK_CELLS // (len(shared) + own.shape[1]))
     for served, predict in predictors:
@@ -47,35 +48,49 @@ def expect(
             rows = slice(start, start + size) if served is None else served[start : start + size]
             parts = [predict(rows, wanted) for wanted in (shared[None], own[rows]) if wanted.size]
             table = parts[0] if len(parts) == 1 else np.hstack(parts)
-            q_logged[rows] = pick(table, slots[None][rows])[:, 0]
             for name, play in plays.items():
-                values = play.values[rows]
-                gains = values * pick(table, slots[name] if play.shared else slots[name][rows])
-                totals = np.einsum("ij->i", gains)
-                if np.isnan(totals).any():  # given predictions may lack what is never played
-                    gains[values == 0] = 0
-                    totals = gains.sum(1)
-                found[name].q_target[rows] = totals * play.scale[rows]
-                found[name].by_action[:] += play.by_action(gains, factors[name][rows], count, rows)  # type: ignore[index]
+                predicted = pick(table, slots[name] if play.shared else slots[name][rows])
+                _add_block(found[name], play, rows, predicted, row_weight)
+            q_logged[rows] = pick(table, slots[None][rows])[:, 0]
     return found
 
 
+def _add_block(
+    found: Expected, play: Play, rows: Ints | slice, predicted: Floats, row_weight: Floats | None
+) -> None:
+    values, scale = play.values[rows], play.scale[rows]
+    gains = values * predicted
+    totals = gains @ ones(gains.shape[1])
+    if np.isnan(totals.sum()):  # given predictions may lack what is never played
+        gains[values == 0] = 0
+        totals = gains.sum(1)
+    found.q_target[rows] = totals * scale
+    factor = scale if row_weight is None else scale * row_weight[rows]
+    for by_action, cells in ((found.mass, values), (found.gain, gains)):
+        if play.shared:
+            by_action += np.bincount(play.actions[0], factor @ cells, len(by_action))
+        else:
+            by_action += np.bincount(
+                play.actions[rows].ravel(), (cells * factor[:, None]).ravel(), len(by_action)
+            )
+
+
 def _menu(
-    plays: dict[str, Play], logged: Ints, mass: dict[str, Floats], count: int
+    plays: dict[str, Play], logged: Ints, played: Bools
 ) -> tuple[Ints, Ints, dict[str | None, Ints]]:
     """The actions to predict for all rows, those to predict row by row, and where in the two,
     side by side, each candidate finds its own. The key None is for the logged action."""
-    wanted = np.zeros(count, bool)
+    wanted = np.zeros_like(played)
     listed: dict[str | None, Ints] = {None: logged[:, None]}
     for name, play in plays.items():
         if play.shared:
-            wanted |= mass[name] > 0
+            wanted[play.actions] = played[play.actions]
         else:
             listed[name] = play.actions
     # Scoring all actions at once costs far less per action than scoring chosen ones.
-    if wanted.sum() + 4 * sum(actions.shape[1] for actions in listed.values()) >= count:
+    if wanted.sum() + 4 * sum(actions.shape[1] for actions in listed.values()) >= len(played):
         slots = listed | {name: play.actions for name, play in plays.items()}
-        return np.arange(count), np.empty((len(logged), 0), np.int64), slots
+        return np.arange(len(played)), np.empty((len(logged), 0), np.int64), slots
     place = np.maximum(wanted.cumsum() - 1, 0)
     slots = {name: place[play.actions] for name, play in plays.items() if play.shared}
     start = int(wanted.sum())

@@ -21,22 +21,16 @@ class Play:
     logged: Floats  # the probability of the logged action
 
     @classmethod
-    def of(cls, source: Source, decisions: Decisions, actions: pd.Index) -> Play:
+    def of(
+        cls, source: Source, decisions: Decisions, actions: pd.Index, exact: bool = False
+    ) -> Play:
+        """`exact` is whether its rows are known to sum to 1, which saves a pass over them."""
         choices = decisions.ask(source)
-        scale = np.ones(len(decisions)) if source.logged_only else 1 / choices.sums
+        scale = np.ones(len(decisions)) if exact or source.logged_only else 1 / choices.sums
         # An action that is not among `actions` has no mass, so any code will do for it.
         codes = np.maximum(choices.actions.codes_in(actions), 0)
         logged = choices.of(decisions.action) * scale
         return cls(codes, choices.values, scale, choices.shared, logged)
-
-    def by_action(
-        self, values: Floats, row_factor: Floats, count: int, rows: Ints | slice = slice(None)
-    ) -> Floats:
-        """Total `values`, laid out like this play's for the given rows, for each action."""
-        if self.shared:
-            return np.bincount(self.actions[0], row_factor @ values, count)  # type: ignore[return-value]
-        weighted = values * row_factor[:, None]
-        return np.bincount(self.actions[rows].ravel(), weighted.ravel(), count)  # type: ignore[return-value]
 
     def chance_of_same(self, cell_of: Ints, logged: Ints) -> Floats:
         """The probability of any action in the logged action's cell."""
@@ -76,7 +70,7 @@ class Lookup:
 def pick(table: Floats, slots: Ints) -> Floats:
     """table[i, slots[i, j]], where one row of slots may stand for all; a view where it can be."""
     if len(slots) > 1:
-        return table[np.arange(len(table))[:, None], slots]
+        return np.take_along_axis(table, slots, 1)
     first, count = int(slots[0, 0]), slots.shape[1]
     if first >= 0 and (slots[0] == np.arange(first, first + count)).all():
         return table[:, first : first + count]

@@ -9,14 +9,14 @@ from functools import cache, partial
 import numpy as np
 import pandas as pd
 
-from ope_lib.arrays import Floats, Ints
+from ope_lib.arrays import Bools, Floats, Ints
 from ope_lib.check.survey import Survey
 from ope_lib.data.labels import in_order, label_names
 from ope_lib.decisions import Decisions
 from ope_lib.errors import DataError, listing
 from ope_lib.estimators.formulas import KERNELS
 from ope_lib.estimators.rows import Rows, Weighting
-from ope_lib.fitting.crossfit import Fitted, embed
+from ope_lib.fitting.fitted import Fitted
 from ope_lib.inference.buckets import Buckets
 from ope_lib.lazy import lazy
 from ope_lib.models.examples import RewardModel
@@ -34,6 +34,7 @@ class Stage:
     plan: Plan
     survey: Survey
     actions: pd.Index
+    played: Bools  # the actions to which some candidate gives mass
     buckets: Buckets
     width: int
     fitted: Fitted
@@ -69,35 +70,22 @@ class Scene:
     @lazy
     def plays(self) -> dict[str, Play]:
         return {
-            name: Play.of(source, self.decisions, self.stage.actions)
+            name: Play.of(
+                source, self.decisions, self.stage.actions, name not in self.stage.survey.inexact
+            )
             for name, source in self.plan.policies.items()
             if not self.study.continuous
-        }
-
-    @lazy
-    def mass(self) -> dict[str, Floats]:
-        """The rows' worth of traffic that each candidate sends to each action."""
-        weight, count = self.decisions.row_weight, len(self.stage.actions)
-        return {
-            name: play.by_action(
-                play.values, play.scale if weight is None else play.scale * weight, count
-            )
-            for name, play in self.plays.items()
         }
 
     @lazy
     def propensity(self) -> Floats:
         if self.fitted.propensity is None:
             return self.decisions.propensity
-        propensity, count = np.empty(len(self.logged)), len(self.stage.actions)
-        eligible = self.decisions.eligible
-        listed = None if eligible is None else eligible.codes_in(self.stage.actions)
-        for rows, chances in self.fitted.propensity.distributions(self.fold, self.context, count):
-            propensity[rows] = chances[np.arange(len(rows)), self.logged[rows]]
-            if listed is not None:
-                among = np.take_along_axis(chances, listed[rows], 1)
-                propensity[rows] /= (among * (listed[rows] >= 0)).sum(1)
-        return propensity
+        actions, eligible = self.stage.actions, self.decisions.eligible
+        among = None if eligible is None else eligible.codes_in(actions)
+        return self.fitted.propensity.chance(
+            self.fold, self.context, self.logged, len(actions), among
+        )
 
     @lazy
     def groups(self) -> tuple[Floats, ...]:
@@ -134,10 +122,12 @@ class Scene:
         if self.stage.slates:
             self.opens, found = self.stage.slates.weights(self.decisions, plain)
             return {name: Weights(by_kind, before) for name, (before, by_kind) in found.items()}
-        others = self.plan.weightings - {"plain"}
         return {
             name: Weights(
-                {"plain": weight} | {kind: self._other_weight(kind, name) for kind in others}
+                {
+                    kind: weight if kind == "plain" else self._other_weight(kind, name)
+                    for kind in self.plan.weightings
+                }
             )
             for name, weight in plain.items()
         }
@@ -152,14 +142,24 @@ class Scene:
             chance = self.fitted.weights[kind, name].predict(self.fold, self.context, self.logged)
             odds: Floats = chance / np.maximum(1 - chance, 1e-6)
             return odds
+        return self._marginal_weight(name)
+
+    def _marginal_weight(self, name: str) -> Floats:
+        fitted, play, cells = self.fitted, self.plays[name], self.fitted.actions.cells
+        same = partial(Play.chance_of_same, cell_of=cells, logged=self.logged)
         if self.plan.knows_marginals:
-            same = partial(
-                Play.chance_of_same, cell_of=self.fitted.actions.cells, logged=self.logged
-            )
             return same(play) / self._over_loggers(same)
-        logged = self.fitted.embedding.values(self.decisions.batch)
-        context, cell = embed(self.fitted, self.context, logged, self.logged)
-        return np.maximum(self.fitted.weights[kind, name].predict(self.fold, context, cell), 0)
+        if fitted.categories:
+            return same(play) / fitted.categories.chance(
+                self.fold, self.context, cells[self.logged], cells.max() + 1
+            )
+        context = fitted.embed(
+            self.context, fitted.embedding.values(self.decisions.batch), self.logged
+        )
+        weight = fitted.weights["marginal", name].predict(
+            self.fold, context, np.zeros_like(self.logged)
+        )
+        return np.maximum(weight, 0)
 
     def _over_loggers(self, chance: Callable[[Play], Floats]) -> Floats:
         """The loggers' mean, each counted by its share of the log."""
@@ -195,7 +195,9 @@ class Scene:
         found: dict[str, Expected] = {}
         for owner, plays in served.items():
             predictors = self._predictors(metric, owner)
-            found |= expect(predictors, plays, self.logged, self.mass, self.decisions.row_weight)
+            found |= expect(
+                predictors, plays, self.logged, self.stage.played, self.decisions.row_weight
+            )
         for name, expected in found.items():
             if np.isnan(expected.q_logged.sum() + expected.q_target.sum()):
                 self._refuse_predictions(name, expected)
@@ -223,17 +225,17 @@ class Scene:
     def _expected_at_amount(self, metric: str, name: str) -> Expected:
         if metric in self.plan.predictions:
             given = self.plan.predictions[metric].amounts(self.decisions)
-            return Expected(given, given)
+            return Expected(given, given, *np.zeros((2, 1)))
         models = self.fitted.rewards[metric, None]
         amounts = self.decisions.amount, self.plan.policies[name].amounts(self.decisions)
         q_logged, q_target = (
             models.predict(self.fold, np.column_stack([amount, self.context]), self.logged)
             for amount in amounts
         )
-        return Expected(q_logged, q_target)
+        return Expected(q_logged, q_target, *np.zeros((2, 1)))
 
     def _refuse_predictions(self, name: str, expected: Expected) -> None:
-        lacking = np.isnan(np.asarray(expected.by_action))
+        lacking = np.isnan(expected.gain)
         lacking[self.logged[np.isnan(expected.q_logged)]] = True
         raise DataError(
             f"The predictions lack {listing(self.stage.actions[lacking], 5)}, which the log or "

@@ -18,6 +18,16 @@ PERIODS = ""  # the key of the cut by time, beside the segments' columns
 
 
 @dataclass(frozen=True)
+class ActionOverlap:
+    """A candidate's weights, for each action."""
+
+    mass: Floats  # Σ π(a|x)
+    weight: Floats  # actions × groups of buckets
+    squares: Floats
+    span: Span
+
+
+@dataclass(frozen=True)
 class Overlap:
     """A candidate's weights, as its deciding estimator uses them."""
 
@@ -30,10 +40,7 @@ class Overlap:
     features: Floats  # Σ w x: feature indicators × coarse buckets
     features_matched: Floats  # Σ π(a|x) x, for each of them
     matched: float  # Σ π(a|x)
-    mass: Floats | None = None  # Σ π(a|x) for each action
-    action_weight: Floats | None = None  # actions × groups of buckets
-    action_squares: Floats | None = None
-    action_span: Span | None = None
+    actions: ActionOverlap | None  # None where the candidate's traffic to each is unknown
 
 
 @dataclass(frozen=True)
@@ -63,6 +70,7 @@ class MetricTally:
     # Over the logger and then each candidate: Σ w w' v(q), and Σ w w' (r − q)².
     expected_noise: Floats
     observed_noise: Floats
+    upward_noise: Floats  # the part of the first one's diagonal that is from rewards above q
     calibration: Floats  # rows, Σ q and Σ r in each bin of q
     outcomes: dict[str, Outcome]
 

@@ -99,7 +99,7 @@ class World:
         bought = (rng.random(len(mean)) < mean / self._scale).astype(float)
         if self.reward == "click":
             return bought
-        return bought * self._scale * rng.lognormal(-0.5, 1.0, len(mean))
+        return np.multiply(bought * self._scale, rng.lognormal(-0.5, 1.0, len(mean)))
 
 
 def softmax(scores: Floats, sharpness: float = 1.0) -> Floats:

@@ -1,0 +1,79 @@
+"""Encode the sample into what models are fitted on."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from ope_lib.arrays import Floats
+from ope_lib.audit.leaks import find_leaks
+from ope_lib.check.gate import Checked
+from ope_lib.fitting.actions import action_table
+from ope_lib.fitting.fitted import Fitted
+from ope_lib.fitting.sample import Sample, draw_sample
+from ope_lib.models.encoding import Encoder
+from ope_lib.models.examples import Examples, Features
+from ope_lib.scoring.slices import segments_of
+
+
+@dataclass(frozen=True, eq=False)
+class Training:
+    """The sample, encoded. The models follow from this and the study alone."""
+
+    fitted: Fitted  # without models as yet
+    examples: Examples | None = None
+    embedded: Examples | None = None  # the same, with the embedding in place of the action
+    numbers: dict[tuple[str, str], Floats] = field(default_factory=dict)
+
+
+def prepare_training(checked: Checked) -> Training:
+    plan, study = checked.plan, checked.plan.study
+    fitted = Fitted(checked.buckets.folds(study.folds, study.seed), action_table(checked))
+    unmodelled = set(study.metrics) <= set(plan.predictions)
+    wanted = study.features or study.segment or study.continuous or plan.fits_to_candidates
+    if unmodelled and not wanted:
+        return Training(fitted)
+    sample = draw_sample(checked)
+    encoder = Encoder.learn(sample.batches, plan.context_columns, labels=[study.position])
+    context = encoder.features(sample.batches)
+    rewards = {metric: sample.numbers["reward", metric] for metric in study.metrics}
+    fitted = replace(
+        fitted,
+        trained=0 if unmodelled else len(sample),
+        context=encoder.scaled_to(context),
+        embedding=Encoder.learn(sample.batches, plan.logged_embedding),
+        segments={name: segments_of(sample.batches, name) for name in study.segment},
+        leaks=find_leaks(context, encoder.columns, rewards, study.known_before),
+    )
+    if study.continuous:
+        amount = sample.numbers["log", "amount"]
+        context = Features(np.column_stack([amount, context.values]), (0, *context.levels))
+        fitted = replace(fitted, bandwidth=float(amount.std() or 1) * checked.survey.used**-0.2)
+    pairs = [values for (kind, _), values in sample.numbers.items() if kind == "pair"]
+    pair = np.column_stack(pairs) if pairs else np.empty((len(sample), 0))
+    weight = sample.numbers.get(("log", "row weight"))
+    examples = Examples(
+        context,
+        fitted.actions.features,
+        sample.action,
+        pair,
+        rewards[study.metrics[0]],
+        sample.bucket,
+        weight,
+    )
+    embedded = _embedded(examples, fitted, sample) if study.embedding else None
+    return Training(fitted, examples, embedded, sample.numbers)
+
+
+def _embedded(examples: Examples, fitted: Fitted, sample: Sample) -> Examples:
+    logged = fitted.embedding.features(sample.batches)
+    values = fitted.embed(examples.context.values, logged.values, examples.action)
+    levels = (*examples.context.levels, *fitted.actions.embedding.levels, *logged.levels)
+    return replace(
+        examples,
+        context=Features(values, levels),
+        actions=Features(np.empty((1, 0)), ()),
+        action=np.zeros_like(examples.action),
+        pair=examples.pair[:, :0],
+    )

@@ -1,0 +1,26 @@
+"""The fixture holds obp 0.5.7's and vw-estimators' output; benchmarks/peers.py records it."""
+
+import json
+from pathlib import Path
+
+import pytest
+
+import ope_lib
+from benchmarks.peer_cases import small_cases
+
+RECORDED = json.loads((Path(__file__).parents[2] / "fixtures" / "peers.json").read_text())
+CASES = small_cases()
+
+
+@pytest.mark.parametrize("case", RECORDED)
+def test_point_estimates_equal_the_peers(case):
+    result = ope_lib.evaluate(**CASES[case] | {"estimators": list(RECORDED[case])})
+    estimates = result.metrics["reward"].policies["new"].estimates
+    ours = {name: estimates[name].point for name in RECORDED[case]}
+    assert ours == pytest.approx(RECORDED[case], rel=1e-9)
+
+
+def test_both_branches_of_cressie_read_are_compared():
+    singles = [study for name, study in CASES.items() if name.startswith("single")]
+    policies = [ope_lib.evaluate(**study).metrics["reward"].policies["new"] for study in singles]
+    assert {policy.diagnostics.mean_weight > 1 for policy in policies} == {True, False}

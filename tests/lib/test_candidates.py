@@ -1,0 +1,184 @@
+import numpy as np
+import pandas as pd
+import polars as pl
+import pytest
+import skops.io
+from hypothesis import given
+from hypothesis import strategies as st
+from sklearn.preprocessing import FunctionTransformer
+from sklearn.tree import DecisionTreeClassifier
+
+import ope_lib
+from ope_lib import DataError
+from ope_lib.data.labels import Labels, to_keys
+
+LOG = pd.DataFrame(
+    {
+        "x": [1.0, 2.0, 3.0, 4.0],
+        "slot": [1, 2, 1, 2],
+        "action": [0, 1, 1, 0],
+        "propensity": [0.5, 0.25, 0.5, 0.5],
+        "reward": [1, 2, 4, 8],
+        "pick": [0, 0, 1, 1],
+        "s_0": [3.0, 2.0, -1.0, 0.0],
+        "s_1": [1.0, 1.0, 0.0, 7.0],
+        "chance": [1, 0, 1, 0],
+    },
+    index=[10, 11, 12, 13],
+)
+PICKS = np.eye(2)[LOG["pick"]]  # matches the first and third rows, so IPS is (2 + 8) / 4
+TREE = DecisionTreeClassifier().fit(LOG[["x"]], LOG["pick"])
+
+
+def ips(candidate, log=LOG, **options):
+    return ope_lib.evaluate(log, {"new": candidate}, **options).policy().estimates["ips"].point
+
+
+@pytest.mark.parametrize(
+    "candidate",
+    [
+        "column:pick",
+        "greedy:s_",
+        "epsilon-greedy:0:probs:s_",
+        "softmax:0.001:s_",
+        "logged:chance",
+        PICKS,
+        PICKS.tolist(),
+        PICKS[:, :, None].astype(np.float32),
+        LOG["pick"].to_numpy(),
+        LOG["pick"].astype(float)[::-1],
+        pd.DataFrame(PICKS, LOG.index).iloc[::-1, ::-1],
+        pl.DataFrame({"1": PICKS[:, 1], "0": PICKS[:, 0]}),
+        pd.DataFrame({"x": [4, 3, 2, 1], "action": [1, 1, 0, 0]}),
+        TREE,
+        lambda rows: (rows["x"] > 2).astype(int),
+        lambda rows: (rows["x"] > 2).astype(int)[::-1],
+        lambda rows: np.column_stack([rows["x"] <= 2, rows["x"] > 2]),
+    ],
+)
+def test_every_form_of_one_candidate(candidate):
+    assert ips(candidate) == pytest.approx(2.5)
+
+
+def test_code_in_files_sees_numbers_although_the_log_is_text(tmp_path):
+    LOG.to_csv(tmp_path / "log.csv", index=False)
+    skops.io.dump(TREE, tmp_path / "tree.skops")
+    (tmp_path / "rule.py").write_text("def pick(rows):\n    return (rows['x'] > 2) * 1\n")
+    for spec in (f"skops:{tmp_path}/tree.skops", f"python:{tmp_path}/rule.py:pick"):
+        assert ips(spec, tmp_path / "log.csv") == pytest.approx(2.5)
+
+
+def test_a_skops_file_with_foreign_code_is_refused(tmp_path):
+    skops.io.dump(FunctionTransformer(print), tmp_path / "odd.skops")
+    with pytest.raises(DataError, match="could run code"):
+        ips(f"skops:{tmp_path}/odd.skops")
+
+
+def test_a_function_cannot_see_the_outcome():
+    with pytest.raises(DataError, match="KeyError: 'reward'"):
+        ips(lambda rows: rows["reward"] > 2)
+
+
+def test_scores_by_hand():
+    assert ips("epsilon-greedy:0.2:s_") == pytest.approx(
+        (0.9 * 2 + 0.1 * 8 + 0.9 * 8 + 0.1 * 16) / 4
+    )
+    chances = 1 / (1 + np.exp(np.array([-2, 1, -1, 7]) / 2))
+    assert ips("softmax:2:s_") == pytest.approx(chances @ [2, 8, 8, 16] / 4)
+    assert ips("greedy:s_", LOG.assign(s_0=0, s_1=0)) == ips("uniform") == 34 / 8
+
+
+def test_uniform_and_scores_keep_to_eligible_actions():
+    log = LOG.assign(open=[[0, 1], [1], [0, 1, 2], [0]])
+    assert ips("uniform", log, eligible="open") == pytest.approx((1 + 8 + 8 / 3 + 16) / 4)
+    assert ips("greedy:s_", log, eligible="open") == pytest.approx((2 + 8 + 8 + 16) / 4)
+    assert ips("uniform", log, eligible="open", propensity="uniform") == pytest.approx(15 / 4)
+
+
+def test_a_lookup_table_and_an_array_by_position():
+    expected = (0.9 * 2 + 0.6 * 8 + 0.1 * 8 + 0.4 * 16) / 4
+    assert ips(pd.DataFrame({"slot": [2, 1], "0": [0.4, 0.9], "1": [0.6, 0.1]})) == pytest.approx(
+        expected
+    )
+    by_position = np.tile([[0.9, 0.4], [0.1, 0.6]], (4, 1, 1))
+    assert ips(by_position, LOG.assign(slot=LOG["slot"] - 1), position="slot") == pytest.approx(
+        expected
+    )
+    with pytest.raises(DataError, match="counts from 1"):
+        ips(by_position, position="slot")
+
+
+def test_vw_predictions_name_actions_by_place(tmp_path):
+    (tmp_path / "log.vw").write_text(
+        "0:-1:0.5 |a red\n|a blue\n\n|a red\n|a blue\n\n|a blue\n0:-2:0.25 |a red\n"
+    )
+    (tmp_path / "new.txt").write_text("0:0.9,1:0.1\n\n1:1,0:0\n\n0:0.75,1:0.25\n\n")
+    assert ips(f"vw:{tmp_path}/new.txt", tmp_path / "log.vw") == pytest.approx((1.8 + 2) / 2)
+
+
+def test_rounded_probabilities_are_rescaled_and_counted():
+    result = ope_lib.evaluate(LOG, {"new": np.full((4, 2), 0.495)})
+    assert result.policy().estimates["ips"].point == pytest.approx(34 / 8)
+    assert "rounded in 4 rows" in result.notes[0]
+
+
+def test_the_logged_probability_alone_gives_the_ips_family():
+    result = ope_lib.evaluate(LOG, {"new": "logged:chance"})
+    assert (list(result.policy().estimates), result.policy().estimator) == (
+        ["ips", "snips"],
+        "snips",
+    )
+    assert "DR" in result.notes[-1]
+
+
+@pytest.mark.parametrize(
+    ("candidate", "log", "words"),
+    [
+        (PICKS, LOG.assign(action=LOG["action"] + 1), "count from 1 and the candidate from 0"),
+        ("column:pick", LOG.assign(pick=LOG["pick"] + 1), "count from 0 and the candidate from 1"),
+        ("always:cupon", LOG.assign(action=["coupon", "none"] * 2), "Did you mean 'coupon'"),
+        ("always:7", LOG.assign(action=["007", "008"] * 2), "Did you mean '007'"),
+        (PICKS, LOG.assign(action=list("ABAB")), "which the log lacks"),
+        (PICKS[:3], LOG, "3 rows and the log has 4"),
+        (pd.DataFrame(PICKS), LOG, "matched by index"),
+        ("column:pik", LOG, "Did you mean 'pick'"),
+        ("probs:z_", LOG, "starts with 'z_'"),
+        ("allways:1", LOG, "Did you mean always:ACTION"),
+        ("softmax:cold:s_", LOG, "temperature"),
+        ("probs:s_", LOG, "must sum to 1"),
+        (lambda rows: [0], LOG, "returned the shape"),
+        (3, LOG, "cannot be used"),
+    ],
+)
+def test_a_mismatch_is_named(candidate, log, words):
+    with pytest.raises(DataError, match=words):
+        ips(candidate, log)
+
+
+def test_labels_stay_what_they_are():
+    written = ["None", "NA", "007", "7", "7.0", " 7 ", "1.10", "1.1", "12345678901234567890123", ""]
+    labels = Labels.of(pd.Series(written))
+    assert list(labels.names) == [
+        "None",
+        "NA",
+        "007",
+        "7",
+        "1.10",
+        "1.1",
+        "12345678901234567890123",
+    ]
+    assert list(labels.codes) == [0, 1, 2, 3, 3, 3, 4, 5, 6, -1]
+
+
+@given(st.lists(st.integers(-(2**63) + 1, 2**63 - 1), min_size=1, unique=True))
+def test_an_id_has_one_key_in_every_type(numbers):
+    ids = pd.Series(numbers, dtype="int64")
+    keys = to_keys(ids)
+    assert len(set(keys)) == len(numbers)
+    for other in (
+        ids.astype(str),
+        ids.astype("Int64"),
+        ids.astype("category"),
+        " " + ids.astype(str) + ".0",
+    ):
+        assert list(to_keys(other)) == list(keys)

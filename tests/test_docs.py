@@ -1,0 +1,64 @@
+"""Run each page's examples in order, in one empty folder.
+
+`python` blocks run as they are, and so do the `$ ope ...` lines of `console` blocks. A block
+marked title="name" is written to that file first.
+"""
+
+import re
+import shlex
+from pathlib import Path
+
+import pytest
+
+from ope_lib import Study
+from ope_lib.deployments.cli import main
+from ope_lib.estimators.catalogue import CATALOGUE
+from ope_lib.specs import FORMS
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").glob("*.md"))]
+BLOCK = re.compile(r'^```(\w*)(?: +title="([^"]+)")?\n(.*?)^```$', re.MULTILINE | re.DOTALL)
+
+
+def examples(page):
+    blocks = BLOCK.findall(page.read_text("utf-8"))
+    return [block for block in blocks if block[1] or block[0] in ("python", "console")]
+
+
+@pytest.mark.parametrize(
+    "page", [page for page in PAGES if examples(page)], ids=lambda page: page.name
+)
+def test_the_examples_run(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    names = {"__name__": "example"}
+    for language, title, text in examples(page):
+        if title:
+            Path(title).parent.mkdir(parents=True, exist_ok=True)
+            Path(title).write_text(text, "utf-8")
+        elif language == "python":
+            exec(compile(text, page.name, "exec"), names)
+        else:
+            for line in re.findall(r"^\$ ope (.*)", text.replace("\\\n", " "), re.MULTILINE):
+                expected = re.search(r"# exits (\d)", line)
+                assert main(shlex.split(line, comments=True)) == (
+                    int(expected[1]) if expected else 0
+                ), line
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    links = re.findall(r"\]\((?!https?:|#)([^)#]+)", BLOCK.sub("", page.read_text("utf-8")))
+    assert [link for link in links if not (page.parent / link).exists()] == []
+
+
+@pytest.mark.parametrize(
+    ("page", "names"),
+    [
+        ("reference.md", Study.model_fields),
+        ("estimators.md", CATALOGUE),
+        ("candidates.md", FORMS.values()),
+    ],
+)
+def test_the_reference_is_complete(page, names):
+    text = (ROOT / "docs" / page).read_text("utf-8")
+    assert [name for name in names if f"`{name}" not in text] == []
