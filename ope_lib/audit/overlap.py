@@ -112,7 +112,8 @@ def unseen_actions(tally: Tally, overlap: Overlap, mass: Floats, actions: pd.Ind
         status="fail" if large or (share >= 2.5 * REAL_MASS and not_made_up) else "warn",
         message=f"The candidate sends {share:.1%} of its traffic to {listing(names, 4)}, which "
         "the log never shows.",
-        remedy=f"Have the logger try them, or keep to the logged {listing(actions[tally.action_rows > 0], 6)}.",
+        remedy="Have the logger try them, "
+        f"or keep to the logged {listing(actions[tally.action_rows > 0], 6)}.",
     )
 
 

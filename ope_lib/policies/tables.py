@@ -140,10 +140,8 @@ class Joiner:
         return int(len(first.drop_duplicates()) * table.rows / len(first))
 
     def vw_predictions(self, table: Table) -> Source:
-        if "decision" not in self.log.columns:
-            raise DataError(
-                "Vowpal Wabbit's predictions go with a log in its text or DSJSON format."
-            )
+        if "decision" not in self.log.columns or self.study.slate:
+            raise DataError("Vowpal Wabbit's predictions go with its logs of single decisions.")
 
         def flatten(batch: Batch) -> pd.DataFrame:
             return (

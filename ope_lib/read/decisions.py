@@ -17,6 +17,12 @@ class Action:
     labels: dict[str, str] = field(default_factory=dict, compare=False)  # kept by the Catalogue
 
 
+@dataclass(frozen=True)
+class Slot:
+    position: int  # from 1
+    open: Sequence[int]  # the places, among the event's actions, from which it was filled
+
+
 @dataclass(slots=True)
 class Decision:
     line: int
@@ -30,6 +36,7 @@ class Decision:
     time: str | None = None
     weight: float | None = None
     original_reward: float | None = None
+    slot: Slot | None = None  # of a slate, whose decisions share their id
 
 
 @dataclass(frozen=True)
@@ -49,6 +56,5 @@ def refuse(kind: str, where: str) -> NoReturn:
         "slates": "a slate event",
         "ca": "a continuous action",
     }[kind]
-    raise DataError(
-        f"{where} holds {what}. Only events that choose one of several actions can be read."
-    )
+    remedy = "a table, and pass --continuous" if kind == "ca" else "DSJSON, or as a row per slot"
+    raise DataError(f"{where} holds {what}, which is not read in this form. Export it as {remedy}.")

@@ -5,13 +5,14 @@ from __future__ import annotations
 import math
 import re
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import lru_cache
 from typing import Any
 
 from pydantic_core import from_json, to_json
 
 from ope_lib.read.arrow import cell_text
-from ope_lib.read.decisions import Action, Decision, Ignored, Malformed, refuse
+from ope_lib.read.decisions import Action, Decision, Ignored, Malformed, Slot, refuse
 from ope_lib.read.events import EventFormat
 from ope_lib.read.faults import Skips
 from ope_lib.read.features import Features, add_feature
@@ -30,9 +31,9 @@ def is_dsjson(top: list[str]) -> bool:
 
 def parse(file: TextFile, skips: Skips) -> Iterator[Decision | Ignored]:
     for line, event in json_objects(file, skips, checkpoints=True):
-        if kind := _other_kind(event):
-            refuse(kind, f"{file.name}, line {line}")
-        if "a" not in event:
+        if "_label_ca" in event:
+            refuse("ca", f"{file.name}, line {line}")
+        if "a" not in event and "_outcomes" not in event:
             dangling = "RewardValue" in event
             skips.add("rewards without a decision" if dangling else "events without actions")
         elif _is_true(event.get("_skipLearn")):
@@ -41,19 +42,12 @@ def parse(file: TextFile, skips: Skips) -> Iterator[Decision | Ignored]:
             yield Ignored("deferred events that were never activated")
         else:
             try:
-                yield _decision(line, event)
+                yield from _slots(line, event) if "_outcomes" in event else [_decision(line, event)]
             except Malformed as problem:
                 skips.malformed(f"{file.name}, line {line}", str(problem), to_json(event).decode())
 
 
 DSJSON = EventFormat("DSJSON", parse, first_place=1, has_event_ids=True)
-
-
-def _other_kind(event: Event) -> str | None:
-    context = event.get("c")
-    if "_outcomes" in event or (isinstance(context, dict) and "_slots" in context):
-        return "slates" if "_label_cost" in event else "ccb"
-    return "ca" if "_label_ca" in event else None
 
 
 def _is_true(flag: object) -> bool:
@@ -81,31 +75,99 @@ def _decision(line: int, event: Event) -> Decision:
     chosen = _chosen(label, places, first)
     if not 0 <= chosen < len(actions):
         raise Malformed(f"action number {chosen + 1} was chosen, but there are {len(actions)}")
-    cost, original = (
-        _number(label.get(key), key) for key in ("_label_cost", "_original_label_cost")
+    propensity = _propensity(label, _listed_probability(event, places, chosen), _kept(event))
+    return replace(
+        _shared(line, event, actions), chosen=chosen, propensity=propensity, **_rewards(label)
     )
-    kept = 1 - (_number(event.get("pdrop"), "pdrop") or 0)
-    if not 0 < kept <= 1:
-        raise Malformed(f"pdrop must lie in [0, 1), but is {event['pdrop']}")
+
+
+def _slots(line: int, event: Event) -> list[Decision]:
+    """A multi-slot (CCB) event has a cost for each slot, and a slate one cost for them all."""
+    context, outcomes = event.get("c"), event["_outcomes"]
+    if not (
+        isinstance(context, dict) and _are_objects(outcomes) and outcomes and context.get("_multi")
+    ):
+        raise Malformed("an event with slots needs '_outcomes' and '_multi', as lists of objects")
+    whole = _shared(line, event, _actions(context, [], 0))
+    described = context["_slots"] if _are_objects(context.get("_slots")) else []
+    is_slate = any("_slot_id" in action for action in context["_multi"])
+    decisions: list[Decision] = []
+    for number, outcome in enumerate(outcomes):
+        slot = described[number] if number < len(described) else {}
+        chosen = _whole(_first(outcome.get("_a")), "_a")
+        if is_slate:  # _a counts within the slot's own actions
+            places = [
+                i for i, action in enumerate(context["_multi"]) if action.get("_slot_id") == number
+            ]
+            chosen = places[chosen] if 0 <= chosen < len(places) else -1
+        else:
+            included = slot.get("_inc") if isinstance(slot.get("_inc"), list) else None
+            taken = {decision.chosen for decision in decisions}
+            places = [
+                i
+                for i in range(len(whole.actions))
+                if i not in taken and (not included or i in included)
+            ]
+        if chosen not in places:
+            raise Malformed(f"slot {number + 1} chose {outcome['_a']}, which is not open to it")
+        label = outcome
+        if "_label_cost" in event:  # known only once the last slot is filled
+            label = event if outcome is outcomes[-1] else {"_label_cost": 0}
+        decisions.append(
+            replace(
+                whole,
+                chosen=chosen,
+                propensity=_number(_first(outcome.get("_p")), "_p"),
+                context=whole.context | _flatten({"slot": slot}),
+                slot=Slot(number + 1, places),
+                **_rewards(label),
+            )
+        )
+    return decisions
+
+
+def _shared(line: int, event: Event, actions: list[Action]) -> Decision:
+    """All of a decision but its choice and its reward."""
+    kept = _kept(event)
     return Decision(
         line,
         actions,
-        chosen,
-        propensity=_propensity(label, _listed_probability(event, places, chosen), kept),
-        reward=None if cost is None else 0.0 - cost,
-        context=_flatten(context),
+        chosen=0,
+        propensity=None,
+        reward=None,
+        context=_flatten(event.get("c") or {}),
         id=cell_text(event.get("EventId")) or None,
         time=_in_utc(cell_text(event.get("Timestamp"))),
         weight=1 / kept if kept < 1 else None,
-        original_reward=None if original is None else 0.0 - original,
     )
+
+
+def _rewards(label: Event) -> dict[str, Any]:
+    keys = {"reward": "_label_cost", "original_reward": "_original_label_cost"}
+    costs = {name: _number(label.get(key), key) for name, key in keys.items()}
+    return {name: None if cost is None else 0.0 - cost for name, cost in costs.items()}
+
+
+def _kept(event: Event) -> float:
+    kept = 1 - (_number(event.get("pdrop"), "pdrop") or 0)
+    if not 0 < kept <= 1:
+        raise Malformed(f"pdrop must lie in [0, 1), but is {event['pdrop']}")
+    return kept
+
+
+def _are_objects(value: object) -> bool:
+    return isinstance(value, list) and all(isinstance(item, dict) for item in value)
+
+
+def _first(value: Any) -> Any:
+    return next(iter(value), None) if isinstance(value, list) else value
 
 
 def _actions(context: Event, ranked: list[int], first: int) -> list[Action]:
     described = context.get("_multi")
     if described is None:
         return [Action(str(first + place), {}) for place in range(len(ranked))]
-    if not isinstance(described, list) or not all(isinstance(one, dict) for one in described):
+    if not _are_objects(described):
         raise Malformed("'_multi' must be a list of objects")
     return [_action(to_json(one)) for one in described]
 

@@ -35,6 +35,8 @@ _SCHEMA = pa.schema(
         "time": pa.string(),
         "weight": pa.float64(),
         "original_reward": pa.float64(),
+        "slate": pa.string(),
+        "position": pa.int64(),
     }
 )
 
@@ -135,16 +137,21 @@ class _EventLog:
         if original is not None and reward is not None and not _agree(original, reward):
             self.counts["apprentice"] += 1
             self.first_apprentice = self.first_apprentice or f"{file}, line {event.line}"
+        slot = event.slot
+        self.counts["slates"] += slot is not None and slot.position == 1
+        listed = labels if slot is None else [labels[place] for place in slot.open]
         return (
             labels[event.chosen],
             event.propensity,
             reward,
             self.counts["examples"],
-            labels if event.lists_actions else self.everything,
-            event.id,
+            listed if event.lists_actions else self.everything,
+            None if slot else event.id,
             event.time,
             event.weight or 1.0,
             original,
+            slot and (event.id or str(self.counts["slates"])),
+            slot and slot.position,
             event.line,
         )
 
@@ -152,7 +159,7 @@ class _EventLog:
         *values, lines = zip(*rows, strict=True)
         table = pa.table(values, schema=_SCHEMA)
         self.counts["rows"] += len(rows)
-        for name in ("id", "time", "original_reward"):
+        for name in ("id", "time", "original_reward", "slate", "position"):
             self.counts[name] += len(rows) - table[name].null_count
         table = table.rename_columns({"eligible": self.format.listing})
         for name, array in self.context.take(len(rows)).items():
@@ -166,6 +173,8 @@ class _EventLog:
             "row_weight": counts["weight"] and "weight",
             "time": 0 < counts["time"] == counts["rows"] and "time",
             "id": self.format.has_event_ids and 0 < counts["id"] == counts["rows"] and "id",
+            "slate": counts["slate"] and "slate",
+            "position": counts["position"] and "position",
             "features": list(self.context.numeric),
         }
         defaults: dict[str, Any] = {option: value for option, value in implied.items() if value}

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ope_lib import DataError
+from ope_lib import DataError, evaluate
 
 EVENT = {
     "_label_cost": -1,
@@ -88,8 +88,8 @@ def test_an_event_without_a_cost_is_left_to_the_gate(parse):
         (event(_labelIndex=2), "there are 2"),
         (event(_labelIndex=-1), "there are 2"),
         (event(_label_cost="free"), "_label_cost must be a number"),
-        (event("_label_cost", "a", _outcomes=[]), "CCB"),
-        (event("a", _outcomes=[]), "slate"),
+        (event("a", _outcomes=[]), "needs '_outcomes'"),
+        (event("a", _outcomes=[{"_a": [0], "_p": [1]}] * 2), "slot 2 chose .0., which is not open"),
         (event("a", _label_ca={}), "continuous"),
         (event(_original_label_cost=-5), "_original_label_cost.*apprentice"),
     ],
@@ -176,3 +176,42 @@ def test_every_line_is_a_row_or_is_counted(parse, changes):
     log = parse(event(), *(event(**change) for change in changes), drop_invalid=True)
     assert log.rows + sum(log.skipped.values()) == 1 + len(changes)
     assert all(map(list.__contains__, log.lists("eligible"), log.labels("action")))
+
+
+def test_multi_slot_events_by_hand(write):
+    def slots(*filled):
+        outcomes = [{"_a": [a], "_p": [p], "_label_cost": -reward} for a, p, reward in filled]
+        context = {"_multi": [{"_tag": tag} for tag in "ABC"], "_slots": [{}, {}]}
+        return json.dumps({"c": context, "_outcomes": outcomes})
+
+    log = write(
+        "log.json", "\n".join([slots((0, 0.5, 1), (2, 0.25, 2)), slots((1, 0.25, 4), (0, 0.5, 0))])
+    )
+    result = evaluate(log, {"new": "uniform"}, estimators=["rips", "iips"])
+    # Uniform has three actions for the first slot and two for the second.
+    (a, b), (c, d) = (2 / 3, 2), (4 / 3, 1)
+    found = {name: result.policy().estimates[name].point for name in ("ips", "rips", "iips")}
+    assert found == pytest.approx(
+        {
+            "ips": (a * b * 3 + c * d * 4) / 2,
+            "rips": (a + a * b * 2 + c * 4) / 2,
+            "iips": (a + b * 2 + c * 4) / 2,
+        }
+    )
+    assert (result.rows.units, result.metrics["reward"].baseline.point) == (2, 3.5)
+
+
+def test_a_slates_actions_count_within_each_slot(write):
+    actions = [
+        {"_tag": tag, "_slot_id": slot} for tag, slot in zip("ABCDE", [0, 0, 1, 1, 1], strict=True)
+    ]
+    outcomes = [{"_a": [1, 0], "_p": [0.25, 0.75]}, {"_a": 2, "_p": 0.5}]
+    log = write(
+        "log.json", json.dumps({"_label_cost": -3, "c": {"_multi": actions}, "_outcomes": outcomes})
+    )
+    candidates = {"same": lambda rows: rows["position"].map({1: "B", 2: "E"}), "any": "uniform"}
+    result = evaluate(log, candidates, estimators="pseudo-inverse")
+    assert result.policy("same").estimates["ips"].point == pytest.approx(3 * 4 * 2)
+    assert result.policy("any").estimates["pseudo-inverse"].point == pytest.approx(
+        3 * (2 + 2 / 3 - 1)
+    )
