@@ -120,6 +120,22 @@ def build_parser() -> ArgumentParser:
     )
     backtest.add_argument("--json", action="store_true", help="Print the table as JSON.")
     add_study_flags(backtest)
+
+    serve = command(
+        "serve", "operating:serve", "Run studies on their schedules, and from Prefect's UI."
+    )
+    serve.add_argument("study", nargs="+", metavar="STUDY", help="A study file.")
+    serve.add_argument(
+        "--port", type=int, metavar="N", help="Of the server that it starts. Default: 4200."
+    )
+
+    backfill = command("backfill", "operating:backfill", "Evaluate each window in a range.")
+    backfill.add_argument("--start", required=True, metavar="TIME", help="Such as 2026-03-01.")
+    backfill.add_argument("--end", metavar="TIME", help="Stop before this time. Default: now.")
+    history = command("history", "operating:history", "Show the lift by window, and across them.")
+    for sub in (backfill, history):
+        sub.add_argument("study", metavar="STUDY", help="A study file.")
+        sub.add_argument("--json", action="store_true", help="Print the history as JSON.")
     return parser
 
 

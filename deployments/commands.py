@@ -6,6 +6,7 @@ import os
 import sys
 from argparse import Namespace
 from contextlib import redirect_stdout
+from importlib import import_module
 from pathlib import Path
 
 from ope_lib.deployments.flags import study_from
@@ -69,13 +70,12 @@ def run_study(study: Study, args: Namespace, gate_only: bool = False) -> Result:
     return result
 
 
-def start_prefect(verbose: bool) -> None:
+def set_up_prefect(verbose: bool) -> None:
+    """Call this before Prefect is imported, which is when it reads its settings."""
     if not verbose:  # the log still goes to Prefect's UI
         os.environ.setdefault("PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL", "CRITICAL")
         os.environ.setdefault("PREFECT_LOGGING_HANDLERS_DEBUG_LEVEL", "CRITICAL")
-    from ope_lib.tasks.connection import warm_up
-
-    warm_up()
+    import_module("ope_lib.tasks")  # which turns telemetry off
 
 
 def _untracked(study: Study, args: Namespace, gate_only: bool) -> Result:
@@ -90,7 +90,10 @@ def _untracked(study: Study, args: Namespace, gate_only: bool) -> Result:
 
 
 def _tracked(study: Study, args: Namespace, gate_only: bool) -> Result:
-    start_prefect(args.verbose)
+    set_up_prefect(args.verbose)
+    from ope_lib.tasks.connection import warm_up
+
+    warm_up()
     from ope_lib import flows
 
     return (flows.validate_flow if gate_only else flows.evaluate_flow)(study, args.out)

@@ -1,0 +1,65 @@
+"""`ope serve`, `ope backfill` and `ope history`."""
+
+from __future__ import annotations
+
+import os
+import sys
+from argparse import Namespace
+from contextlib import redirect_stdout
+
+from rich.console import Console
+
+from ope_lib.deployments.commands import GATE_FAILED, set_up_prefect
+from ope_lib.errors import GateError
+from ope_lib.history.served import STUDIES, Served
+from ope_lib.history.trend import trend_of
+from ope_lib.history.views import print_trend
+from ope_lib.history.visits import backfill_windows
+from ope_lib.study import Study
+
+
+def serve(args: Namespace) -> int:
+    set_up_prefect(args.verbose)
+    from ope_lib.deployments import service
+
+    service.serve(args.study, args.port)
+    return 0
+
+
+def backfill(args: Namespace) -> int:
+    served, asked = Served.load(args.study), Study.build(start=args.start, end=args.end)
+    assert asked.start is not None
+    windows = backfill_windows(served, asked.start, asked.end)
+    os.environ[STUDIES] = str(served.path)
+    set_up_prefect(args.verbose)
+    from ope_lib.flows.served import EMPTY, run_flow
+
+    code = 0
+    for window in windows:
+        with redirect_stdout(sys.stderr):  # a candidate's own function may print
+            state = run_flow(served.study.name, window.start, window.end, return_state=True)
+            try:
+                state.result()
+                outcome = "empty" if state.name == EMPTY else "evaluated"
+            except GateError:
+                outcome, code = "failed the gate", GATE_FAILED
+            print(f"{window.label(served.study.timezone)}: {outcome}")
+    _show(served, args.json)
+    return code
+
+
+def history(args: Namespace) -> int:
+    _show(Served.load(args.study), args.json)
+    return 0
+
+
+def _show(served: Served, as_json: bool) -> None:
+    trend = trend_of(served, served.store.records())
+    if as_json:
+        sys.stdout.buffer.write(f"{trend.model_dump_json(indent=2)}\n".encode())
+        return
+    console = Console()
+    print_trend(trend, console)
+    if trend.runs:
+        report = f"Latest report: {trend.runs[-1].folder}{os.sep}report.html"
+        console.print(report, markup=False, highlight=False, soft_wrap=True)

@@ -1,0 +1,143 @@
+"""Turn study files into running deployments."""
+
+from __future__ import annotations
+
+import asyncio
+import os
+import signal
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from datetime import UTC, datetime, timedelta
+from uuid import UUID
+
+import httpx
+from prefect import get_client
+from prefect.client.schemas.filters import DeploymentFilter, FlowRunFilter
+from prefect.runner import Runner
+from prefect.settings import get_current_settings
+from prefect.states import Crashed
+from prefect.utilities.services import ServiceErrorThresholdExceeded
+
+from ope_lib.deployments.definitions import gate_deployment, run_deployment
+from ope_lib.errors import DataError
+from ope_lib.files import write_atomically
+from ope_lib.history.served import STUDIES, Served, load_all
+from ope_lib.models.reward import check_reward_model
+from ope_lib.redact import redact
+from ope_lib.tasks.connection import configured_url, connected, using
+from ope_lib.tasks.liveness import crash_dead_runs, own_folder
+from ope_lib.tasks.server import Server, new_password
+from ope_lib.tasks.stages import gx_judge
+
+DEFAULT_PORT = 4200
+RUNS_AT_ONCE = 2  # each uses every core, but a short one should not wait for a long one
+POLL_SECONDS = 2
+LONGEST_START = timedelta(minutes=5)
+
+
+def serve(files: list[str], port: int | None) -> None:
+    studies = load_all(files)
+    for served in studies:  # so that a slip shows now, and not in the night
+        check_reward_model(served.study.reward_model)
+        if served.study.suite:
+            gx_judge(served.study)
+    os.environ[STUDIES] = os.pathsep.join(str(served.path) for served in studies)
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    with suppress(KeyboardInterrupt), _server(port) as server:
+        asyncio.run(_Service(studies, server).run())
+
+
+@contextmanager
+def _server(port: int | None) -> Iterator[Server | None]:
+    if url := configured_url():
+        if port is not None:
+            raise DataError(f"--port has no use, since PREFECT_API_URL is {redact(url)}. Drop one.")
+        with connected():
+            yield None
+        return
+    if port is not None and not 0 <= port < 2**16:
+        raise DataError(f"There is no port {port}. Choose from 1 to 65535, or 0 for a free one.")
+    file = own_folder("") / "password"
+    if not (file.exists() and file.read_text().strip()):
+        write_atomically(file, new_password())
+    file.chmod(0o600)
+    port = DEFAULT_PORT if port is None else port
+    server = Server(get_current_settings().home, file.read_text().strip(), port)
+    try:
+        server.wait()
+        shown = f"{server.password}, which is kept" if sys.stdout.isatty() else "what is"
+        print(f"Sign in with {shown} in {file}")
+        with using(server):
+            yield server
+    finally:
+        server.stop()
+
+
+class _Service:
+    def __init__(self, studies: list[Served], server: Server | None) -> None:
+        self.studies, self.server = studies, server
+        self.deployments: list[UUID] = []
+
+    async def run(self) -> None:
+        runner = await self._register()
+        self._say_where()
+        watching = asyncio.create_task(self._watch())
+        while not await _ran_until_stopped(runner):
+            print("The Prefect server does not answer. Waiting for it.", file=sys.stderr)
+            async with get_client() as client:
+                while await client.api_healthcheck():
+                    await asyncio.sleep(POLL_SECONDS)
+            runner = await self._register()
+        watching.cancel()
+
+    async def _register(self) -> Runner:
+        # Left unpaused, the runs that fall due while we are away wait for our return.
+        runner = Runner(query_seconds=POLL_SECONDS, limit=RUNS_AT_ONCE, pause_on_shutdown=False)
+        self.deployments = [
+            await runner.aadd_deployment(define(served))
+            for served in self.studies
+            for define in (run_deployment, gate_deployment)
+        ]
+        return runner
+
+    def _say_where(self) -> None:
+        ui = self.server.ui_url if self.server else redact(str(get_current_settings().ui_url))
+        print(f"Prefect's UI: {ui}")
+        for served, deployment in zip(self.studies, self.deployments[::2], strict=True):
+            study = served.study
+            when = f"on '{study.schedule}' ({study.timezone})" if study.schedule else "on request"
+            print(f"{study.name} runs {when}: {ui}/deployments/deployment/{deployment}")
+        print("Serving. Stop with Ctrl-C.", flush=True)
+
+    async def _watch(self) -> None:
+        """Restart our server if it died, and end the runs whose process did."""
+        while True:
+            with suppress(httpx.HTTPError, DataError):
+                if self.server and not self.server.running:
+                    self.server.start()
+                    await asyncio.to_thread(self.server.wait)
+                await asyncio.to_thread(crash_dead_runs)
+                await self._crash_unstarted_runs()
+            await asyncio.sleep(5 * POLL_SECONDS)
+
+    async def _crash_unstarted_runs(self) -> None:
+        async with get_client() as client:
+            for run in await client.read_flow_runs(
+                deployment_filter=DeploymentFilter(id={"any_": self.deployments}),
+                flow_run_filter=FlowRunFilter(state={"type": {"any_": ["PENDING"]}}),
+            ):
+                if run.state and datetime.now(UTC) - run.state.timestamp > LONGEST_START:
+                    state = Crashed(message="Its process died before it started.")
+                    await client.set_flow_run_state(run.id, state, force=True)
+
+
+async def _ran_until_stopped(runner: Runner) -> bool:
+    """False if the runner gave up on a server that stayed away for some minutes."""
+    signal.signal(signal.SIGINT, runner.handle_sigterm)  # it sets SIGTERM itself
+    stopped = True
+    try:
+        await runner.start()
+    except* ServiceErrorThresholdExceeded:
+        stopped = False
+    return stopped

@@ -1,0 +1,136 @@
+"""The two deployments of a served study: its gate, and its evaluation."""
+
+from datetime import datetime
+from typing import Literal
+
+from prefect import get_client, runtime
+from prefect.states import Completed, State
+
+from ope_lib.errors import DataError, GateError
+from ope_lib.flows.tracked import tracked_flow
+from ope_lib.history.admission import Admitted, EmptyWindow, opened
+from ope_lib.history.private import remove
+from ope_lib.history.requests import requested
+from ope_lib.history.served import Served
+from ope_lib.history.visits import Visit, missed_before, window_of
+from ope_lib.report.findings import summary
+from ope_lib.tasks.announcing import announce_failure, announce_pass, announce_verdicts
+from ope_lib.tasks.publishing import publish
+from ope_lib.tasks.stages import cross_fit, read_log
+from ope_lib.tasks.windows import (
+    check_window,
+    claim_data,
+    estimate_window,
+    publish_trend,
+    store_result,
+)
+
+EMPTY = "Empty"  # the name of the state in which a run on an empty window completes
+
+
+@tracked_flow("ope-gate")
+def gate_flow(
+    study: str, start: datetime | None = None, end: datetime | None = None
+) -> State[None]:
+    """Check a window's data, and any that were missed. Each that passes is then evaluated.
+
+    Args:
+        study: The name of a served study.
+        start: Use rows from this time on. Leave both times out for the latest complete window.
+        end: Use rows before this time. Leave it out for the one window at the start.
+    """
+    served = Served.named(study)
+    window = window_of(served, start, end, runtime.flow_run.scheduled_start_time)
+    missed = missed_before(served, window) if window and not (start or end) else []
+    visits = [Visit.of(served, served.study, each) for each in [*missed, window]]
+    _name_run(visits[-1], "gate")
+    failures: list[DataError] = []
+    for visit in visits:
+        try:
+            admitted = _gate(visit, failures)
+        except DataError as failure:
+            failures.append(failure)
+            continue
+        announce_pass(admitted)
+        publish(admitted.checked.result, visit.store.root, "gate")
+    if real := [failure for failure in failures if not isinstance(failure, EmptyWindow)]:
+        raise real[-1]
+    if len(failures) == len(visits):
+        return Completed(name=EMPTY, message=str(failures[-1]))
+    return Completed(message="The data passed. Its evaluation is a run of its own.")
+
+
+@tracked_flow("ope-run")
+def run_flow(
+    study: str,
+    start: datetime | None = None,
+    end: datetime | None = None,
+    candidates: list[str] | None = None,
+    metrics: list[str] | None = None,
+    model: Literal["auto", "linear", "boosting"] | None = None,
+    ticket: str | None = None,
+) -> State[None]:
+    """Evaluate candidates on a window. The report appears under the run's Artifacts tab.
+
+    Args:
+        study: The name of a served study.
+        start: Use rows from this time on. Leave both times out for the latest complete window.
+        end: Use rows before this time. Leave it out for the one window at the start.
+        candidates: Names of the study's candidates, or others as NAME=SPEC, such as even=uniform.
+        metrics: The log's reward columns to estimate.
+        model: The kind of reward model.
+        ticket: Set by the gate, to evaluate exactly the data that passed it.
+    """
+    served = Served.named(study)
+    if ticket:
+        admitted = claim_data(served, ticket)
+        _name_run(admitted.visit, "evaluation")
+        return _evaluate(admitted, served)
+    window = window_of(served, start, end, runtime.flow_run.scheduled_start_time)
+    visit = Visit.of(served, requested(served, candidates or [], metrics or [], model), window)
+    _name_run(visit, "evaluation")
+    try:
+        admitted = _gate(visit, [])
+    except EmptyWindow as empty:
+        return Completed(name=EMPTY, message=str(empty))
+    try:
+        return _evaluate(admitted, served)
+    finally:
+        remove(admitted.checked.scratch)
+
+
+def _gate(visit: Visit, announced: list[DataError]) -> Admitted:
+    try:
+        with opened(visit) as (record, scratch):
+            return check_window(visit, record, read_log(visit.study, scratch), scratch)
+    except DataError as failure:
+        if not visit.trial and str(failure) not in map(str, announced):
+            announce_failure(visit, failure)
+        if isinstance(failure, GateError):
+            publish(failure.result, visit.store.folder(record), "trial" if visit.trial else "gate")
+            _review(visit, visit.served)
+        raise
+
+
+def _evaluate(admitted: Admitted, served: Served) -> State[None]:
+    visit = admitted.visit
+    fitted, kept = cross_fit(admitted.checked)
+    result, record = estimate_window(admitted, fitted)
+    folder = store_result(visit, record, result)
+    publish(result, folder, "trial" if visit.trial else "")
+    _review(visit, served)
+    kept.discard()
+    remove(admitted.checked.scratch)
+    return Completed(message=f"{' '.join(summary(result))} The report is under Artifacts.")
+
+
+def _review(visit: Visit, served: Served) -> None:
+    if not visit.trial:
+        announce_verdicts(served)
+        publish_trend(served)
+
+
+def _name_run(visit: Visit, what: str) -> None:
+    name = f"{visit.study.name} {visit.label} {'trial' if visit.trial else what}"
+    with get_client(sync_client=True) as client:
+        client.set_flow_run_name(runtime.flow_run.id, name)

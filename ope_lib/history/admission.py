@@ -1,0 +1,162 @@
+"""The gate for one window, and the hand-over of exactly the data that passed it."""
+
+from __future__ import annotations
+
+import pickle
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+import cloudpickle
+
+from ope_lib.check.gate import ROWS_PRESENT, Checked, check
+from ope_lib.check.rule import Judge
+from ope_lib.data.table import Table
+from ope_lib.errors import DataError, GateError
+from ope_lib.files import write_atomically
+from ope_lib.history.drift import compare, profile_of
+from ope_lib.history.ids import keep_ids
+from ope_lib.history.private import private_folder, remove, remove_stale
+from ope_lib.history.records import Record
+from ope_lib.history.served import Served
+from ope_lib.history.store import in_force
+from ope_lib.history.visits import Visit
+from ope_lib.history.windows import Window
+from ope_lib.provenance import versions
+from ope_lib.result import Check, Gate, Result
+
+_HANDED_OVER = "admitted.pickle"
+
+
+@dataclass(frozen=True)
+class Admitted:
+    visit: Visit
+    record: Record
+    checked: Checked
+
+
+class EmptyWindow(GateError):
+    """No rows, which is not the same as bad ones."""
+
+
+@contextmanager
+def opened(visit: Visit) -> Iterator[tuple[Record, Path]]:
+    """A new record, and a scratch folder that outlives the block unless that fails."""
+    remove_stale(waiting := _waiting(visit.served))
+    record = Record(window=visit.window)
+    scratch = private_folder(waiting / record.id)
+    try:
+        yield record, scratch
+    except BaseException:
+        remove(scratch)
+        raise
+
+
+def admit(visit: Visit, record: Record, log: Table, scratch: Path, judge: Judge) -> Admitted:
+    """Gate the window and store the outcome. Raises GateError, or its subclass EmptyWindow."""
+    try:
+        checked = check(visit.study, log, scratch, judge)
+        with visit.store.locked():  # of two windows that share an id, one must come first
+            if visit.window and visit.accumulates:
+                checked = _against_history(visit, visit.window, record, checked, log, judge)
+            _note(record, checked.result)
+            visit.store.add(record)
+        return Admitted(visit, record, checked)
+    except GateError as failure:
+        result = failure.result
+    failed = [check.name for check in result.gate.failures]
+    empty = visit.window is not None and failed == [ROWS_PRESENT] and not _dropped(result)
+    record.status = "empty" if empty else "failed"
+    _note(record, result)
+    visit.store.add(record, result)
+    raise (EmptyWindow if empty else GateError)(result)
+
+
+def hand_over(admitted: Admitted) -> str:
+    """Keep the rows as the gate read them, and return the ticket that claims them."""
+    content = pickle.dumps((versions(), cloudpickle.dumps(admitted)))
+    write_atomically(admitted.checked.scratch / _HANDED_OVER, content)
+    return admitted.record.id
+
+
+def claim(served: Served, ticket: str) -> Admitted:
+    """The ticket is untrusted, and can only pick among what gates left in a private folder."""
+    path = _waiting(served) / ticket / _HANDED_OVER
+    if re.fullmatch("[0-9a-f]{16}", ticket) and path.exists():
+        libraries, content = pickle.loads(path.read_bytes())
+        if libraries == versions():
+            admitted: Admitted = pickle.loads(content)
+            return admitted
+    raise DataError(
+        "No data waits under this ticket: it was evaluated already, or has expired. "
+        "Run the gate again."
+    )
+
+
+def _waiting(served: Served) -> Path:
+    if served.study.scratch:  # which a cluster's workers can reach
+        return private_folder(Path(served.study.scratch, f"ope-waiting-{served.study.name}"))
+    return served.store.private("waiting")
+
+
+def _against_history(
+    visit: Visit, window: Window, record: Record, checked: Checked, log: Table, judge: Judge
+) -> Checked:
+    store, records = visit.store, visit.store.records()
+    counted = [old for old in in_force(records) if old.status == "evaluated"]
+    found = []
+    if column := checked.plan.study.id:
+        waiting = [old for old in records if old.status == "passed" and _waits(old, counted)]
+        others = [
+            old for old in counted + waiting if old.window and not old.window.overlaps(window)
+        ]
+        repeats = keep_ids(checked, store.folder(record), [store.folder(old) for old in others])
+        first = log.locate(int(repeats[0])) if len(repeats) else None
+        found.append(_ids_check(column, len(repeats), first, visit.study.drop_invalid))
+        if first and visit.study.drop_invalid:
+            checked = check(visit.study, log, checked.scratch, judge, repeats)
+    record.profile = profile_of(checked, window)
+    earlier = [
+        (old.window, old.profile)
+        for old in counted
+        if old.window and old.profile and old.window.end <= window.start
+    ]
+    found += compare(window, record.profile, earlier, visit.study.fail_on)
+    result = checked.result
+    result.gate = Gate.of([*result.gate.checks, *found])
+    if not result.gate.passed:
+        result.rows.used = 0
+        raise GateError(result)
+    return checked
+
+
+def _waits(record: Record, counted: list[Record]) -> bool:
+    """Whether a window that passed may yet count: no later run of it does."""
+    return not any(old.window == record.window and old.gated > record.gated for old in counted)
+
+
+def _ids_check(column: str, repeats: int, first: str | None, dropped: bool) -> Check:
+    name = "ids new"
+    if not repeats:
+        return Check(name=name, status="pass", message="No other window has one of these ids.")
+    return Check(
+        name=name,
+        status="warn" if dropped else "fail",
+        message=f"Column {column!r} has {repeats:,} ids that another window has too "
+        f"(first: {first}).{' Their rows were dropped.' if dropped else ''}",
+        remedy="Remove events that were logged twice; drop_invalid keeps those that came first.",
+        column=column,
+        rows=repeats,
+        example=first,
+    )
+
+
+def _dropped(result: Result) -> bool:
+    return any(check.status == "warn" and check.rows for check in result.gate.checks)
+
+
+def _note(record: Record, result: Result) -> None:
+    record.rows = result.rows.used
+    record.findings = [check for check in result.gate.checks if check.status != "pass"]

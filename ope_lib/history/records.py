@@ -1,0 +1,72 @@
+"""What the store keeps of each run, beside its result. A change of meaning needs a new FORMAT."""
+
+from __future__ import annotations
+
+import secrets
+from datetime import UTC, datetime
+from typing import Literal
+
+from pydantic import AwareDatetime, BaseModel, Field
+
+from ope_lib.history.windows import Window
+from ope_lib.result import Check, Interval, Verdict
+
+FORMAT = 1
+
+
+class Mean(BaseModel):
+    value: float
+    variance: float  # of the mean
+
+
+class Profile(BaseModel):
+    """What later windows are compared with."""
+
+    rows: int
+    silence: float  # seconds from the last row to the window's end
+    actions: list[str]
+    rewards: dict[str, Mean]
+    propensity: Mean | None
+
+
+class Bets(BaseModel):
+    """For the exact sequence. Rewards are scaled to lie from 0 to 1."""
+
+    total: float  # of the rows' importance-weighted lifts
+    rising: list[float]  # log wealth, for each stake that the window allowed
+    falling: list[float]
+
+
+class Totals(BaseModel):
+    """One window's part in a sum over windows. A unit has the same bucket in every window."""
+
+    size: float  # decisions, each with its row weight
+    lift: float  # times the size
+    deviations: list[float]  # each bucket's part in the error of `lift`
+    least_variance: tuple[float, float]  # of `lift`, below and above
+    excess_weight: list[float]  # Σ (w − 1), by bucket
+    at_stake: float  # the most that a unit of excess weight can move a decision's lift
+    largest: float  # of the rewards' sizes
+    bets: Bets | None
+
+
+class Evidence(BaseModel):
+    """One candidate on one metric."""
+
+    series: str  # what must be equal for windows to add up
+    lift: Interval
+    verdict: Verdict
+    reason: str
+    totals: Totals | None  # None if there is no estimate, or nothing accumulates
+
+
+class Record(BaseModel):
+    format: int = FORMAT
+    id: str = Field(default_factory=lambda: secrets.token_hex(8))
+    gated: AwareDatetime = Field(default_factory=lambda: datetime.now(UTC))
+    window: Window | None  # None for the whole log
+    status: Literal["empty", "failed", "passed", "evaluated"] = "passed"
+    rows: int = 0
+    findings: list[Check] = []  # of the gate, where not a pass
+    profile: Profile | None = None
+    evidence: list[Evidence] = []

@@ -1,0 +1,81 @@
+"""What a run's parameters may change. They come from a form, and are not trusted."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from glob import has_magic
+from pathlib import Path
+from typing import Any
+
+from ope_lib.errors import DataError, suggest
+from ope_lib.history.served import Served
+from ope_lib.specs import FORMS, Spec
+from ope_lib.study import Study
+
+LONGEST_SPEC = 500
+
+_OF_THE_LOG = {"uniform", "always", "column", "probs", "logged"}
+_OF_A_TABLE = {"file", "vw"}
+
+
+def requested(
+    served: Served, candidates: Sequence[str], metrics: Sequence[str], model: str | None
+) -> Study:
+    """The study with these in place of its own. What is left empty stays as it is."""
+    study = served.study
+    policies = dict(_candidate(served, text) for text in candidates)
+    if len(policies) < len(candidates):
+        raise DataError("Two candidates have the same name. Give each its own.")
+    changes: dict[str, Any] = {"reward_model": model} if model else {}
+    if policies and study.baseline:
+        policies.setdefault(study.baseline, study.policies[study.baseline])
+    if policies and policies != study.policies:
+        changes["policies"] = policies
+    if metrics and set(metrics) != set(study.reward):
+        changes |= _for_metrics(study, list(metrics))
+    return study.but(**changes)
+
+
+def _for_metrics(study: Study, metrics: list[str]) -> dict[str, Any]:
+    kept = [*metrics, *study.guardrails]
+    changes: dict[str, Any] = {
+        "reward": metrics,
+        "lower_is_better": [name for name in study.lower_is_better if name in kept],
+    }
+    if isinstance(study.min_lift, dict):
+        changes["min_lift"] = {name: lift for name, lift in study.min_lift.items() if name in kept}
+    if study.predictions is not None:  # they are of the study's own rewards
+        given = study.predictions
+        given = given if isinstance(given, dict) else {study.metrics[0]: given}
+        changes["predictions"] = {name: given[name] for name in kept if name in given} or None
+    return changes
+
+
+def _candidate(served: Served, text: str) -> tuple[str, str]:
+    """`text` names one of the study's candidates, or is NAME=SPEC."""
+    known = served.study.policies
+    if (name := text.strip()) in known:
+        return name, known[name]
+    if len(text) > LONGEST_SPEC or "://" in text:
+        raise DataError(f"A run's candidate holds no URL, and at most {LONGEST_SPEC} characters.")
+    name, equals, written = (part.strip() for part in text.partition("="))
+    if not (name and equals):
+        raise DataError(
+            f"The study has no candidate {text!r}. {suggest(text, known)} "
+            "To try another, write it as NAME=SPEC."
+        )
+    spec = Spec.parse(written)
+    spec.check()
+    if spec.innermost.kind in FORMS.keys() - _OF_THE_LOG - _OF_A_TABLE:
+        raise DataError(
+            f"Candidate {name!r} would load code or a model, which only the study file may ask for."
+        )
+    return name, str(spec.with_path(lambda path: _allowed(served, path)))
+
+
+def _allowed(served: Served, path: str) -> str:
+    file = (served.path.parent / path.replace("\0", "")).resolve()
+    inside = any(file.is_relative_to(Path(folder).resolve()) for folder in served.study.allow)
+    if not (inside and file.is_file()) or has_magic(str(file)) or str(file) != str(file).strip():
+        raise DataError(f"{path!r} is no file in a folder that the study lists under `allow`.")
+    return str(file)

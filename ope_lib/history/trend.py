@@ -1,0 +1,217 @@
+"""The lift by window, and the verdict across windows."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Literal
+
+import numpy as np
+from pydantic import BaseModel
+
+from ope_lib.conclude.verdict import Goal, apply_guardrails, decide
+from ope_lib.history.accumulate import Sum
+from ope_lib.history.records import FORMAT, Evidence, Record
+from ope_lib.history.served import Served
+from ope_lib.history.store import in_force
+from ope_lib.inference.intervals import simultaneous
+from ope_lib.result import Check, Diagnostics, Interval, MetricResult, PolicyResult, Verdict
+from ope_lib.study import Study
+
+
+class Run(BaseModel):
+    label: str
+    status: str
+    rows: int
+    findings: list[Check]
+    folder: str
+
+
+class Point(BaseModel):
+    label: str
+    rows: int
+    lift: Interval  # of this window alone, with its ordinary interval
+    verdict: Verdict
+    so_far: Interval = Interval()
+
+
+class Series(BaseModel):
+    candidate: str
+    metric: str
+    id: str
+    method: Literal["exact", "asymptotic", "latest"]
+    lift: Interval
+    verdict: Verdict
+    reasons: list[str]
+    points: list[Point]
+
+
+class Trend(BaseModel):
+    format: int = FORMAT
+    name: str
+    level: float
+    runs: list[Run]
+    series: list[Series]  # those that have a result
+
+
+def trend_of(served: Served, records: Sequence[Record]) -> Trend:
+    """Of the study's present candidates. Runs on the whole log show only if no window does."""
+    study, windows = served.study, in_force(records) if served.study.time else []
+    shown = windows or [r for r in records if r.window is None and r.status != "passed"]
+    runs = [_run(served, record) for record in shown]
+    series = []
+    for metric in study.metrics:
+        for name in served.contenders:
+            key = served.series(name, metric)
+            found = [
+                (run, evidence)
+                for run, record in zip(runs, shown, strict=True)
+                if (evidence := next((e for e in record.evidence if e.series == key), None))
+            ]
+            if found:
+                series.append(_series(served, name, metric, found, accumulates=bool(windows)))
+    if windows:
+        _guard(study, series)
+    return Trend(name=study.name, level=study.level, runs=runs, series=series)
+
+
+def _run(served: Served, record: Record) -> Run:
+    if record.window:
+        label = record.window.label(served.study.timezone)
+    else:
+        label = f"{record.gated.astimezone(served.calendar.zone):%F %H:%M}"
+    return Run(
+        label=label,
+        status=record.status,
+        rows=record.rows,
+        findings=record.findings,
+        folder=str(served.store.folder(record)),
+    )
+
+
+def _series(
+    served: Served, name: str, metric: str, found: list[tuple[Run, Evidence]], accumulates: bool
+) -> Series:
+    study, latest = served.study, found[-1][1]
+    series = Series(
+        candidate=name,
+        metric=metric,
+        id=latest.series,
+        method="latest",
+        lift=latest.lift,
+        verdict=latest.verdict,
+        reasons=[latest.reason],
+        points=[
+            Point(label=r.label, rows=r.rows, lift=e.lift, verdict=e.verdict) for r, e in found
+        ],
+    )
+    if accumulates:
+        level = simultaneous(study.level, len(served.contenders))
+        _accumulate(series, [evidence for _, evidence in found], study, level)
+    return series
+
+
+def _accumulate(series: Series, evidence: list[Evidence], study: Study, level: float) -> None:
+    """An unreliable window adds no confidence, but it may take some away.
+
+    It may be broken, so a verdict must hold without it. Or it may hold the rare heavy weights
+    that the other windows lack, so the verdict must hold with it too.
+    """
+    exact = all(window.totals.bets for window in evidence if window.totals)
+    trusted, every = (Sum(study.reward_range if exact else None) for _ in range(2))
+    for point, window in zip(series.points, evidence, strict=True):
+        if window.totals:
+            every.add(window.totals)
+            if window.verdict != "unreliable":
+                trusted.add(window.totals)
+        point.so_far = trusted.lift(level)
+        if len(every.windows) > len(trusted.windows):
+            point.so_far = _widened(point.so_far, every.lift(level))
+    series.method, series.lift = "exact" if exact else "asymptotic", series.points[-1].so_far
+    largest = max((totals.largest for totals in every.windows), default=0)
+    goal = Goal.of(study, series.metric, largest)
+    checks = [*_doubts(series, evidence), *_weight_checks(trusted, goal, series.lift, level)]
+    decision = decide(goal, series.lift, checks, sum(p.rows for p in series.points), level)
+    series.verdict, series.reasons = decision.verdict, decision.reasons
+
+
+def _widened(interval: Interval, other: Interval) -> Interval:
+    if interval.low is None or interval.high is None or other.low is None or other.high is None:
+        return interval
+    low, high = min(interval.low, other.low), max(interval.high, other.high)
+    return Interval(point=interval.point, low=low, high=high)
+
+
+def _doubts(series: Series, evidence: list[Evidence]) -> list[Check]:
+    doubted = [
+        (p, e) for p, e in zip(series.points, evidence, strict=True) if e.verdict == "unreliable"
+    ]
+    if not doubted:
+        return []
+    most = 2 * sum(point.rows for point, _ in doubted) >= sum(p.rows for p in series.points)
+    point, latest = doubted[-1]
+    return [
+        Check(
+            name="windows reliable",
+            status="fail" if most else "warn",
+            message=f"Unreliable windows, which can only widen the interval: {len(doubted)} of "
+            f"{len(evidence)}. The latest is {point.label}: {latest.reason}",
+            remedy="Mend such windows and run them again; if they are small, use a longer window.",
+        )
+    ]
+
+
+def _weight_checks(total: Sum, goal: Goal, lift: Interval, level: float) -> list[Check]:
+    """Propensities that are slightly off pass in each window, and add up to a false lift."""
+    gain = goal.gain(lift)
+    if gain is None or gain[0] <= 0 <= gain[2]:
+        return []
+    excess = total.excess_weight(level)
+    if (excess.low or 0) <= 1e-9 and (excess.high or 0) >= -1e-9:
+        return []
+    sizes = [totals.size for totals in total.windows]
+    at_stake = np.average([totals.at_stake for totals in total.windows], weights=sizes)
+    if abs(excess.point or 0) * at_stake < 0.9 * min(abs(gain[0]), abs(gain[2])):
+        return []
+    return [
+        Check(
+            name="mean weight",
+            status="fail",
+            message=f"Over all windows the mean weight is off by {excess.point:+.3g}, "
+            "which is enough to explain the lift.",
+            remedy="Check that the logged propensities are the true ones, unrounded.",
+        )
+    ]
+
+
+def _guard(study: Study, series: list[Series]) -> None:
+    """Apply the guardrails as a single run does. One with no windows yet cannot be judged."""
+    unknown = _outcome(Interval(), "unreliable", ["It has no windows yet."])
+    metrics = {
+        metric: MetricResult(
+            baseline=Interval(),
+            guardrail=metric in study.guardrails,
+            margin=study.guardrails.get(metric),
+            policies={each.candidate: unknown for each in series},
+        )
+        for metric in study.metrics
+    }
+    for each in series:
+        metrics[each.metric].policies[each.candidate] = _outcome(
+            each.lift, each.verdict, each.reasons
+        )
+    apply_guardrails(metrics, {metric: Goal.of(study, metric, 0) for metric in metrics})
+    for each in series:
+        guarded = metrics[each.metric].policies[each.candidate]
+        each.verdict, each.reasons = guarded.verdict, guarded.reasons
+
+
+def _outcome(lift: Interval, verdict: Verdict, reasons: list[str]) -> PolicyResult:
+    return PolicyResult(
+        estimator="",
+        value=Interval(),
+        lift=lift,
+        verdict=verdict,
+        reasons=reasons,
+        estimates={},
+        diagnostics=Diagnostics(),
+    )

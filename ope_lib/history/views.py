@@ -1,0 +1,131 @@
+"""A Trend as a page for Prefect's UI, and in a terminal."""
+
+from __future__ import annotations
+
+from rich.console import Console
+from rich.table import Table as Grid
+from rich.text import Text as Plain
+
+from ope_lib.history.trend import Series, Trend
+from ope_lib.report import numbers
+from ope_lib.report.blocks import (
+    Badge,
+    Block,
+    Bullets,
+    Card,
+    Document,
+    Exhibit,
+    Section,
+    Table,
+    Text,
+)
+from ope_lib.report.markdown import escape
+from ope_lib.report.pages import render
+from ope_lib.report.text import counted, label, plain
+
+MOST_SHOWN = 60  # windows; `ope history --json` has them all
+MOST_CHARTS = 8
+
+_METHODS = {
+    "exact": "The interval is an exact confidence sequence, by importance weighting: it holds "
+    "however often you look.",
+    "asymptotic": "The interval is an asymptotic confidence sequence: it holds however often you "
+    "look, to the extent that the windows are large.",
+    "latest": "Each run evaluates the whole log, so nothing accumulates. This is the latest run's "
+    "verdict, and its interval holds for one look only.",
+}
+_HEADERS = ("Window", "Alone", "Rows", "Lift", "Lift so far")
+_NOTHING = "There is no result yet for the study's present candidates."
+
+
+def sentence(series: Series) -> str:
+    basis = "on the whole log" if series.method == "latest" else f"over {_count(series)}"
+    lift = numbers.with_span(series.lift, signed=True)
+    return f"{_title(series)}: {series.verdict} {basis}, lift {lift}."
+
+
+def summary(trend: Trend) -> str:
+    return " ".join(map(sentence, trend.series[:4])) or _NOTHING
+
+
+def trend_markdown(trend: Trend) -> str:
+    verdicts: list[Block] = [
+        Card(Badge(each.verdict), _title(each), [Bullets(each.reasons)]) for each in trend.series
+    ]
+    verdicts += [Text(text, "quiet") for text in _footnotes(trend)]
+    sections = [Section("Verdicts", verdicts)]
+    sections += [Section(_title(each), _exhibits(each)) for each in trend.series[:MOST_CHARTS]]
+    if remarks := _remarks(trend):
+        sections.append(Section("The gate", [Bullets(remarks)]))
+    return render(Document(trend.name, "History", sections), "report.md", escape)
+
+
+def print_trend(trend: Trend, console: Console) -> None:
+    def say(text: str, style: str = "") -> None:
+        console.print(Plain(plain(text), style), soft_wrap=True)
+
+    for each in trend.series:
+        say(sentence(each), "bold")
+        for reason in each.reasons:
+            say(reason)
+        grid = Grid(*_HEADERS, box=None, pad_edge=False, header_style="dim")
+        for row in _rows(each):
+            grid.add_row(*map(Plain, row))
+        grid.width = console.measure(grid, options=console.options.update_width(500)).maximum
+        console.print(grid, "", crop=False)
+    for text in [*_remarks(trend), *_footnotes(trend)]:
+        say(text)
+
+
+def _exhibits(series: Series) -> list[Block]:
+    from ope_lib.report import charts
+
+    points = series.points[-MOST_SHOWN:]
+    blocks: list[Block] = []
+    if series.lift.point is not None:
+        guide = charts.Guide(series.lift.point, "lift so far")
+        marks = [charts.Mark(point.label[:16], point.lift, point.verdict) for point in points]
+        image = charts.series(marks, "Lift", guide, zero=True)
+        reading = "Each window alone. Among many, some clear zero by chance."
+        blocks.append(Exhibit("Lift by window", image, "The lift in each window", reading))
+        if series.method != "latest":
+            marks = [charts.Mark(point.label[:16], point.so_far) for point in points]
+            image = charts.series(marks, "Lift", guide, zero=True)
+            reading = "All windows up to each one. The last interval decides the verdict."
+            blocks.append(Exhibit("Lift so far", image, "The confidence sequence", reading))
+    return [*blocks, Table(_HEADERS, _rows(series)[::-1], words=2)]
+
+
+def _rows(series: Series) -> list[list[str]]:
+    return [
+        [
+            point.label,
+            point.verdict,
+            numbers.whole(point.rows),
+            numbers.with_span(point.lift, signed=True),
+            numbers.with_span(point.so_far, signed=True),
+        ]
+        for point in series.points[-MOST_SHOWN:]
+    ]
+
+
+def _remarks(trend: Trend) -> list[str]:
+    remarks = []
+    for run in trend.runs[-MOST_SHOWN:]:
+        if run.status == "empty":
+            remarks.append(f"{run.label}: the window is empty.")
+        else:
+            remarks += [f"{run.label}, {c.status}: {c.name}. {c.message}" for c in run.findings]
+    return remarks
+
+
+def _footnotes(trend: Trend) -> list[str]:
+    return list(dict.fromkeys(_METHODS[each.method] for each in trend.series)) or [_NOTHING]
+
+
+def _title(series: Series) -> str:
+    return f"{label(series.candidate)} on {label(series.metric)}"
+
+
+def _count(series: Series) -> str:
+    return counted(len(series.points), "window")

@@ -1,0 +1,108 @@
+"""Which windows a run must visit, and whether what it finds there joins the history."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
+
+from ope_lib.errors import DataError
+from ope_lib.history.served import Served
+from ope_lib.history.store import Store
+from ope_lib.history.windows import MINUTE, Window
+from ope_lib.study import Study
+
+MOST_CAUGHT_UP = 60
+MOST_BACKFILLED = 10_000
+PATIENCE = timedelta(hours=1)  # with an evaluation that the gate has asked for
+
+
+@dataclass(frozen=True)
+class Visit:
+    served: Served
+    study: Study  # as this run has it, with its start and end
+    window: Window | None  # None for the whole log
+    trial: str | None = None  # why it stays out of the history
+
+    @classmethod
+    def of(cls, served: Served, study: Study, window: Window | None) -> Visit:
+        calendar, trial = served.calendar, None
+        if study.model_dump() != served.study.model_dump():
+            trial = "its candidates, metrics or model are not the study's"
+        elif window and window != calendar.holding(window.start):
+            trial = "its range is not one of the study's windows"
+        elif window and window.end > calendar.due(_soon()).end:
+            trial = "its window's rewards may still be arriving"
+        if window:
+            start, end = (moment.astimezone(calendar.zone) for moment in (window.start, window.end))
+            study = study.but(start=start, end=end)
+        return cls(served, study, window, trial)
+
+    @property
+    def store(self) -> Store:
+        return self.served.store.trials if self.trial else self.served.store
+
+    @property
+    def accumulates(self) -> bool:
+        return self.window is not None and self.trial is None
+
+    @property
+    def label(self) -> str:
+        return self.window.label(self.study.timezone) if self.window else "whole log"
+
+
+def window_of(
+    served: Served, start: datetime | None, end: datetime | None, scheduled: datetime
+) -> Window | None:
+    """A range as given; else the window at its start, the one before its end, or the one due."""
+    calendar = served.calendar
+    if start is None and end is None:
+        return calendar.due(min(scheduled, _soon())) if served.windowed else None
+    _check_range(served, start, end)
+    if start and end:
+        return Window(start=calendar.utc(start), end=calendar.utc(end))
+    return calendar.holding(start) if start else calendar.before(end or scheduled)
+
+
+def missed_before(served: Served, window: Window) -> list[Window]:
+    """Recent windows, since the history began, that no run has finished or is about to."""
+    now = datetime.now(UTC)
+    known = [(record.window, record) for record in served.store.records() if record.window]
+    began = min((visited.start for visited, _ in known), default=window.start)
+    done = [
+        visited
+        for visited, record in known
+        if record.status != "passed" or now - record.gated < PATIENCE
+    ]
+    missed = []
+    for _ in range(MOST_CAUGHT_UP):
+        window = served.calendar.before(window.start)
+        if window.start >= began and not any(map(window.overlaps, done)):
+            missed.append(window)
+    return missed[::-1]
+
+
+def backfill_windows(served: Served, start: datetime, end: datetime | None) -> list[Window]:
+    """Those that the range touches and whose rewards have arrived."""
+    _check_range(served, start, end)
+    calendar = served.calendar
+    last = calendar.due(_soon()).end
+    end = min(calendar.utc(end), last) if end else last
+    if (end - calendar.utc(start)) / calendar.length > MOST_BACKFILLED:
+        raise DataError(f"The range has more than {MOST_BACKFILLED:,} windows. Check its start.")
+    if not (windows := list(calendar.between(start, end))):
+        raise DataError(f"No window from {start} on is complete yet. Start earlier.")
+    return windows
+
+
+def _check_range(served: Served, start: datetime | None, end: datetime | None) -> None:
+    if served.study.time is None:
+        raise DataError("The study has no `time` column, so it has no windows. Name one.")
+    if any(moment and not 1900 < moment.year < 3000 for moment in (start, end)):
+        raise DataError(f"The range from {start} to {end} lies too far off. Check its years.")
+    if start and end and served.calendar.utc(start) >= served.calendar.utc(end):
+        raise DataError(f"The range from {start} to {end} is empty: it stops before its end.")
+
+
+def _soon() -> datetime:
+    """Prefect may start a run some seconds early."""
+    return datetime.now(UTC) + MINUTE / 4

@@ -1,0 +1,133 @@
+"""Windows tile time in the study's zone, so that no row falls in two of them."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from datetime import UTC, date, datetime, time, timedelta
+from itertools import islice, pairwise
+from zoneinfo import ZoneInfo
+
+from cronsim import CronSim, CronSimError
+from pydantic import AwareDatetime, BaseModel
+
+from ope_lib.errors import DataError
+from ope_lib.study import Study
+
+MINUTE, DAY = timedelta(minutes=1), timedelta(days=1)
+WEEK, MONTH = 7 * DAY, 28 * DAY  # as lengths, these stand for the calendar's weeks and months
+
+_UNITS = {"m": MINUTE, "h": 60 * MINUTE, "d": DAY}
+_NAMED = {"hour": _UNITS["h"], "day": DAY, "week": WEEK, "month": MONTH}
+_DURATION = re.compile(r"(\d{1,5}(?:\.\d+)?) ?(m|mins?|minutes?|h|hours?|d|days?)")
+
+
+class Window(BaseModel, frozen=True):
+    """From `start` up to, but without, `end`."""
+
+    start: AwareDatetime
+    end: AwareDatetime
+
+    def overlaps(self, other: Window) -> bool:
+        return self.start < other.end and other.start < self.end
+
+    @property
+    def seconds(self) -> float:
+        return (self.end - self.start).total_seconds()
+
+    def label(self, timezone: str) -> str:
+        start, end = (moment.astimezone(ZoneInfo(timezone)) for moment in (self.start, self.end))
+        if start.time() != time() or end.time() != time():
+            until = f"{end:%H:%M}" if self.seconds < DAY.total_seconds() else f"{end:%F %H:%M}"
+            return f"{start:%F %H:%M} to {until}"
+        last = end.date() - DAY
+        return f"{start:%F}" if last == start.date() else f"{start:%F} to {last}"
+
+
+@dataclass(frozen=True)
+class Calendar:
+    """All times that it returns are in UTC, where an hour is an hour."""
+
+    length: timedelta
+    delay: timedelta
+    zone: ZoneInfo
+
+    @classmethod
+    def of(cls, study: Study) -> Calendar:
+        suited = _length_for(study.schedule) if study.schedule else DAY
+        length = _window_length(study.window) if study.window else suited
+        return cls(length, _duration("delay", study.delay), ZoneInfo(study.timezone))
+
+    def utc(self, moment: datetime) -> datetime:
+        return moment.replace(tzinfo=moment.tzinfo or self.zone).astimezone(UTC)
+
+    def holding(self, moment: datetime) -> Window:
+        moment = self.utc(moment)
+        first = moment.astimezone(self.zone).date()
+        if self.length == MONTH:
+            first = first.replace(day=1)
+            return self._days(first, (first + 31 * DAY).replace(day=1))
+        if self.length == WEEK:
+            first -= first.weekday() * DAY
+            return self._days(first, first + WEEK)
+        day = self._days(first, first + DAY)
+        if self.length == DAY:
+            return day
+        start = day.start + (moment - day.start) // self.length * self.length
+        return Window(start=start, end=min(start + self.length, day.end))
+
+    def before(self, moment: datetime) -> Window:
+        """The last window that has ended by then."""
+        return self.holding(self.holding(moment).start - timedelta(microseconds=1))
+
+    def due(self, moment: datetime) -> Window:
+        """The last window whose rewards have arrived by then."""
+        return self.before(self.utc(moment) - self.delay)
+
+    def between(self, start: datetime, end: datetime) -> Iterator[Window]:
+        """The windows that the range touches."""
+        window = self.holding(start)
+        while window.start < self.utc(end):
+            yield window
+            window = self.holding(window.end)
+
+    def _days(self, first: date, after: date) -> Window:
+        start, end = (self.utc(datetime.combine(day, time())) for day in (first, after))
+        return Window(start=start, end=end)
+
+
+def _length_for(schedule: str) -> timedelta:
+    """The window that suits a schedule: as long as its shortest pause, or a part of that."""
+    try:
+        runs = list(islice(CronSim(schedule, datetime(2026, 1, 1)), 60))
+        pause = min(later - earlier for earlier, later in pairwise(runs))
+    except (CronSimError, ValueError):
+        pause = timedelta(0)
+    if pause < MINUTE or len(schedule.split()) != 5:
+        raise DataError(
+            f"The schedule {schedule!r} is no cron expression. Give minute, hour, day, month and "
+            "weekday, as in '0 3 * * *' for 03:00 every day."
+        )
+    whole = [length for length in (DAY, WEEK, MONTH) if length <= pause]
+    return whole[-1] if whole else math.gcd(pause // MINUTE, DAY // MINUTE) * MINUTE
+
+
+def _window_length(text: str) -> timedelta:
+    if named := _NAMED.get(text.strip().lower()):
+        return named
+    length = _duration("window", text)
+    if length != WEEK and (length < MINUTE or DAY % length):
+        raise DataError(
+            f"The window {text!r} does not divide a day. Use month, week, day, 6h or the like."
+        )
+    return length
+
+
+def _duration(option: str, text: str) -> timedelta:
+    if text.strip() == "0":
+        return timedelta(0)
+    if not (match := _DURATION.fullmatch(text.strip().lower())):
+        raise DataError(f"The {option} {text!r} is no length of time. Write it as 30m, 6h or 2d.")
+    return float(match[1]) * _UNITS[match[2][0]]
