@@ -63,3 +63,12 @@ def prefect_server():
             )
     finally:
         server.stop()
+
+
+@pytest.fixture(scope="module")
+def browser(program):
+    """Headless Chromium. It holds the thread's event loop, so it does not outlive a module."""
+    from scripts.screenshot import open_browser
+
+    with open_browser(program("chromium")) as opened:
+        yield opened

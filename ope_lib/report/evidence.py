@@ -181,6 +181,11 @@ def _calibration(metric: str, model: ModelQuality) -> Exhibit:
         ["Error of predicting the mean", numbers.number(model.constant_rmse)],
         ["Squared error removed", numbers.percent(model.skill)],
     ]
+    judgement = (
+        "Where outcomes are mostly chance, as clicks are, a few percent is usual."
+        if (model.skill or 0) > 0
+        else "The model predicts no better than the mean."
+    )
     return Exhibit(
         f"Does the model predict {quoted(metric)}?",
         charts.calibration([each.predicted for each in bins], [each.observed for each in bins]),
@@ -190,8 +195,8 @@ def _calibration(metric: str, model: ModelQuality) -> Exhibit:
         beside=[
             Table([f"Model: {label(model.name)}", ""], figures),
             Text(
-                "Single outcomes are mostly chance, so a few percent is usual. With right "
-                "propensities, a weak model widens a doubly robust interval but does not bias it.",
+                f"{judgement} With right propensities, a weak model widens a doubly robust "
+                "interval but does not bias it.",
                 "quiet",
             ),
         ],

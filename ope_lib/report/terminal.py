@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 
+from rich.cells import cell_len
 from rich.console import Console
 from rich.padding import Padding
 from rich.table import Column, Table
@@ -75,9 +76,13 @@ class _Screen:
             self.console.print(self.text(" " * indent + words, style), soft_wrap=True)
 
     def table(self, table: Table) -> None:
-        if not self.console.is_terminal:
-            unbounded = self.console.options.update_width(10_000)
-            table.width = self.console.measure(table, options=unbounded).maximum
+        """Only names fold to fit: a figure is never cut, and a pipe gets whole rows."""
+        unbounded = self.console.options.update_width(10_000)
+        table.width = self.console.measure(table, options=unbounded).maximum
+        if self.console.is_terminal and (excess := table.width - self.console.width) > 0:
+            names = table.columns[1]
+            longest = max(cell_len(str(cell)) for cell in [names.header, *names.cells])
+            table.width -= min(excess, longest - cell_len(str(names.header)))
         self.console.print(table, crop=False)
 
 
@@ -108,7 +113,7 @@ def _table(result: Result, metric: str, screen: _Screen) -> Table:
     table = Table(
         Column("Verdict", no_wrap=True),
         Column("Candidate", overflow="fold"),
-        *(Column(name, justify="right", overflow="fold", no_wrap=True) for name in figures),
+        *(Column(name, justify="right", no_wrap=True) for name in figures),
         box=None,
         pad_edge=False,
         header_style="dim",

@@ -1,0 +1,217 @@
+import base64
+import html
+import json
+import re
+import warnings
+from xml.etree import ElementTree
+
+import matplotlib
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from markdown_it import MarkdownIt
+
+import ope_lib
+from ope_lib.deployments.demo import write_example
+from ope_lib.report import charts, numbers
+from ope_lib.report.document import document
+from ope_lib.report.markdown import escape, headline, render_markdown, table_rows
+from ope_lib.report.text import plain
+from ope_lib.result import Interval
+from ope_lib.simulate.examples import EXAMPLES
+from tests.lib.report import results
+from tests.lib.report.test_terminal import printed
+
+IMAGE = re.compile(r"data:image/svg\+xml;base64,([\w+/=]+)")
+SECTIONS = [
+    "The decision",
+    "Against production",
+    "Why to believe it",
+    "Where the lift comes from",
+    "How to reproduce it",
+]
+
+
+def words(page):
+    return " ".join(html.unescape(re.sub("<[^>]*>", " ", IMAGE.sub("", page))).split())
+
+
+def pages(result):
+    return [words(result.to_html()), words(render_markdown(result))]
+
+
+def chart_texts(image):
+    svg = ElementTree.fromstring(base64.b64decode(IMAGE.match(image)[1]))
+    return {text.text: text for text in svg.iter("{http://www.w3.org/2000/svg}text")}
+
+
+def test_both_pages_have_the_same_sections_and_charts():
+    page, markdown = results.usual().to_html(), render_markdown(results.usual())
+    assert re.findall("<h2>(.*)</h2>", page) == re.findall("(?m)^## (.*)", markdown) == SECTIONS
+    assert IMAGE.findall(page) == IMAGE.findall(markdown)
+    assert len(IMAGE.findall(page)) == 8
+
+
+def test_charts_are_drawn_once_until_the_result_changes():
+    result = results.two_rows().model_copy(deep=True)
+    assert document(result) is document(result)
+    result.name = "renamed"
+    assert document(result).title == "renamed"
+
+
+def test_a_stored_result_gives_the_same_page_whatever_matplotlib_is_set_to(tmp_path):
+    results.usual().save(tmp_path)
+    document(results.gate_alone())  # so that the charts are drawn again
+    with matplotlib.rc_context({"text.usetex": True, "font.size": 30}):
+        again = ope_lib.Result.load(tmp_path / "result.json").to_html()
+    assert again == (tmp_path / "report.html").read_text("utf-8")
+
+
+def test_the_decision_gives_lift_percent_interval_and_next_step_once():
+    result = results.usual().model_copy(deep=True)
+    result.metrics["click"].baseline.point = 0.1
+    policy = result.metrics["click"].policies["personal"]
+    policy.value.point, policy.lift = 0.13, Interval(point=0.03, low=0.025, high=0.035)
+    policy.relative_lift = Interval(point=0.3, low=0.25, high=0.35)
+    assert (
+        "better 'personal' is better than production on 'click' The estimated lift is +0.0300, "
+        "with an interval of +0.0250 to +0.0350. That is +30.0% (+25.0% to +35.0%), from 0.1000 "
+        "to 0.1300. Next: Take it to an A/B test."
+    ) in pages(result)[0]
+
+
+def test_an_unreliable_verdict_gives_its_reason_before_its_number_and_no_breakdown():
+    policy = results.unreliable().metrics["click"].policies["personal"]
+    lift = numbers.point(policy.lift, signed=True)
+    for text in pages(results.unreliable()):
+        assert text.index("where they should average 1") < text.index(lift)
+        assert "By 'device'" not in text
+    assert lift not in headline(results.unreliable()) + repr(results.unreliable())
+
+
+def test_a_failed_gate_says_what_where_and_how_to_mend_it():
+    result = results.failed_gate()
+    (failure,) = result.gate.failures
+    for text in pages(result):
+        assert all(part in text for part in (failure.name, failure.message, failure.remedy))
+    assert failure.example in html.unescape(headline(result))
+    first = table_rows(result)[0]
+    assert (first["status"], first["column"], first["rows"]) == ("fail", "propensity", 2)
+
+
+def test_a_gate_that_ran_alone_says_that_it_passed():
+    result = results.gate_alone()
+    for text in [*pages(result), printed(result), headline(result), str(result)]:
+        assert "passed the data gate" in text
+
+
+def test_estimated_propensities_are_labelled_in_every_view():
+    result = results.estimated()
+    odds = result.metrics["click"].policies["personal"].confounding
+    for text in [*pages(result), printed(result)]:
+        assert text.count("The propensities are estimated") == 1
+        assert f"a factor of {odds:.2f}" in text
+        assert "largest imbalance" in text
+    assert "propensities are estimated" in headline(result)
+    assert "propensities are estimated" in repr(result)
+    assert table_rows(result)[0]["propensity"] == "estimated"
+
+
+def test_the_study_s_options_show():
+    result = results.every_option()
+    for text in [*pages(result), printed(result)]:
+        assert "smallest worthwhile gain 1.5M" in text
+        assert "'latency' (guardrail; lower is better; may worsen by 15)" in text
+        assert "hold for all 3 candidates at once" in text
+        assert "7 left out" in text
+        assert not re.search(r"\de[+-]\d\d\b", text)
+    for text in pages(result):
+        assert "Against 'off'" in text
+        assert "This is against production, not 'off'." in text
+        assert "switch-dr, tuned to" in text
+        assert result.metrics["revenue"].policies["sale"].estimates["switch-dr"].caveat in text
+
+
+@pytest.mark.parametrize(("lower", "ahead"), [([], "personal"), (["click"], "off")])
+def test_which_candidate_is_ahead_follows_the_metric_s_direction(lower, ahead):
+    policies = {"off": "always:none", "personal": "probs:p_"}
+    result = results.evaluate(results.log(), policies, lower_is_better=lower)
+    assert (
+        re.search(r"\| (\w+) vs \w+ \| (\w+) \|", render_markdown(result)).groups() == (ahead,) * 2
+    )
+
+
+def test_only_a_segment_that_differs_is_named():
+    result = results.usual().model_copy(deep=True)
+    assert "No segment differs" in pages(result)[0]
+    result.metrics["click"].policies["personal"].segments["device"][1].differs = True
+    assert "beyond noise, in 'phone'." in pages(result)[0]
+
+
+@pytest.mark.parametrize("make", results.EVERY_KIND)
+def test_the_table_holds_plain_values(make):
+    rows = table_rows(make())
+    assert rows and json.loads(json.dumps(rows, allow_nan=False)) == rows
+
+
+@pytest.mark.parametrize("example", list(EXAMPLES)[1:])
+def test_every_kind_of_study_has_a_report(example, tmp_path):
+    study = write_example(example, tmp_path, rows=1500)
+    result = ope_lib.evaluate(study=study, reward_model="linear")
+    (policy,) = next(iter(result.metrics.values())).policies.values()
+    assert all(name in pages(result)[0] for name in policy.estimates)
+
+
+def test_the_largest_report_is_under_a_megabyte_and_says_what_it_leaves_out():
+    result = results.crowded().model_copy(deep=True)
+    click, guardrail = result.metrics["click"], result.metrics["return"]
+    policy = next(iter(click.policies.values()))
+    names = [f"{k} {'long name ' * 30}" for k in range(100)]
+    policy.versus = dict.fromkeys(names, policy.lift)
+    policy.estimates |= {f"switch-dr:{k}": policy.estimates["dr"] for k in range(20)}
+    click.policies = guardrail.policies = dict.fromkeys(names, policy)
+    result.metrics = {f"m{k}": guardrail if k % 2 else click for k in range(10)}
+    page = result.to_html()
+    assert len(page.encode()) < 1_000_000
+    for part in ("75 more candidates", "2 more metrics", "1 more segment column", "1,000 actions"):
+        assert part in page
+
+
+def test_names_in_charts_are_text_in_any_script_without_warnings():
+    names = ["$x^2$ <b>&", "新しいバナー", "سلام", "_hidden", "1.23456"]
+    with warnings.catch_warnings(action="error"):
+        image = charts.forest([charts.Mark(name, Interval(point=1)) for name in names], "Lift")
+    assert set(names) <= set(chart_texts(image))
+
+
+def test_an_unreliable_mark_does_not_set_the_scale():
+    sound = charts.Mark("a", Interval(point=0.02, low=0.01, high=0.03), "better")
+    wild = charts.Mark("b", Interval(point=900, low=-5000, high=5000), "unreliable")
+    assert "0.03" in chart_texts(charts.forest([sound, wild], "Lift"))
+
+
+@given(st.floats(-1e3, 1e3), st.floats(0, 1e3), st.integers(-40, 55))
+def test_any_range_gets_an_axis(centre, reach, power):
+    low, point, high = (x * 10.0**power for x in (centre - reach, centre, centre + reach))
+    mark = charts.Mark("a", Interval(point=point, low=low, high=high))
+    with warnings.catch_warnings(action="error"):
+        image = charts.series([mark], "Value", charts.Guide(point, "guide"))
+    assert set(chart_texts(image)) > {"a", "Value", "guide"}
+
+
+@given(st.lists(st.sampled_from([*"\\`*_[]()<>|~#&!-+=:.1 a\n", "&lt;", "www"]), min_size=1))
+def test_escaped_text_is_one_paragraph_of_the_same_text(parts):
+    text = "".join(parts) + "z"
+    opening, inline, _ = MarkdownIt("js-default", {"html": True}).parse(escape(text))
+    assert opening.type == "paragraph_open"
+    (child,) = inline.children
+    assert child.content.replace("\u2060", "") == plain(text)
+
+
+def test_usual_names_can_be_searched_for_in_the_markdown():
+    assert escape("always_sale: -0.03 (v1.2)") == "always_sale: -0.03 (v1.2)"
+
+
+def test_a_result_prints_briefly():
+    assert re.fullmatch(r"personal on click: better, \+0\.0\d+ \(.*\)\.", str(results.usual()))
+    assert len(repr(results.crowded())) < 600
