@@ -10,6 +10,7 @@ from contextvars import ContextVar
 from functools import lru_cache
 from typing import Any, TypeVar
 
+import pyarrow as pa
 from joblib import Parallel, cpu_count, delayed
 from joblib.parallel import ThreadingBackend
 from threadpoolctl import ThreadpoolController
@@ -37,6 +38,7 @@ def run(
     for done, out in enumerate(runner(work, pieces, study), 1):
         report(stage, done, len(pieces))
         yield out
+    pa.default_memory_pool().release_unused()  # or the next stage's peak starts from this one's
 
 
 def one_blas_thread() -> AbstractContextManager[object]:

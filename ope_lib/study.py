@@ -175,7 +175,7 @@ class Study(BaseModel):
     )
     folds: int = _option(5, "Number of cross-fitting folds.", "N", ge=2, le=50)
     train_rows: int = _option(
-        400_000, "Models train on a sample of about this many rows at most.", "N", ge=100
+        250_000, "Models train on a sample of about this many rows at most.", "N", ge=100
     )
     known_before: Names = _option(
         [], "Feature that looks like an outcome but is known before the action.", "COL"

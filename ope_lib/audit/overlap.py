@@ -16,6 +16,7 @@ from ope_lib.inference.score import ratio
 from ope_lib.result import Check
 from ope_lib.scoring.tally import ActionOverlap, Overlap, Tally
 
+MEAN_WEIGHT = "mean weight"
 ALARM = 0.001  # the chance that each test fires on a sound log
 FEWEST_EFFECTIVE_ROWS = 25
 FEWEST_EFFECTIVE_UNITS = 15
@@ -45,14 +46,14 @@ def mean_weight(tally: Tally, overlap: Overlap, tolerance: float) -> Check:
     )
     below = high < 1 and _beyond_luck((1 - mean) * tally.count.sum(), overlap.span.high, ALARM)
     if not (above or below) or abs(mean - 1) < 1e-6:
-        return _passed("mean weight", f"The weights average {mean:.3g}, which is 1 up to noise.")
+        return _passed(MEAN_WEIGHT, f"The weights average {mean:.3f}, within noise of 1.")
     cause = (
         "the logged propensities are too small or belong to other rows"
         if above
         else "the logger never takes some of the candidate's actions, or the propensities are wrong"
     )
     return Check(
-        name="mean weight",
+        name=MEAN_WEIGHT,
         status="fail" if abs(mean - 1) > tolerance else "warn",
         message=f"The weights average {mean:.4g} where they should average 1, so {cause}.",
         remedy=_CHECK_PROPENSITIES if above else f"{_CHECK_PROPENSITIES} {_EXPLORE}",
@@ -132,7 +133,7 @@ def weight_by_action(tally: Tally, overlap: ActionOverlap, actions: pd.Index) ->
         return _passed("weight by action", message)
     share = mass[tested][off].sum() / total
     worst = np.argmax(off * np.abs(mean - 1) * mass[tested])
-    others = f", and {off.sum() - 1} more are off" if off.sum() > 1 else ""
+    others = f", the worst of {off.sum()} that are off" if off.sum() > 1 else ""
     return Check(
         name="weight by action",
         status="fail" if share >= REAL_MASS else "warn",

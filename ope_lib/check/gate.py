@@ -234,7 +234,7 @@ def _notes(plan: Plan, survey: Survey, rewards: Table | None) -> list[str]:
         notes.append(f"{orphans:,} rows of {rewards.name} match no decision that was used.")
     if dropped := survey.seen - survey.used:
         notes.append(
-            f"{dropped:,} bad rows ({dropped / survey.seen:.1%}) were dropped. The result holds "
+            f"Dropped as bad: {dropped:,} of {survey.seen:,} rows. The result holds "
             "for the whole log only if they were like the rest."
         )
     return notes

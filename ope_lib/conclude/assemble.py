@@ -5,6 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from ope_lib.audit.audit import audit_candidate, enough_events
+from ope_lib.audit.overlap import MEAN_WEIGHT
 from ope_lib.conclude import breakdown
 from ope_lib.conclude.contrast import Contrasts
 from ope_lib.conclude.verdict import Goal, apply_guardrails, decide, overturning_odds
@@ -100,11 +101,12 @@ def _policy(contrasts: Contrasts, goal: Goal, audits: Audits, name: str) -> Poli
         for cut, labels in cuts.items()
     }
     pair_level = simultaneous(study.level, len(contenders) * (len(contenders) - 1) // 2)
+    covered = all(check.status != "fail" for check in checks if check.name == MEAN_WEIGHT)
     return PolicyResult(
         estimator=deciding.name,
         value=value,
         lift=chosen.lift,
-        relative_lift=contrasts.relative(name, chosen.lift),
+        relative_lift=contrasts.relative(name, chosen.lift, level),
         verdict=decision.verdict,
         reasons=[*decision.reasons, *_qualifications(contrasts, name, odds)],
         next_step=decision.next_step,
@@ -122,7 +124,7 @@ def _policy(contrasts: Contrasts, goal: Goal, audits: Audits, name: str) -> Poli
         periods=sliced.pop(PERIODS, []),
         segments=sliced,
         actions=breakdown.action_shifts(contrasts, name),
-        exploration=breakdown.exploration(contrasts.tally, contrasts.tally.overlap[name]),
+        exploration=breakdown.exploration(contrasts.tally, contrasts.tally.overlap[name], covered),
     )
 
 
@@ -164,7 +166,7 @@ def _checks(
         return checks
     return [
         check.model_copy(update={"status": "fail"})
-        if (check.name, check.status) == ("mean weight", "warn")
+        if (check.name, check.status) == (MEAN_WEIGHT, "warn")
         else check
         for check in checks
     ]

@@ -103,22 +103,33 @@ def action_shifts(contrasts: Contrasts, name: str) -> list[ActionShift]:
     ]
 
 
-def exploration(tally: Tally, overlap: Overlap) -> list[Exploration]:
-    """If the logger follows the candidate with chance s, a weight w becomes w / (1 − s + s w)."""
-    rows, filled = overlap.bin_rows.sum(), overlap.bin_weight > 0
-    shares = overlap.bin_weight[filled] / max(overlap.bin_weight.sum(), tally.count.sum())
-    weights = overlap.bin_weight[filled] / overlap.bin_rows[filled] * rows / tally.count.sum()
-    now = effective(overlap.weight.sum(), overlap.squares)
+def exploration(tally: Tally, overlap: Overlap, covered: bool) -> list[Exploration]:
+    """If the logger follows the candidate with chance s, a weight w becomes w / (1 − s + s w).
+
+    Unless the log `covered` the candidate, weight that is missing is traffic never explored.
+    """
+    total, count, filled = overlap.weight.sum(), tally.count.sum(), overlap.bin_weight > 0
+    shares = overlap.bin_weight[filled] / (total if covered else max(total, count))
+    weights = overlap.bin_weight[filled] / overlap.bin_rows[filled] * overlap.bin_rows.sum() / count
+    now = effective(total, overlap.squares)
+
+    def second_moment(share: float) -> float:
+        unexplored = max(1 - shares.sum(), 0)
+        return float(
+            shares @ (weights / (1 - share + share * weights)) + unexplored / max(share, 1e-9)
+        )
+
     options = []
     for share in (0.01, 0.05, 0.2):
-        second_moment = (
-            shares @ (weights / (1 - share + share * weights)) + (1 - shares.sum()) / share
+        rows = overlap.bin_rows.sum()
+        ess = (
+            now * second_moment(0) / second_moment(share)
+            if covered and now
+            else rows / second_moment(share)
         )
-        ess = min(rows, rows / second_moment)
-        width = np.sqrt(now / ess) if now else None
-        options.append(
-            Exploration(share=share, ess=ess * tally.opens / tally.count.sum(), width_ratio=width)
-        )
+        ess = min(ess, rows)
+        width = np.sqrt(now / ess) if covered and now else None
+        options.append(Exploration(share=share, ess=ess * tally.opens / count, width_ratio=width))
     return options
 
 

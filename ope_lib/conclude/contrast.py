@@ -60,10 +60,10 @@ class Contrasts:
         signs = self._signs(policy, other, None)
         return self._noise(signs) if signs else (0, 0)
 
-    def relative(self, policy: str, lift: Interval) -> Interval:
+    def relative(self, policy: str, lift: Interval, level: float) -> Interval:
         """The lift as a share of the baseline's size."""
         base = self.score(self.study.baseline)
-        return intervals.fieller(self.score(policy) - base, base * np.sign(base.value), lift)
+        return intervals.fieller(self.score(policy) - base, base * np.sign(base.value), lift, level)
 
     def _signs(
         self, policy: str, other: str | None, estimator: str | None

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from scipy.special import ndtri
 
-from ope_lib.report.numbers import number
+from ope_lib.report import numbers
 from ope_lib.result import Check, Interval, MetricResult, PolicyResult, Verdict
 from ope_lib.study import Study
 
@@ -61,19 +61,19 @@ def decide(goal: Goal, lift: Interval, checks: list[Check], rows: int, level: fl
         return Decision("unreliable", [reason], "Do not act on these numbers. Log more rows.")
     low, point, high = gain
     found = (
-        f"Against {goal.against}, {goal.metric!r} changes by {lift.point:+.4g} "
-        f"({100 * level:.4g}% interval {lift.low:+.4g} to {lift.high:+.4g})"
+        f"Against {goal.against}, {goal.metric!r} changes by {numbers.point(lift, signed=True)} "
+        f"({100 * level:.4g}% interval {numbers.span(lift, signed=True)})"
     )
     warnings = [check.text for check in checks if check.status == "warn"]
     if low > goal.margin:
-        beyond = f" of more than {number(goal.margin)}" if goal.margin else ""
+        beyond = f" of more than {numbers.number(goal.margin)}" if goal.margin else ""
         return Decision(
             "better", [f"{found}, a gain{beyond}.", *warnings], "Take it to an A/B test."
         )
     if high < 0:
         return Decision("worse", [f"{found}, a loss.", *warnings], "Do not deploy it.")
     if high < goal.margin:
-        reason = f"Any gain is below the {number(goal.margin)} that would be worthwhile."
+        reason = f"Any gain is below the {numbers.number(goal.margin)} that would be worthwhile."
         step = "Leave it: more rows would not make it worthwhile."
         return Decision("inconclusive", [f"{found}.", reason, *warnings], step)
     # The end of the interval that would have to clear its line, if the point estimate is right.
@@ -88,7 +88,7 @@ def decide(goal: Goal, lift: Interval, checks: list[Check], rows: int, level: fl
         else "The two are so close that no practical number of rows would tell them apart."
     )
     doubt = (
-        f"The gain may be below the {number(goal.margin)} that would be worthwhile."
+        f"The gain may be below the {numbers.number(goal.margin)} that would be worthwhile."
         if low > 0
         else "The interval includes 0, so there may be no real difference."
     )
@@ -131,13 +131,14 @@ def _veto(goal: Goal, policy: PolicyResult, tolerated: float | None) -> str | No
     low, point, high = gain
     if high < -(tolerated or 0):
         return (
-            f"The guardrail {goal.metric!r} gets worse by {number(-point)}. "
+            f"The guardrail {goal.metric!r} gets worse by {numbers.number(-point)}. "
             "Change the candidate to protect it."
         )
     if tolerated is not None and low < -tolerated:
         return (
-            f"The guardrail {goal.metric!r} could get worse by as much as {number(-low)}, and "
-            f"only {number(tolerated)} is allowed. Log more rows to rule that out."
+            f"The guardrail {goal.metric!r} could get worse by as much as "
+            f"{numbers.number(-low)}, and "
+            f"only {numbers.number(tolerated)} is allowed. Log more rows to rule that out."
         )
     return None
 

@@ -52,22 +52,23 @@ def bounds(
         )
 
 
-def fieller(top: Score, bottom: Score, known: Interval) -> Interval:
+def fieller(top: Score, bottom: Score, known: Interval, level: float) -> Interval:
     """An interval for top / bottom that excludes 0 exactly when `known`, that of top, does.
 
-    It holds each ρ for which top − ρ bottom is as few standard errors from 0 as known's ends are.
+    It holds each ρ for which top − ρ bottom could be 0. Top's variance is read off `known`.
     """
-    value, size, (moves, sizes) = top.value, bottom.value, (top.influence(), bottom.influence())
-    if known.low is None or known.high is None or not size > 0:
-        return Interval(point=value / size if size > 0 else None)
-    ends = []
-    for side, end in ((-1, known.low), (1, known.high)):
-        errors = (end - value) ** 2 / (moves @ moves or 1)
-        a, b = size**2 - errors * (sizes @ sizes), value * size - errors * (moves @ sizes)
-        if a <= 0:  # the bottom could be 0
-            return Interval(point=value / size)
-        ends.append((b + side * np.sqrt(max(b**2 - a * end * (2 * value - end), 0))) / a)
-    return Interval(point=value / size, low=ends[0], high=ends[1])
+    value, size = top.value, bottom.value
+    point = value / size if size > 0 else None
+    square, sizes = ndtri((1 + level) / 2) ** 2, bottom.influence()
+    a = size**2 - square * (sizes @ sizes)
+    if known.low is None or known.high is None or not (size > 0 and a > 0):  # bottom could be 0
+        return Interval(point=point)
+    b = value * size - square * (top.influence() @ sizes)
+    low, high = (
+        (b + side * np.sqrt(max(b**2 - a * end * (2 * value - end), 0))) / a
+        for side, end in ((-1, known.low), (1, known.high))
+    )
+    return Interval(point=point, low=low, high=high)
 
 
 def standard_error(score: Score) -> float:

@@ -19,6 +19,7 @@ from ope_lib.models.parts import (
 )
 
 MANY_ZEROS = 0.3  # from this share of zero rewards, whether and how much are modelled apart
+RARE, FEW_EVENTS, CONFIRMING_EVENTS = 0.05, 300, 4
 SKEWED = 1.0  # a positive reward with more skewness may suit a log scale
 
 
@@ -29,7 +30,7 @@ def fit_smooth(examples: Examples, curved: bool) -> RewardModel:
     if is_binary(reward):
         clicks = replace(examples, reward=(reward > reward.min()).astype(float))
         model = fit_additive(clicks, logistic=True, curved=curved)
-        return Rescaled(model, reward.min(), np.ptp(reward))
+        return Rescaled(_confirmed(model, clicks), reward.min(), np.ptp(reward))
     paid = reward != 0
     if 1 - paid.mean() >= MANY_ZEROS:
         chance = fit_smooth(replace(examples, reward=paid.astype(float)), curved)
@@ -38,6 +39,18 @@ def fit_smooth(examples: Examples, curved: bool) -> RewardModel:
     if reward.min() < 0 or np.mean(((reward - reward.mean()) / reward.std()) ** 3) < SKEWED:
         return adding
     return min(adding, _fit_product(examples, curved), key=lambda model: _error(model, examples))
+
+
+def _confirmed(model: RewardModel, clicks: Examples) -> RewardModel:
+    """With few events, a rare extreme of a feature can send the log odds far past the evidence.
+
+    So no chance is predicted above one that several events have reached.
+    """
+    clicked = clicks.reward > 0
+    if clicked.sum() > FEW_EVENTS or clicked.mean() > RARE:
+        return model
+    reached = np.sort(predict_logged(model, clicks.where(clicked)))[-CONFIRMING_EVENTS:]
+    return Bounded(model, 0.0, max(reached[0], clicked.mean()))
 
 
 def _fit_sum(examples: Examples, curved: bool) -> RewardModel:

@@ -214,3 +214,12 @@ def test_error_and_coverage_against_the_truth(name):
     assert found["error"] < 1.4 and found["width"] < 1.35
     assert min(found["covers value"], found["covers lift"]) >= 26 / 30
     assert found["unreliable"] == 0
+
+
+def test_more_exploration_is_forecast_to_help_as_it_does():
+    draw = WORLDS["clicks"].draw(3)
+    policy = judge(draw.log, draw.candidate)
+    forecasts = [option.ess for option in policy.exploration]
+    assert policy.diagnostics.ess < forecasts[0] < forecasts[1] < forecasts[2]
+    mixed = 0.8 * draw.logger + 0.2 * draw.candidate
+    assert forecasts[2] == pytest.approx(5000 / (draw.candidate**2 / mixed).sum(1).mean(), rel=0.1)

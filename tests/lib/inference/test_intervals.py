@@ -51,7 +51,7 @@ def test_fieller_agrees_with_the_sign_of_the_lift_and_covers():
         base = rng.normal(2, 2, 100)
         top, bottom = mean(0.1 * base + rng.normal(size=100)), mean(base)
         lift = intervals.analytic(top, 0.95)
-        share = intervals.fieller(top, bottom, lift)
+        share = intervals.fieller(top, bottom, lift, 0.95)
         assert (share.low > 0, share.high < 0) == (lift.low > 0, lift.high < 0)
         covered.append(share.low <= 0.1 <= share.high)
     assert np.mean(covered) > 0.935

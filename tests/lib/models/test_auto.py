@@ -158,3 +158,12 @@ def test_the_arrow_solver_matches_a_dense_ridge_regression():
     hat = np.linalg.solve(design.T @ design + np.diag(penalty), design.T)
     np.testing.assert_allclose(np.append(solution.pooled, solution.own), hat @ target)
     assert solution.freedom.sum() == pytest.approx(np.trace(design @ hat))
+
+
+def test_a_rare_extreme_of_a_feature_does_not_predict_a_sure_click():
+    rng = np.random.default_rng(0)
+    seldom = (np.arange(8000) < 12) * rng.uniform(1, 2, 8000)
+    clicks = rng.random(8000) < 0.004
+    clicks[:2] = True
+    model = fit_reward_model("auto", examples_of(seldom[:, None], np.zeros(8000, int), clicks), 0)
+    assert model.predict(np.array([[2.0]]), np.array([[0]])) < 0.05
