@@ -42,9 +42,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         if args.verbose:
             _complain(traceback.format_exc())
         else:
-            _complain(
-                f"The run stopped on {type(error).__name__}: {error}\nRun it with --verbose to see where."
-            )
+            fault = f"{type(error).__name__}: {error}"
+            _complain(f"The run stopped on {fault}\nRun it with --verbose to see where.")
         return 1
 
 

@@ -100,8 +100,9 @@ def _tracked(study: Study, args: Namespace, gate_only: bool) -> Result:
 
 
 def _show(result: Result, page: Path | None, to_stderr: bool = False) -> None:
-    from ope_lib.report.terminal import print_result
     from rich.console import Console
+
+    from ope_lib.report.terminal import print_result
 
     console = Console(stderr=to_stderr)
     print_result(result, console)

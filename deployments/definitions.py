@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 from typing import Any
+from uuid import UUID
 
-from prefect import Flow
+from prefect import Flow, get_client
+from prefect.client.schemas.actions import DeploymentUpdate
 from prefect.deployments.runner import RunnerDeployment
 from prefect.events import DeploymentEventTrigger
+from prefect.runner import Runner
 from prefect.schedules import Cron
 from prefect.types.entrypoint import EntrypointType
 
@@ -16,15 +19,37 @@ from ope_lib.report.markdown import escape
 from ope_lib.study import describe
 from ope_lib.tasks.announcing import GATE_PASSED, resource_id
 
+_HOW_TO_RUN = (
+    "Press **Run**. *Quick run* takes the study as it is, and *Custom run* lets you choose. "
+    "The report appears under the run's **Artifacts** tab."
+)
 
-def gate_deployment(served: Served) -> RunnerDeployment:
+
+async def deploy(served: Served, runner: Runner) -> list[UUID]:
+    """The evaluation comes first, so that it is listening when a gate passes."""
+    deployed = []
+    for flow, settings in ((run_flow, _evaluation(served)), (gate_flow, _gate(served))):
+        deployment = RunnerDeployment.from_flow(
+            flow, entrypoint_type=EntrypointType.MODULE_PATH, **settings
+        )
+        deployed.append(await runner.aadd_deployment(deployment))
+        async with get_client() as client:
+            form = DeploymentUpdate(parameter_openapi_schema=_form(flow, served))
+            await client.update_deployment(deployed[-1], form)
+    return deployed
+
+
+def _gate(served: Served) -> dict[str, Any]:
     study = served.study
-    schedules = [Cron(study.schedule, timezone=study.timezone)] if study.schedule else []
-    about = "Checks the data, and starts its evaluation if it passes."
-    return _deployment(gate_flow, served, about, {}, schedules=schedules)
+    return {
+        "name": f"{study.name}-gate",
+        "description": "Checks the data, and starts its evaluation if it passes.",
+        "parameters": {"study": study.name},
+        "schedules": [Cron(study.schedule, timezone=study.timezone)] if study.schedule else [],
+    }
 
 
-def run_deployment(served: Served) -> RunnerDeployment:
+def _evaluation(served: Served) -> dict[str, Any]:
     study = served.study
     on_pass = DeploymentEventTrigger(
         name=f"Evaluate {study.name} when its gate passes",
@@ -32,31 +57,18 @@ def run_deployment(served: Served) -> RunnerDeployment:
         match={"prefect.resource.id": resource_id(study)},
         parameters={"ticket": "{{ event.payload.ticket }}"},
     )
-    about = (
-        "Press **Run**. *Quick run* takes the study as it is, and *Custom run* lets you choose. "
-        "The report appears under the run's **Artifacts** tab.\n\n"
-    ) + "\n".join(f"- {escape(f'{n}: {describe(spec)}')}" for n, spec in study.policies.items())
-    defaults = {
-        "candidates": served.contenders,
-        "metrics": study.reward,
-        "model": study.reward_model,
+    specs = [f"- {escape(f'{name}: {describe(spec)}')}" for name, spec in study.policies.items()]
+    return {
+        "name": study.name,
+        "description": "\n".join([_HOW_TO_RUN, "", *specs]),
+        "parameters": {
+            "study": study.name,
+            "candidates": served.contenders,
+            "metrics": study.reward,
+            "model": study.reward_model,
+        },
+        "triggers": [on_pass],
     }
-    return _deployment(run_flow, served, about, defaults, triggers=[on_pass])
-
-
-def _deployment(
-    flow: Flow[..., Any], served: Served, about: str, defaults: dict[str, Any], **settings: Any
-) -> RunnerDeployment:
-    form = flow.with_options()
-    form.parameters = flow.parameters.model_copy(update=_form(flow, served))
-    return RunnerDeployment.from_flow(
-        form,
-        name=served.study.name,
-        description=about,
-        parameters={"study": served.study.name, **defaults},
-        entrypoint_type=EntrypointType.MODULE_PATH,
-        **settings,
-    )
 
 
 def _form(flow: Flow[..., Any], served: Served) -> dict[str, Any]:
@@ -72,4 +84,4 @@ def _form(flow: Flow[..., Any], served: Served) -> dict[str, Any]:
         fields["start"]["description"] = (
             f"Use rows from this time on. Leave both times out for {default}."
         )
-    return {"properties": fields, "required": []}
+    return {"type": "object", "title": "Parameters", "properties": fields}

@@ -19,7 +19,7 @@ definitions:
         PREFECT_CLOUD_ENABLE_ORCHESTRATION_TELEMETRY: "false"
 
 deployments:
-  - name: banners
+  - name: banners-gate
     entrypoint: ope_lib.flows.served.gate_flow
     work_pool: *pool
     parameters:

@@ -19,7 +19,7 @@ from prefect.settings import get_current_settings
 from prefect.states import Crashed
 from prefect.utilities.services import ServiceErrorThresholdExceeded
 
-from ope_lib.deployments.definitions import gate_deployment, run_deployment
+from ope_lib.deployments.definitions import deploy
 from ope_lib.errors import DataError
 from ope_lib.files import write_atomically
 from ope_lib.history.served import STUDIES, Served, load_all
@@ -94,11 +94,7 @@ class _Service:
     async def _register(self) -> Runner:
         # Left unpaused, the runs that fall due while we are away wait for our return.
         runner = Runner(query_seconds=POLL_SECONDS, limit=RUNS_AT_ONCE, pause_on_shutdown=False)
-        self.deployments = [
-            await runner.aadd_deployment(define(served))
-            for served in self.studies
-            for define in (run_deployment, gate_deployment)
-        ]
+        self.deployments = [id for served in self.studies for id in await deploy(served, runner)]
         return runner
 
     def _say_where(self) -> None:
@@ -128,8 +124,8 @@ class _Service:
                 flow_run_filter=FlowRunFilter(state={"type": {"any_": ["PENDING"]}}),
             ):
                 if run.state and datetime.now(UTC) - run.state.timestamp > LONGEST_START:
-                    state = Crashed(message="Its process died before it started.")
-                    await client.set_flow_run_state(run.id, state, force=True)
+                    why = "Its process died before it started."
+                    await client.set_flow_run_state(run.id, Crashed(message=why), force=True)
 
 
 async def _ran_until_stopped(runner: Runner) -> bool:

@@ -3,8 +3,8 @@
 from datetime import datetime
 from typing import Literal
 
-from prefect import get_client, runtime
-from prefect.states import Completed, State
+from prefect import State, get_client, runtime
+from prefect.states import Completed
 
 from ope_lib.errors import DataError, GateError
 from ope_lib.flows.tracked import tracked_flow
@@ -133,4 +133,4 @@ def _review(visit: Visit, served: Served) -> None:
 def _name_run(visit: Visit, what: str) -> None:
     name = f"{visit.study.name} {visit.label} {'trial' if visit.trial else what}"
     with get_client(sync_client=True) as client:
-        client.set_flow_run_name(runtime.flow_run.id, name)
+        client.set_flow_run_name(runtime.flow_run.id, f"{name} ({runtime.flow_run.name})")

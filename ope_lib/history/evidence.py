@@ -23,6 +23,11 @@ def evaluate_window(admitted: Admitted, fitted: Fitted) -> tuple[Result, Record]
     stage = set_stage(checked, fitted)
     tally = tally_log(checked, stage)
     result = assemble(checked.result, stage, tally)
+    if visit.accumulates:
+        result.notes.append(
+            f"This is the window {visit.label} alone. Of many windows some look decided by "
+            "chance, so act on the verdict across them: see `ope history`, or the trend."
+        )
     evidence = []
     if visit.trial:
         result.notes.append(f"This run is no part of the study's history: {visit.trial}.")

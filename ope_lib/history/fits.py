@@ -41,8 +41,9 @@ class KeptFit:
 
     def load(self) -> Fitted | None:
         with suppress(Exception):
-            fitted: Fitted | None = self.path and pickle.loads(self.path.read_bytes())
-            return fitted
+            if self.path:
+                fitted: Fitted = pickle.loads(self.path.read_bytes())
+                return fitted
         return None
 
     def save(self, fitted: Fitted) -> None:

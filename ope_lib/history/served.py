@@ -88,7 +88,7 @@ def load_all(files: Sequence[str]) -> list[Served]:
     studies = [Served.load(file) for file in dict.fromkeys(map(os.path.abspath, files))]
     for option, values in {
         "name": [served.study.name for served in studies],
-        "store": [served.store.root for served in studies],
+        "store": [str(served.store.root) for served in studies],
     }.items():
         if twice := [value for value in values if values.count(value) > 1]:
             raise DataError(f"Two studies have the {option} '{twice[0]}'. Give each its own.")

@@ -1,0 +1,194 @@
+import json
+import os
+import socket
+import sqlite3
+import threading
+from contextlib import closing
+from http.server import BaseHTTPRequestHandler, HTTPServer
+
+import numpy as np
+import pandas as pd
+import pytest
+from prefect import flow
+from prefect.settings import temporary_settings
+from sklearn.linear_model import Ridge
+
+import ope_lib
+from ope_lib import DataError, GateError, Result, Study
+from ope_lib.flows import evaluate_flow, validate_flow
+from ope_lib.tasks import publishing
+from tests.nights import night
+from tests.serving import Api, ope, until
+
+
+@pytest.fixture
+def api(prefect_server):
+    names = ("PREFECT_API_URL", "PREFECT_API_AUTH_STRING")
+    with temporary_settings({name: prefect_server.env[name] for name in names}):
+        yield Api(prefect_server.api_url, prefect_server.password)
+
+
+def study(log=None, **options):
+    return Study(log=night(0) if log is None else log, **{"policies": {"b": "always:B"}} | options)
+
+
+def finished_tasks(api, state, count):
+    def finished():
+        tasks = api.tasks(str(state.state_details.flow_run_id))
+        done = {name: t for name, t in tasks.items() if t["state_type"] in ("COMPLETED", "FAILED")}
+        return len(done) >= count and done
+
+    return until(finished)
+
+
+def test_each_step_is_a_task_and_the_artifacts_hold_the_verdict(api, tmp_path):
+    state = evaluate_flow(study(name="Spring sale!"), tmp_path, return_state=True)
+    steps = {"read_log", "check_log", "cross_fit", "estimate", "save", "publish"}
+    assert set(finished_tasks(api, state, 6)) == steps
+    artifacts = api.artifacts(str(state.state_details.flow_run_id))
+    assert "b on reward: better" in artifacts["spring-sale-report"]["description"]
+    (row,) = json.loads(artifacts["spring-sale-table"]["data"])
+    result = Result.load(tmp_path / "result.json")
+    assert row["lift"] == pytest.approx(result.metrics["reward"].policies["b"].lift.point, 1e-5)
+    assert result == state.result() == ope_lib.evaluate(study=study(name="Spring sale!"))
+    assert (tmp_path / "report.html").exists()
+
+
+def test_a_failed_gate_is_published_and_stops_before_training(api, tmp_path):
+    log = night(0).assign(propensity=lambda log: log.propensity.mask(log.index == 17, 35))
+    state = evaluate_flow(study(log), tmp_path, return_state=True)
+    with pytest.raises(GateError):
+        state.result()
+    tasks = finished_tasks(api, state, 4)
+    assert set(tasks) == {"read_log", "check_log", "save", "publish"}
+    assert tasks["check_log"]["run_count"] == 1
+    table = api.artifacts(str(state.state_details.flow_run_id))["study-gate-table"]
+    row = json.loads(table["data"])[0]
+    assert (row["status"], row["column"], row["rows"]) == ("fail", "propensity", 1)
+    assert "row 17" in row["example"] and "divide by 100" in row["finding"]
+    assert not Result.load(tmp_path / "result.json").gate.passed
+
+
+class Watched(pd.DataFrame):
+    def __reduce_ex__(self, protocol):
+        Watched.pickled = True
+        return super().__reduce_ex__(protocol)
+
+
+def test_live_objects_are_neither_sent_nor_hashed(api):
+    log = Watched(night(0, 50_000).assign(action=lambda log: (log.action == "B").astype(int)))
+    policies = {"array": np.tile([0.2, 0.8], (len(log), 1)), "rule": lambda rows: rows.age % 2}
+    live = study(log, policies=policies, features="age", reward_model=Ridge())
+    state = evaluate_flow(live, return_state=True)
+    assert state.result().metrics == ope_lib.evaluate(study=live).metrics
+    sent = api.get(f"/flow_runs/{state.state_details.flow_run_id}")["parameters"]["study"]
+    assert (sent["log"], sent["policies"]["array"]) == (["<Watched>"], "<ndarray>")
+    assert not hasattr(Watched, "pickled")
+
+
+def test_it_runs_inside_a_users_flow(api):
+    @flow
+    def nightly():
+        return validate_flow.with_options(name="ours")(study())
+
+    assert nightly().gate.passed
+
+
+@pytest.fixture
+def flaky_site():
+    """Serves a log, after refusing as many requests as `refusals` holds."""
+    content, refusals = night(0).to_csv(index=False).encode(), []
+
+    class Site(BaseHTTPRequestHandler):
+        def do_HEAD(self):
+            self.send_response(refusals.pop() if refusals else 200)
+            self.send_header("Content-Length", str(len(content)))
+            self.end_headers()
+
+        def do_GET(self):
+            self.do_HEAD()
+            self.wfile.write(content)
+
+    server = HTTPServer(("127.0.0.1", 0), Site)
+    threading.Thread(target=server.serve_forever, daemon=True).start()
+    yield f"http://ann:hunter2@127.0.0.1:{server.server_port}/log.csv?sig=s3cr3t", refusals
+    server.shutdown()
+
+
+@pytest.mark.parametrize(
+    ("refusals", "tries", "ends"), [([503] * 2, 2, True), ([403] * 9, 1, False)]
+)
+def test_only_a_passing_fault_is_retried_and_no_secret_is_sent(
+    api, flaky_site, refusals, tries, ends
+):
+    url, waiting = flaky_site
+    waiting += refusals
+    state = evaluate_flow(study(url), return_state=True)
+    assert state.is_completed() == ends
+    tasks = finished_tasks(api, state, 5 if ends else 1)
+    assert tasks["read_log"]["run_count"] == tries
+    run = str(state.state_details.flow_run_id)
+    until(lambda: "sign_out" in api.logs(run))
+    known = str([api.get(f"/flow_runs/{run}"), tasks, api.logs(run), api.artifacts(run)])
+    assert "log.csv" in known and "hunter2" not in known and "s3cr3t" not in known
+
+
+def test_if_publishing_fails_the_result_is_on_disk(api, monkeypatch, caplog):
+    def refuse(*arguments):
+        raise OSError("no room for artifacts")
+
+    monkeypatch.setattr(publishing, "create_table_artifact", refuse)
+    with pytest.raises(OSError):
+        evaluate_flow(study())
+    folder = caplog.text.partition("The result is in ")[2].partition(".\n")[0]
+    assert Result.load(f"{folder}/result.json").all_better
+
+
+def test_a_server_that_is_down_or_wants_a_password_is_named(prefect_server):
+    with closing(socket.socket()) as ours:
+        ours.bind(("127.0.0.1", 0))
+        for url, words in [
+            (f"http://127.0.0.1:{ours.getsockname()[1]}/api", "No Prefect server answers"),
+            (prefect_server.api_url, "wants a password"),
+        ]:
+            with (
+                temporary_settings({"PREFECT_API_URL": url}),
+                pytest.raises(DataError, match=words),
+            ):
+                evaluate_flow(study())
+
+
+PROBE = """
+import os, httpx
+from prefect.settings import get_current_settings
+
+def choose(rows):
+    url = get_current_settings().api.url
+    print("unsigned:", httpx.get(f"{url}/admin/version").status_code, os.environ["DO_NOT_TRACK"])
+    return ["B"] * len(rows)
+"""
+
+
+def test_with_no_server_the_command_uses_a_secured_one_and_stays_quiet(tmp_path):
+    home = tmp_path / "home"
+    home.mkdir()
+    (home / "profiles.toml").write_text(
+        'active = "mine"\n[profiles.mine]\nPREFECT_SERVER_EPHEMERAL_ENABLED = "false"\n'
+    )
+    (tmp_path / "probe.py").write_text(PROBE)
+    night(0).assign(propensity=7).to_csv(tmp_path / "log.csv", index=False)
+    env = os.environ | {"PREFECT_HOME": str(home), "DO_NOT_TRACK": "0"}
+    words = ["evaluate", "log.csv", "--policy", "b=python:probe.py:choose"]
+    done = ope(*words, env=env, cwd=tmp_path)
+    assert done.returncode == 3 and "must lie in (0, 1]" in done.stdout
+    said = {line for line in done.stderr.splitlines() if not line.endswith("%")}
+    assert said == {"unsigned: 401 1"}
+    with closing(sqlite3.connect(home / "prefect.db")) as database:
+        states = database.execute("SELECT state_name FROM task_run ORDER BY start_time").fetchall()
+    assert states == [("Completed",), ("Failed",), ("Completed",)]
+
+
+def test_unreadable_input_is_one_line_and_exit_code_2(prefect_server, tmp_path):
+    done = ope("validate", "absent.csv", env=prefect_server.env, cwd=tmp_path)
+    assert (done.returncode, done.stdout) == (2, "")
+    assert done.stderr == "ope: There is no file 'absent.csv'. Check the path.\n"

@@ -1,0 +1,119 @@
+"""Drive `ope serve` and a Prefect server from outside, as an operator does."""
+
+import os
+import re
+import signal
+import subprocess
+import sys
+import time
+from contextlib import suppress
+from pathlib import Path
+
+import httpx
+import psutil
+
+OPE = [str(Path(sys.executable).with_name("ope"))]
+PATIENCE = 240
+
+
+def until(find, seconds=PATIENCE):
+    deadline = time.monotonic() + seconds
+    while not (found := find()):
+        assert time.monotonic() < deadline, "it never happened"
+        time.sleep(0.25)
+    return found
+
+
+def ope(*words, env, **options):
+    command = [*OPE, *map(str, words)]
+    return subprocess.run(command, env=env, capture_output=True, text=True, timeout=600, **options)
+
+
+class Api:
+    def __init__(self, url, password):
+        self.http = httpx.Client(base_url=url, auth=tuple(password.split(":")), timeout=60)
+        token = self.get("/csrf-token?client=driver")["token"]
+        self.http.headers.update({"Prefect-Csrf-Token": token, "Prefect-Csrf-Client": "driver"})
+
+    def get(self, path):
+        return self.http.get(path).raise_for_status().json()
+
+    def post(self, path, **body):
+        answer = self.http.post(path, json=body).raise_for_status()
+        return answer.json() if answer.content else None
+
+    def deployment(self, name):
+        (found,) = self.post("/deployments/filter", deployments={"name": {"any_": [name]}})
+        return found
+
+    def start(self, name, at=None, **parameters):
+        state = {"type": "SCHEDULED", "state_details": {"scheduled_time": at} if at else {}}
+        path = f"/deployments/{self.deployment(name)['id']}/create_flow_run"
+        return self.post(path, parameters=parameters, state=state)["id"]
+
+    def runs(self, name, *states):
+        found = self.post("/flow_runs/filter", deployments={"name": {"any_": [name]}})
+        return [run for run in found if not states or run["state_type"] in states]
+
+    def state(self, run):
+        return self.get(f"/flow_runs/{run}")["state"]
+
+    def ended(self, run):
+        final = ("COMPLETED", "FAILED", "CRASHED", "CANCELLED")
+        return until(lambda: (state := self.state(run))["type"] in final and state)
+
+    def artifacts(self, run):
+        found = self.post("/artifacts/filter", artifacts={"flow_run_id": {"any_": [run]}})
+        return {artifact["key"]: artifact for artifact in found if artifact["key"]}
+
+    def tasks(self, run):
+        found = self.post("/task_runs/filter", flow_runs={"id": {"any_": [run]}})
+        return {task["name"].rpartition("-")[0]: task for task in found}
+
+    def logs(self, run):
+        found = self.post("/logs/filter", logs={"flow_run_id": {"any_": [run]}})
+        return "\n".join(line["message"] for line in found)
+
+    def events(self, study, name):
+        only = {"event": {"name": [name]}, "resource": {"id": [f"ope.study.{study}"]}}
+        return [event["payload"] for event in self.post("/events/filter", filter=only)["events"]]
+
+
+class Serving:
+    """`ope serve`, with a server of its own in `home`."""
+
+    def __init__(self, home, studies):
+        self.home, self.studies, self.port = home, studies, 0
+        self.env = os.environ | {"PREFECT_HOME": str(home), "PREFECT_CLIENT_MAX_RETRIES": "8"}
+        self.start()
+
+    def start(self):
+        self.output = self.home.with_suffix(".out")
+        with self.output.open("w") as output:
+            command = [*OPE, "serve", *map(str, self.studies), "--port", str(self.port)]
+            self.process = psutil.Popen(command, env=self.env, stdout=output, stderr=output)
+        until(lambda: "Serving" in self.output.read_text() or self.process.poll() is not None)
+        assert self.process.poll() is None, self.output.read_text()
+        self.ui_url, self.port = re.search(
+            r"(http://\S+:(\d+))\n", self.output.read_text()
+        ).groups()
+        self.password = (self.home / "ope/password").read_text()
+        self.api = Api(f"{self.ui_url}/api", self.password)
+
+    def children(self, module):
+        found = []
+        for child in self.process.children():
+            with suppress(psutil.Error):
+                found += [child] * (module in child.cmdline())
+        return found
+
+    def stop(self, how=signal.SIGTERM):
+        """The exit code, and the processes that it left behind."""
+        started = self.process.children(recursive=True)
+        self.process.send_signal(how)
+        code = self.process.wait(PATIENCE)
+        _, left = psutil.wait_procs(started, timeout=10)
+        left = [process for process in left if process.status() != psutil.STATUS_ZOMBIE]
+        for process in left:
+            process.kill()
+        return code, left
