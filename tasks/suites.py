@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import re
 from collections.abc import Iterator
+from datetime import date, datetime, time
 from pathlib import Path
 from typing import Any
 
@@ -99,12 +100,20 @@ def _load(entry: Any, where: str) -> Any:
         raise DataError(f"{where}: {kind} runs only in a database. Take it out of the suite.")
     try:
         severity = {"severity": entry["severity"]} if entry.get("severity") else {}
-        return get_expectation_impl(kind)(**options | severity)
+        return _with_midnights(get_expectation_impl(kind)(**options | severity))
     except ExpectationNotFoundError:
         hint = suggest(kind, list_registered_expectation_implementations())
         raise DataError(f"{where}: there is no expectation {kind!r}. {hint}") from None
     except Exception as error:
         raise DataError(f"{where} cannot be used: {' '.join(str(error).split())}") from None
+
+
+def _with_midnights(expectation: Any) -> Any:
+    """GX reads a bound such as 2026-03-01 as a date, which pandas will not compare with times."""
+    for bound in ("min_value", "max_value"):
+        if type(day := getattr(expectation, bound, None)) is date:
+            setattr(expectation, bound, datetime.combine(day, time()))
+    return expectation
 
 
 def _holds_code(condition: Any) -> bool:

@@ -12,6 +12,7 @@ from ope_lib.fitting.crossfit import fit_models
 from ope_lib.fitting.training import prepare_training
 from ope_lib.history.admission import admit, opened
 from ope_lib.history.evidence import evaluate_window
+from ope_lib.history.private import remove
 from ope_lib.history.served import Served
 from ope_lib.history.trend import trend_of
 from ope_lib.history.visits import Visit
@@ -65,6 +66,7 @@ def finish(admitted):
     checked = admitted.checked
     result, record = evaluate_window(admitted, fit_models(checked, prepare_training(checked)))
     admitted.visit.store.add(record)
+    remove(checked.scratch)
     return result
 
 

@@ -106,8 +106,8 @@ def _match_rules(owner: str, source: Source) -> Iterator[Rule]:
 
 
 def _least(choices: Choices) -> Floats:
-    """A row's lowest value. One minimum over all rows is far quicker, and usually enough."""
-    if choices.values.shape[1] > 1 and choices.values.min() >= 0:
+    """A row's lowest value. Usually it is enough to know that none is negative."""
+    if choices.values.shape[1] > 1 and choices.nonnegative:
         return np.zeros(len(choices.values))
     least: Floats = choices.values.min(1)
     return least

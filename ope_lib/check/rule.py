@@ -61,7 +61,7 @@ class NumpyJudge:
         return count > 0
 
     def count_broken(self, rules: Sequence[Rule], measures: dict[str, Floats]) -> dict[str, int]:
-        return {rule.name: int(rule.broken(measures[rule.name]).sum()) for rule in rules}
+        return {r.name: int(np.count_nonzero(r.broken(measures[r.name]))) for r in rules}
 
     def suite_checks(self, plan: Plan, log: Table, rows: int) -> list[Check]:
         raise DataError(

@@ -194,6 +194,8 @@ def _slate_rules(plan: Plan) -> Iterator[Rule]:
 
 
 def _logger_rules(plan: Plan) -> Iterator[Rule]:
+    if not (plan.study.logger or plan.loggers):
+        return
     study, names = plan.study, pd.Index(label_names(plan.loggers), dtype="str")
 
     def place_of(rows: Decisions) -> Ints:

@@ -15,7 +15,7 @@ from ope_lib.arrays import Bools, Floats, Ints
 from ope_lib.data.numbers import to_numbers
 from ope_lib.errors import DataError, suggest
 
-PART_ROWS = 65_536
+PART_ROWS = 131_072
 BATCH_CELLS = 4_000_000
 
 
@@ -46,7 +46,7 @@ class FramePart:
         return len(self.frame)
 
     def frames(self, columns: Sequence[str], size: int) -> Iterator[pd.DataFrame]:
-        chosen = self.frame[list(columns)]
+        chosen = self.frame.take([self.frame.columns.get_loc(name) for name in columns], axis=1)
         return (chosen.iloc[start : start + size] for start in range(0, self.rows, size))
 
     def locate(self, row: int) -> str:
@@ -111,7 +111,8 @@ class Table:
         frame = frame.set_axis(pd.Index(columns, dtype=object), axis=1)
         frame.columns.get_indexer(columns[:1])  # builds the lookup table before threads share it
         count = -(-len(frame) // PART_ROWS)
-        count += count % 2 if count > 1 else 0  # equal parts, in pairs, keep cores evenly busy
+        if len(frame) > PART_ROWS // 4:
+            count += count % 2  # equal parts, in pairs, keep cores evenly busy
         edges = np.linspace(0, len(frame), count + 1).astype(int)
         parts = [FramePart(frame.iloc[start:end]) for start, end in pairwise(edges)]
         return cls(name, columns, parts, index=frame.index)

@@ -124,11 +124,12 @@ def default_estimator(study: Study, logged_only: bool) -> str:
 
 def choose_estimators(study: Study) -> dict[str, Estimator]:
     standard = ["dm", "ips", "snips", "dr", "sndr"]
-    if study.continuous:
-        standard = ["dm", "kernel-ips", "kernel-snips", "kernel-dr"]
     own = {describe(given).strip("<>"): given for given in study.estimators if callable(given)}
     names = [_spelled(str(given)) for given in study.estimators if not callable(given)]
     deciding = [default_estimator(study, logged_only) for logged_only in (False, True)]
+    if study.continuous:  # those given a bandwidth are not tuned as well
+        asked = {name.partition(":")[0] for name in [*names, *deciding] if ":" in name}
+        standard = [n for n in ("dm", "kernel-ips", "kernel-snips", "kernel-dr") if n not in asked]
     if clash := own.keys() & CATALOGUE.keys():
         raise DataError(f"The name {clash.pop()!r} is taken. Give your estimator another.")
     if len(own) + len(names) < len(study.estimators):

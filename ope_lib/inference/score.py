@@ -15,6 +15,7 @@ from typing import Any
 import numpy as np
 
 from ope_lib.arrays import Bools, Floats, Ints
+from ope_lib.kernels import add_by_cell
 
 
 @dataclass(frozen=True)
@@ -100,8 +101,9 @@ class Totals:
 
     def count(self, among: Bools | None = None) -> Floats:
         """The number of rows in each cell, whatever their weights."""
-        return self._sum(among)
+        return self._sum(ones(len(self._cells)) if among is None else among)
 
-    def _sum(self, column: Floats | Bools | None) -> Floats:
-        size = int(np.prod(self._shape))
-        return np.bincount(self._cells, column, size).astype(float, copy=False).reshape(self._shape)
+    def _sum(self, column: Floats | Bools) -> Floats:
+        totals = np.zeros(self._shape)
+        add_by_cell(totals.reshape(-1), self._cells, np.ascontiguousarray(column, float))
+        return totals

@@ -9,10 +9,10 @@ from __future__ import annotations
 from typing import NamedTuple
 
 import numpy as np
-from numba import njit
 from numpy.typing import NDArray
 
 from ope_lib.arrays import Bools, Floats
+from ope_lib.kernels import compiled
 
 Indices = NDArray[np.uint32]  # unsigned, which spares a test for negative indices
 
@@ -34,7 +34,7 @@ class Nodes(NamedTuple):
     depth: int  # no tree is deeper
 
 
-@njit(nogil=True, cache=True)
+@compiled()
 def add_trees(nodes: Nodes, context: Floats, actions: Floats, out: Floats) -> None:
     """Add to `out`, rows × actions. The other arrays are columns × rows and columns × actions."""
     row_count, action_count = out.shape
@@ -68,14 +68,14 @@ def add_trees(nodes: Nodes, context: Floats, actions: Floats, out: Floats) -> No
             out[row, action] += for_all_actions[row]
 
 
-@njit(inline="always")
+@compiled(inline="always")
 def _push(stack: NDArray[np.int64], top: int, node: int, r0: int, r1: int, a0: int, a1: int) -> int:
     """Queue a node with its stretches of the row list and the action list, unless one is empty."""
     stack[top, 0], stack[top, 1], stack[top, 2], stack[top, 3], stack[top, 4] = node, r0, r1, a0, a1
     return top + (r0 < r1 and a0 < a1)
 
 
-@njit(inline="always")
+@compiled(inline="always")
 def _divide(nodes: Nodes, node: int, values: Floats, members: Indices) -> int:
     """Move to the front the members that go left, and count them."""
     threshold, gap_goes_left = nodes.value[node], nodes.gap_goes_left[node]
@@ -97,7 +97,7 @@ def _divide(nodes: Nodes, node: int, values: Floats, members: Indices) -> int:
     return np.int64(count)  # type: ignore[return-value]
 
 
-@njit(inline="always")
+@compiled(inline="always")
 def _add_leaf(
     value: float,
     rows: Indices,

@@ -13,6 +13,7 @@ from ope_lib.arrays import Floats, Ints
 from ope_lib.data.labels import Labels, label_names
 from ope_lib.data.numbers import to_numbers
 from ope_lib.errors import DataError
+from ope_lib.kernels import one_from_each_row, sums_and_signs
 from ope_lib.lazy import lazy
 
 if TYPE_CHECKING:
@@ -42,15 +43,22 @@ class Choices:
         return cls(Labels(chosen.codes[:, None], chosen.names), values[:, None], shared=False)
 
     @lazy
+    def _summary(self) -> tuple[Floats, bool]:
+        return sums_and_signs(self.values)
+
+    @property
     def sums(self) -> Floats:
-        with np.errstate(invalid="ignore", over="ignore"):
-            return np.einsum("ij->i", self.values)  # type: ignore[no-any-return]
+        return self._summary[0]
+
+    @property
+    def nonnegative(self) -> bool:
+        return self._summary[1]
 
     def of(self, action: Labels) -> Floats:
         """The value of one action in each row; 0 where the row does not list it."""
         wanted = action.codes_in(self.actions.names)
         if self.shared:
-            return np.where(wanted >= 0, self.values[np.arange(len(wanted)), wanted], 0.0)
+            return one_from_each_row(self.values, wanted)
         listed: Floats = np.where(self.actions.codes == wanted[:, None], self.values, 0.0).sum(1)
         return listed
 

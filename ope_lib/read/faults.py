@@ -54,8 +54,8 @@ def _explain(error: BaseException) -> str:
         return _explain(error.__cause__) if error.__cause__ else "there is no such file."
     if isinstance(error, EOFError):
         return "the file is cut short. Copy or export it again."
-    if getattr(error, "errno", None) == errno.ENOSPC:
-        return "the disk for temporary files is full. Free some space, or give --scratch DIR."
+    if getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+        return "the disk for temporary files is full. Make room there, or give --scratch DIR."
     text = " ".join(str(error).split())[:400].rstrip(".") or type(error).__name__
     if isinstance(error, ImportError):
         return f"{text}. Install its driver, such as ope[s3] or ope[postgres]."

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ope_lib.arrays import Bools, Floats, Ints
-from ope_lib.inference.score import ones
+from ope_lib.kernels import add_by_cell, one_from_each_row, weigh_predictions
 from ope_lib.scoring.play import Play, pick
 
 BLOCK_CELLS = 250_000
@@ -51,28 +51,24 @@ def expect(
             for name, play in plays.items():
                 predicted = pick(table, slots[name] if play.shared else slots[name][rows])
                 _add_block(found[name], play, rows, predicted, row_weight)
-            q_logged[rows] = pick(table, slots[None][rows])[:, 0]
+            q_logged[rows] = one_from_each_row(table, slots[None][rows, 0])
     return found
 
 
 def _add_block(
     found: Expected, play: Play, rows: Ints | slice, predicted: Floats, row_weight: Floats | None
 ) -> None:
-    values, scale = play.values[rows], play.scale[rows]
-    gains = values * predicted
-    totals = gains @ ones(gains.shape[1])
-    if np.isnan(totals.sum()):  # given predictions may lack what is never played
-        gains[values == 0] = 0
-        totals = gains.sum(1)
-    found.q_target[rows] = totals * scale
+    values, scale = np.ascontiguousarray(play.values[rows]), play.scale[rows]
+    actions = play.actions if play.shared else play.actions[rows]
     factor = scale if row_weight is None else scale * row_weight[rows]
-    for by_action, cells in ((found.mass, values), (found.gain, gains)):
-        if play.shared:
-            by_action += np.bincount(play.actions[0], factor @ cells, len(by_action))
-        else:
-            by_action += np.bincount(
-                play.actions[rows].ravel(), (cells * factor[:, None]).ravel(), len(by_action)
-            )
+    predicted = np.ascontiguousarray(predicted)
+    totals, mass, gain = weigh_predictions(values, predicted, factor, play.shared)
+    if np.isnan(totals.sum()):  # given predictions may lack what is never played
+        predicted = np.where(values == 0, 0, predicted)
+        totals, mass, gain = weigh_predictions(values, predicted, factor, play.shared)
+    found.q_target[rows] = totals * scale
+    for by_action, cells in ((found.mass, mass), (found.gain, gain)):
+        add_by_cell(by_action, actions.ravel(), cells.ravel())
 
 
 def _menu(

@@ -99,7 +99,8 @@ class World:
         bought = (rng.random(len(mean)) < mean / self._scale).astype(float)
         if self.reward == "click":
             return bought
-        return np.multiply(bought * self._scale, rng.lognormal(-0.5, 1.0, len(mean)))
+        spent: Floats = bought * self._scale * rng.lognormal(-0.5, 1.0, len(mean))
+        return spent
 
 
 def softmax(scores: Floats, sharpness: float = 1.0) -> Floats:

@@ -116,7 +116,7 @@ def flaky_site():
 
 
 @pytest.mark.parametrize(
-    ("refusals", "tries", "ends"), [([503] * 2, 2, True), ([403] * 9, 1, False)]
+    ("refusals", "tries", "ends"), [([503] * 2, 3, True), ([403] * 9, 1, False)]
 )
 def test_only_a_passing_fault_is_retried_and_no_secret_is_sent(
     api, flaky_site, refusals, tries, ends

@@ -81,8 +81,8 @@ def test_postgres_types(read, postgres):
 
 def test_postgres_many_rows_and_none(read, postgres):
     query = "SELECT n AS reward FROM generate_series(1, {}) n"
-    log = read(postgres, query=query.format(70_000))
-    assert (len(log.parts), sum(log.numbers("reward"))) == (2, sum(range(70_001)))
+    log = read(postgres, query=query.format(140_000))
+    assert (len(log.parts), sum(log.numbers("reward"))) == (2, sum(range(140_001)))
     empty = read(postgres, query=query.format(0))
     assert (empty.columns, empty.parts) == (["reward"], [])
 

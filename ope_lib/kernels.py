@@ -1,0 +1,74 @@
+"""Loops over rows, compiled: numpy would take several passes, or hold the interpreter's lock."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
+
+import numpy as np
+from numba import njit
+
+from ope_lib.arrays import Floats, Ints
+
+Loop = TypeVar("Loop", bound=Callable[..., Any])
+
+
+def compiled(**options: Any) -> Callable[[Loop], Loop]:
+    def compile_lazily(loop: Loop) -> Loop:
+        try:
+            return cast(Loop, njit(nogil=True, cache=True, **options)(loop))
+        except RuntimeError:  # no folder can take the cache, as in a read-only container
+            return cast(Loop, njit(nogil=True, **options)(loop))
+
+    return compile_lazily
+
+
+@compiled(boundscheck=True)
+def add_by_cell(totals: Floats, cells: Ints, column: Floats) -> None:
+    for row in range(len(cells)):
+        totals[cells[row]] += column[row]
+
+
+@compiled(boundscheck=True)
+def one_from_each_row(table: Floats, slots: Ints) -> Floats:
+    """0 where the slot is -1."""
+    found = np.zeros(len(slots))
+    for row in range(len(slots)):
+        if slots[row] >= 0:
+            found[row] = table[row, slots[row]]
+    return found
+
+
+@compiled(fastmath={"reassoc"})
+def sums_and_signs(table: Floats) -> tuple[Floats, bool]:
+    """Each row's sum, and whether every value is a number of at least 0."""
+    sums, signed = np.empty(len(table)), 0
+    for row in range(len(table)):
+        values, total = table[row], 0.0
+        for slot in range(len(values)):
+            total += values[slot]
+            signed += not values[slot] >= 0
+        sums[row] = total
+    return sums, signed == 0
+
+
+@compiled(fastmath={"reassoc"})
+def weigh_predictions(
+    chances: Floats, predicted: Floats, factor: Floats, pooled: bool
+) -> tuple[Floats, Floats, Floats]:
+    """Each row's sum of chance × prediction. Then the chances, and those products, each times
+    its row's factor: row by row, or if `pooled` summed over the rows."""
+    rows, width = chances.shape
+    by_row = np.empty(rows)
+    mass, gain = np.zeros((1 if pooled else rows, width)), np.zeros((1 if pooled else rows, width))
+    for row in range(rows):
+        kept, total = 0 if pooled else row, 0.0
+        row_chances, row_predicted, row_factor = chances[row], predicted[row], factor[row]
+        row_mass, row_gain = mass[kept], gain[kept]
+        for slot in range(width):
+            product = row_chances[slot] * row_predicted[slot]
+            total += product
+            row_mass[slot] += row_factor * row_chances[slot]
+            row_gain[slot] += row_factor * product
+        by_row[row] = total
+    return by_row, mass, gain
