@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from copy import copy
 from typing import Any, ParamSpec, TypeVar
 
 import httpx
@@ -10,7 +11,7 @@ from prefect import Flow
 
 from ope_lib.errors import DataError
 from ope_lib.tasks.connection import connected
-from ope_lib.tasks.liveness import sign_in, sign_out
+from ope_lib.tasks.liveness import attempt, sign_in, sign_out
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -20,9 +21,10 @@ class TrackedFlow(Flow[P, R]):
     """With no server configured, Prefect would start one that has no password. This starts ours."""
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        with connected():
+        marked = copy(self)
+        with connected(), attempt() as marked.version:
             try:
-                return super().__call__(*args, **kwargs)
+                return Flow.__call__(marked, *args, **kwargs)
             except httpx.TransportError:
                 raise DataError("The Prefect server stopped answering during the run.") from None
 

@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import time
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
-from uuid import UUID
+from uuid import UUID, uuid4
 
 from filelock import BaseFileLock, FileLock, Timeout
 from prefect import get_client
-from prefect.exceptions import ObjectNotFound
+from prefect.client.schemas.filters import FlowRunFilter
 from prefect.settings import get_current_settings
 from prefect.states import Crashed
 
@@ -23,19 +24,23 @@ def own_folder(name: str) -> Path:
     return private_folder(private_folder(get_current_settings().home / "ope") / name)
 
 
+@contextmanager
+def attempt() -> Iterator[str]:
+    """A version for a flow, by which its run is found if it dies before it can sign in."""
+    _hold(key := uuid4())
+    try:
+        yield str(key)
+    finally:
+        _release(key)
+
+
 def sign_in(flow: Any, flow_run: Any, state: Any) -> None:
-    mark = own_folder("running") / f"{flow_run.id}.run"
-    if flow_run.id not in _held:
-        _held[flow_run.id] = _lock(mark)
-        _held[flow_run.id].acquire()
-        mark.touch()
+    _hold(flow_run.id)
     crash_dead_runs()
 
 
 def sign_out(flow: Any, flow_run: Any, state: Any) -> None:
-    if lock := _held.pop(flow_run.id, None):
-        _forget(own_folder("running") / f"{flow_run.id}.run")
-        lock.release()
+    _release(flow_run.id)
 
 
 def crash_dead_runs() -> None:
@@ -45,16 +50,29 @@ def crash_dead_runs() -> None:
                 _forget(mark)
 
 
-def _end(run_id: UUID) -> bool:
-    """False if the run belongs to another server."""
+def _hold(key: UUID) -> None:
+    if key not in _held:
+        mark = own_folder("running") / f"{key}.run"
+        _held[key] = _lock(mark)
+        _held[key].acquire()
+        mark.touch()
+
+
+def _release(key: UUID) -> None:
+    if lock := _held.pop(key, None):
+        _forget(Path(lock.lock_file).with_suffix(".run"))
+        lock.release()
+
+
+def _end(key: UUID) -> bool:
+    """False if this server does not know the run."""
+    either = {"operator": "or_", "id": {"any_": [key]}, "flow_version": {"any_": [str(key)]}}
     with get_client(sync_client=True) as client:
-        try:
-            state = client.read_flow_run(run_id).state
-        except ObjectNotFound:
-            return False
-        if state and (state.is_running() or state.is_cancelling()):
-            client.set_flow_run_state(run_id, Crashed(message="Its process died."), force=True)
-    return True
+        runs = client.read_flow_runs(flow_run_filter=FlowRunFilter(**either))
+        for run in runs:
+            if run.state and not (run.state.is_final() or run.state.is_scheduled()):
+                client.set_flow_run_state(run.id, Crashed(message="Its process died."), force=True)
+    return bool(runs)
 
 
 def _lock(mark: Path) -> BaseFileLock:
