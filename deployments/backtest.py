@@ -15,6 +15,7 @@ from ope_lib.deployments.flags import by_name, study_from
 from ope_lib.deployments.progress import progress_bar
 from ope_lib.errors import GateError
 from ope_lib.report.terminal import print_result
+from ope_lib.report.text import counted
 
 
 def backtest(args: Namespace) -> int:
@@ -39,6 +40,8 @@ def _heading(row: pd.Series) -> Text:
         f"{row.policy!r} earned {row.live:#.4g} of {row.metric!r} "
         f"({row.live_low:#.4g} to {row.live_high:#.4g})."
     ]
+    if row.rows_left_out:
+        lines.append(f"Left out of the other log: {counted(row.rows_left_out, 'row')}.")
     if not row.given:
         lines.append("It was learned from its own log; for less error, give it with --policy.")
     if row.verdict == "unreliable":

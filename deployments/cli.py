@@ -8,12 +8,14 @@ from argparse import ArgumentParser, Namespace, RawDescriptionHelpFormatter
 from collections.abc import Sequence
 from importlib import import_module
 from importlib.resources import files
-from typing import Any
+from typing import Any, NoReturn
 
 from ope_lib.deployments.flags import add_study_flags
 from ope_lib.errors import DataError
+from ope_lib.files import local
 from ope_lib.redact import redact
 from ope_lib.specs import FORMS
+from ope_lib.study import Study
 
 EXAMPLES = sorted(
     file.name.removesuffix(".yaml") for file in (files(__package__) / "examples").iterdir()
@@ -27,6 +29,11 @@ A SPEC is one of:
 
 Exit codes: 0 done; 1 an unexpected fault; 2 wrong usage or unreadable input;
 3 the data gate failed; 4 --require was not met."""
+
+
+class _Parser(ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        super().error(redact(message))
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -48,7 +55,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def build_parser() -> ArgumentParser:
-    parser = ArgumentParser(
+    parser = _Parser(
         prog="ope", description="Would a candidate policy beat production, and can you trust that?"
     )
     commands = parser.add_subparsers(title="commands", required=True, metavar="COMMAND")
@@ -104,6 +111,8 @@ def build_parser() -> ArgumentParser:
         "log", nargs="+", metavar="LOG", help="The log's files, folders, globs or URLs."
     )
     init.add_argument("--out", default="study.yaml", metavar="FILE", help="Default: study.yaml.")
+    for option in ("query", "sheet", "encoding"):
+        init.add_argument(f"--{option}", help=Study.model_fields[option].description)
 
     report = command("report", "commands:report", "Redraw a stored result, without the data.")
     report.add_argument("result", metavar="RESULT", help="A result.json.")
@@ -118,6 +127,7 @@ def build_parser() -> ArgumentParser:
         usage="ope backtest NAME=LOG NAME=LOG [--policy NAME=SPEC ...] [options]",
     )
     backtest.add_argument("--json", action="store_true", help="Print the table as JSON.")
+    backtest.add_argument("--no-track", action="store_true", help="It never uses Prefect.")
     add_study_flags(backtest)
 
     serve = command(
@@ -145,6 +155,7 @@ def _add_run_flags(parser: ArgumentParser) -> None:
 
 
 def _run(args: Namespace) -> int:
+    local(getattr(args, "out", None) or "")  # before the work, not after it
     module, function = args.handler.split(":")
     code: int = getattr(import_module(f"{__package__}.{module}"), function)(args)
     return code

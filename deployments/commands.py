@@ -12,11 +12,11 @@ from pathlib import Path
 from ope_lib.deployments.flags import study_from
 from ope_lib.deployments.progress import progress_bar
 from ope_lib.errors import DataError, GateError
-from ope_lib.files import write_atomically
+from ope_lib.files import local, write_atomically
 from ope_lib.result import Result
 from ope_lib.study import Study
 
-GATE_FAILED, NOT_BETTER = 3, 4
+UNUSABLE, GATE_FAILED, NOT_BETTER = 2, 3, 4
 
 
 def evaluate(args: Namespace) -> int:
@@ -36,13 +36,14 @@ def init(args: Namespace) -> int:
     path = Path(args.out)
     if path.exists():
         raise DataError(f"{path} exists already. Name another file with --out.")
-    write_atomically(path, draft_study(args.log, path.absolute().parent))
+    reading = {"query": args.query, "sheet": args.sheet, "encoding": args.encoding}
+    write_atomically(path, draft_study(args.log, path.absolute().parent, **reading))
     print(f"Wrote {path}. Edit it, then run: ope evaluate --study {path}")
     return 0
 
 
 def report(args: Namespace) -> int:
-    path = Path(args.result)
+    path = local(args.result)
     path = path / "result.json" if path.is_dir() else path
     result, page = Result.load(path), Path(args.out or path.parent, "report.html")
     write_atomically(page, result.to_html())

@@ -21,7 +21,8 @@ from ope_lib.tasks.announcing import GATE_PASSED, resource_id
 
 _HOW_TO_RUN = (
     "Press **Run**. *Quick run* takes the study as it is, and *Custom run* lets you choose. "
-    "The report appears under the run's **Artifacts** tab."
+    "The report appears under the run's **Artifacts** tab. Scheduled runs start from the "
+    "deployment of the same name that ends in *-gate*."
 )
 
 

@@ -9,12 +9,13 @@ from contextlib import redirect_stdout
 
 from rich.console import Console
 
-from ope_lib.deployments.commands import GATE_FAILED, set_up_prefect
-from ope_lib.errors import GateError
+from ope_lib.deployments.commands import GATE_FAILED, UNUSABLE, set_up_prefect
+from ope_lib.errors import DataError, GateError
 from ope_lib.history.served import STUDIES, Served
 from ope_lib.history.trend import trend_of
 from ope_lib.history.views import print_trend
 from ope_lib.history.visits import backfill_windows
+from ope_lib.report.text import plain
 from ope_lib.study import Study
 
 
@@ -42,7 +43,9 @@ def backfill(args: Namespace) -> int:
                 state.result()
                 outcome = "empty" if state.name == EMPTY else "evaluated"
             except GateError:
-                outcome, code = "failed the gate", GATE_FAILED
+                outcome, code = "failed the gate", code or GATE_FAILED
+            except DataError as error:
+                outcome, code = plain(str(error)), UNUSABLE
             print(f"{window.label(served.study.timezone)}: {outcome}")
     _show(served, args.json)
     return code

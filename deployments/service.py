@@ -9,6 +9,7 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from datetime import UTC, datetime, timedelta
+from pathlib import Path
 from uuid import UUID
 
 import httpx
@@ -22,9 +23,11 @@ from prefect.utilities.services import ServiceErrorThresholdExceeded
 from ope_lib.deployments.definitions import deploy
 from ope_lib.errors import DataError
 from ope_lib.files import write_atomically
+from ope_lib.history.admission import expire
 from ope_lib.history.served import STUDIES, Served, load_all
 from ope_lib.models.reward import check_reward_model
 from ope_lib.redact import redact
+from ope_lib.tasks.announcing import announce_fault
 from ope_lib.tasks.connection import configured_url, connected, using
 from ope_lib.tasks.liveness import crash_dead_runs, own_folder
 from ope_lib.tasks.server import Server, new_password
@@ -66,8 +69,8 @@ def _server(port: int | None) -> Iterator[Server | None]:
     server = Server(get_current_settings().home, file.read_text().strip(), port)
     try:
         server.wait()
-        shown = f"{server.password}, which is kept" if sys.stdout.isatty() else "what is"
-        print(f"Sign in with {shown} in {file}")
+        shown = f" {server.password}, and is kept" if sys.stdout.isatty() else ""
+        print(f"The UI's password is{shown} in {file}")
         with using(server):
             yield server
     finally:
@@ -78,24 +81,41 @@ class _Service:
     def __init__(self, studies: list[Served], server: Server | None) -> None:
         self.studies, self.server = studies, server
         self.deployments: list[UUID] = []
+        self.slips: dict[Path, str] = {}  # of study files that have stopped loading
 
     async def run(self) -> None:
-        runner = await self._register()
+        await self._register()
         self._say_where()
         watching = asyncio.create_task(self._watch())
-        while not await _ran_until_stopped(runner):
+        while not await _ran_until_stopped(self.runner):
             print("The Prefect server does not answer. Waiting for it.", file=sys.stderr)
             async with get_client() as client:
                 while await client.api_healthcheck():
                     await asyncio.sleep(POLL_SECONDS)
-            runner = await self._register()
+            await self._register()
         watching.cancel()
 
-    async def _register(self) -> Runner:
+    async def _register(self) -> None:
         # Left unpaused, the runs that fall due while we are away wait for our return.
         runner = Runner(query_seconds=POLL_SECONDS, limit=RUNS_AT_ONCE, pause_on_shutdown=False)
         self.deployments = [id for served in self.studies for id in await deploy(served, runner)]
-        return runner
+        self.runner = runner
+
+    async def _follow_edits(self) -> None:
+        for place, served in enumerate(self.studies):
+            try:
+                edited = Served.load(served.path)
+            except DataError as slip:
+                if self.slips.get(served.path) != str(slip):
+                    self.slips[served.path] = str(slip)
+                    print(f"{served.study.name} cannot run: {slip}", file=sys.stderr)
+                    await asyncio.to_thread(announce_fault, served.study, str(slip))
+                continue
+            self.slips.pop(served.path, None)
+            if edited.study != served.study:
+                await deploy(edited, self.runner)
+                self.studies[place] = edited
+            expire(edited)
 
     def _say_where(self) -> None:
         ui = self.server.ui_url if self.server else redact(str(get_current_settings().ui_url))
@@ -107,7 +127,7 @@ class _Service:
         print("Serving. Stop with Ctrl-C.", flush=True)
 
     async def _watch(self) -> None:
-        """Restart our server if it died, and end the runs whose process did."""
+        """Restart our server if it died, and end the runs whose process did, and follow edits."""
         while True:
             with suppress(httpx.HTTPError, DataError):
                 if self.server and not self.server.running:
@@ -115,6 +135,7 @@ class _Service:
                     await asyncio.to_thread(self.server.wait)
                 await asyncio.to_thread(crash_dead_runs)
                 await self._crash_unstarted_runs()
+                await self._follow_edits()
             await asyncio.sleep(5 * POLL_SECONDS)
 
     async def _crash_unstarted_runs(self) -> None:

@@ -1,5 +1,6 @@
 """The two deployments of a served study: its gate, and its evaluation."""
 
+from contextlib import nullcontext, suppress
 from datetime import datetime
 from typing import Literal
 
@@ -10,25 +11,33 @@ from ope_lib.errors import DataError, GateError
 from ope_lib.flows.tracked import tracked_flow
 from ope_lib.history.admission import Admitted, EmptyWindow, opened
 from ope_lib.history.private import remove
+from ope_lib.history.records import Record
 from ope_lib.history.requests import requested
 from ope_lib.history.served import Served
-from ope_lib.history.visits import Visit, missed_before, window_of
+from ope_lib.history.visits import Visit, missed_before, refused_before, window_of
 from ope_lib.report.findings import summary
-from ope_lib.tasks.announcing import announce_failure, announce_pass, announce_verdicts
+from ope_lib.tasks.announcing import (
+    announce_crash,
+    announce_failure,
+    announce_pass,
+    announce_verdicts,
+    faults_announced,
+)
 from ope_lib.tasks.publishing import publish
-from ope_lib.tasks.stages import cross_fit, read_log
+from ope_lib.tasks.stages import cross_fit
 from ope_lib.tasks.windows import (
     check_window,
     claim_data,
     estimate_window,
     publish_trend,
+    read_window,
     store_result,
 )
 
 EMPTY = "Empty"  # the name of the state in which a run on an empty window completes
 
 
-@tracked_flow("ope-gate")
+@tracked_flow("ope-gate", announce_crash)
 def gate_flow(
     study: str, start: datetime | None = None, end: datetime | None = None
 ) -> State[None]:
@@ -41,9 +50,13 @@ def gate_flow(
     """
     served = Served.named(study)
     window = window_of(served, start, end, runtime.flow_run.scheduled_start_time)
-    missed = missed_before(served, window) if window and not (start or end) else []
-    visits = [Visit.of(served, served.study, each) for each in [*missed, window]]
-    _name_run(visits[-1], "gate")
+    visits = [Visit.of(served, served.study, window)]
+    _name_run(visits[0], "gate")
+    if window and not (start or end):
+        for refused in refused_before(served, window):
+            with suppress(DataError):  # it was announced at the time
+                _pass_on(_admit(Visit.of(served, served.study, refused), Record(window=refused)))
+        visits[:0] = [Visit.of(served, served.study, w) for w in missed_before(served, window)]
     failures: list[DataError] = []
     for visit in visits:
         try:
@@ -51,8 +64,7 @@ def gate_flow(
         except DataError as failure:
             failures.append(failure)
             continue
-        announce_pass(admitted)
-        publish(admitted.checked.result, visit.store.root, "gate")
+        _pass_on(admitted)
     if real := [failure for failure in failures if not isinstance(failure, EmptyWindow)]:
         raise real[-1]
     if len(failures) == len(visits):
@@ -60,7 +72,7 @@ def gate_flow(
     return Completed(message="The data passed. Its evaluation is a run of its own.")
 
 
-@tracked_flow("ope-run")
+@tracked_flow("ope-run", announce_crash)
 def run_flow(
     study: str,
     start: datetime | None = None,
@@ -77,13 +89,14 @@ def run_flow(
         start: Use rows from this time on. Leave both times out for the latest complete window.
         end: Use rows before this time. Leave it out for the one window at the start.
         candidates: Names of the study's candidates, or others as NAME=SPEC, such as even=uniform.
-        metrics: The log's reward columns to estimate.
+        metrics: The study's rewards to estimate, or other columns that it allows.
         model: The kind of reward model.
         ticket: Set by the gate, to evaluate exactly the data that passed it.
     """
     served = Served.named(study)
     if ticket:
-        admitted = claim_data(served, ticket)
+        with faults_announced(served.study):
+            admitted = claim_data(served, ticket)
         _name_run(admitted.visit, "evaluation")
         return _evaluate(admitted, served)
     window = window_of(served, start, end, runtime.flow_run.scheduled_start_time)
@@ -99,10 +112,15 @@ def run_flow(
         remove(admitted.checked.scratch)
 
 
+def _admit(visit: Visit, record: Record) -> Admitted:
+    with opened(visit, record) as scratch:
+        return check_window(visit, record, read_window(visit, scratch), scratch)
+
+
 def _gate(visit: Visit, announced: list[DataError]) -> Admitted:
+    record = Record(window=visit.window)
     try:
-        with opened(visit) as (record, scratch):
-            return check_window(visit, record, read_log(visit.study, scratch), scratch)
+        return _admit(visit, record)
     except DataError as failure:
         if not visit.trial and str(failure) not in map(str, announced):
             announce_failure(visit, failure)
@@ -112,16 +130,23 @@ def _gate(visit: Visit, announced: list[DataError]) -> Admitted:
         raise
 
 
+def _pass_on(admitted: Admitted) -> None:
+    announce_pass(admitted)
+    publish(admitted.checked.result, admitted.visit.store.root, "gate")
+
+
 def _evaluate(admitted: Admitted, served: Served) -> State[None]:
     visit = admitted.visit
-    fitted, kept = cross_fit(admitted.checked)
-    result, record = estimate_window(admitted, fitted)
-    folder = store_result(visit, record, result)
-    publish(result, folder, "trial" if visit.trial else "")
-    _review(visit, served)
+    with nullcontext() if visit.trial else faults_announced(served.study):
+        fitted, kept = cross_fit(admitted.checked)
+        result, record = estimate_window(admitted, fitted)
+        folder = store_result(visit, record, result)
+        publish(result, folder, "trial" if visit.trial else "")
+        _review(visit, served)
     kept.discard()
     remove(admitted.checked.scratch)
-    return Completed(message=f"{' '.join(summary(result))} The report is under Artifacts.")
+    alone = "This window alone: " if visit.accumulates else ""
+    return Completed(message=f"{alone}{' '.join(summary(result))} The report is under Artifacts.")
 
 
 def _review(visit: Visit, served: Served) -> None:

@@ -34,7 +34,7 @@ class TrackedFlow(Flow[P, R]):
         return changed
 
 
-def tracked_flow(name: str) -> Callable[[Callable[P, R]], Flow[P, R]]:
+def tracked_flow(name: str, *on_crashed: Any) -> Callable[[Callable[P, R]], Flow[P, R]]:
     return lambda steps: TrackedFlow(
         steps,
         name=name,
@@ -42,5 +42,5 @@ def tracked_flow(name: str) -> Callable[[Callable[P, R]], Flow[P, R]]:
         on_running=[sign_in],
         on_completion=[sign_out],
         on_failure=[sign_out],
-        on_crashed=[sign_out],
+        on_crashed=[sign_out, *on_crashed],
     )

@@ -69,6 +69,7 @@ def backtest(
         {
             "policy": name,
             "given": name in study.policies,
+            "rows_left_out": sum(results[name].rows.left_out.values()),
             "metric": metric,
             "estimator": estimator,
             "verdict": outcome.policies[name].verdict,

@@ -32,14 +32,15 @@ _NAMES = {
     ],
     "reward": [
         "reward",
-        r"\w*reward\w*|outcome",
+        r"(?!\w*(?:expect|pred|estim|_hat))\w*reward\w*|outcome",
         "(?:is_|has_)?(?:click(?:s|ed)?|conver(?:ted|sions?)|purchase[sd]?|bought|visit|opened)",
         "revenue|profit|margin|spend",
     ],
     "propensity": [
         "propensity",
-        r"\w*propensity\w*|p_?score",
+        r"(?:\w*(?:action|log|logged|logging|behaviou?r)_)?propensity(?:_?score)?|p_?score",
         "(?:action_|logging_|logged_|behaviou?r_)?prob(?:a|ability)?|p_(?:shown|logged|log)|p",
+        r"\w*propensity\w*",
     ],
     "id": ["(?:event|decision|request|impression|row)_?id", "id|uuid"],
     "position": ["position|slot"],
@@ -63,10 +64,10 @@ _REQUIRED = ("action", "reward", "propensity")
 _MOST_LISTED = 60
 
 
-def draft_study(log: Sequence[str], folder: Path) -> str:
-    """The text of a study file that is to be saved in `folder`."""
+def draft_study(log: Sequence[str], folder: Path, **reading: str | None) -> str:
+    """The text of a study file that is to be saved in `folder`. `reading` are its options."""
     with TemporaryDirectory(prefix="ope-") as scratch:
-        table = read_table(log, Study(), Path(scratch))
+        table = read_table(log, Study.build(**reading), Path(scratch))
         if not table.rows:
             raise DataError(f"{table.name} has no rows to inspect. Check the export.")
         sample = _Sample(table, next(table.batches(_common_columns(table))))
@@ -74,6 +75,7 @@ def draft_study(log: Sequence[str], folder: Path) -> str:
         prefixes = sample.probability_prefixes(roles)
     sections = [
         _log_section(log, folder, table),
+        *(f"{option}: {_quoted(value)}" for option, value in reading.items() if value),
         *(_role_section(role, roles.get(role, [])) for role in _COMMENTS if role in roles),
         _policy_section(prefixes),
         _feature_section(table, roles, prefixes),

@@ -6,6 +6,13 @@ from contextlib import suppress
 from pathlib import Path
 
 from ope_lib.errors import DataError
+from ope_lib.redact import redact
+
+
+def local(path: str | os.PathLike[str]) -> Path:
+    if "://" in os.fspath(path):
+        raise DataError(f"{redact(os.fspath(path))} is a URL. Give a local path here.")
+    return Path(path)
 
 
 def write_atomically(path: Path, content: str | bytes) -> None:

@@ -38,7 +38,8 @@ class Plan:
     pair_features: list[Source]
     loggers: dict[str, Source]
     estimators: dict[str, Estimator]
-    reward_file: Joined | None
+    reward_table: Table | None
+    reward_file: Joined | None  # the same, matched to the log
     joined_metrics: list[str]
     time_format: str | None
     logged_embedding: list[str]  # those of its columns that are in the log
@@ -102,6 +103,8 @@ class Plan:
             *(c for source in sources for c in source.columns),
         ]
         width += sum(source.width for source in sources)
+        if study.eligible is None and any(s.explores and not s.always_valid for s in sources):
+            width += 4 * len(self.open_actions)
         for shard in job:
             for batch in shard.batches(wanted, width):
                 if len(batch) and len(decisions := self._kept(Decisions(self, batch))):

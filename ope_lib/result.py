@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 from pydantic import AfterValidator, BaseModel, ValidationError
 
 from ope_lib.errors import DataError
-from ope_lib.files import write_atomically
+from ope_lib.files import local, write_atomically
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -265,13 +265,13 @@ class Result(BaseModel):
 
     def save(self, folder: str | Path) -> None:
         """Write result.json and report.html."""
-        write_atomically(Path(folder, "result.json"), self.to_json())
-        write_atomically(Path(folder, "report.html"), self.to_html())
+        write_atomically(local(folder) / "result.json", self.to_json())
+        write_atomically(local(folder) / "report.html", self.to_html())
 
     @classmethod
     def load(cls, path: str | Path) -> Result:
         try:
-            result = cls.model_validate_json(Path(path).read_bytes())
+            result = cls.model_validate_json(local(path).read_bytes())
         except OSError as error:
             raise DataError(f"Cannot read {path}: {error.strerror}.") from None
         except ValidationError:

@@ -51,8 +51,34 @@ def _as_names(value: Any) -> object:
     return list(value) if hasattr(value, "__iter__") else _as_list(value)
 
 
-def _as_tolerances(value: object) -> object:
-    return dict.fromkeys(_as_names(value)) if isinstance(value, str | list) else value  # type: ignore[call-overload]
+def as_mapping(value: object) -> object:
+    """A mapping may be typed as a list of one-line mappings, or of NAME=VALUE."""
+    if not isinstance(value, str | list):
+        return value
+    pairs: dict[object, object] = {}
+    for item in [value] if isinstance(value, str) else value:
+        name, equals, given = str(item).partition("=")
+        more = item if isinstance(item, dict) else {name.strip(): given if equals else None}
+        if twice := pairs.keys() & more.keys():
+            raise ValueError(f"the name {twice.pop()!r} is given twice")
+        pairs |= more
+    return pairs
+
+
+def _as_time(value: object) -> object:
+    """Left to pydantic, 20260302 would be seconds since 1970."""
+    if not isinstance(value, str | int | float):
+        return value
+    try:
+        return datetime.fromisoformat(str(value).strip().replace("/", "-"))
+    except ValueError:
+        raise ValueError("write it as 2026-03-02, or as 2026-03-02 14:30") from None
+
+
+def _as_folder(value: object) -> object:
+    if not isinstance(path := _path_as_text(value), str | None) or "://" in (path or ""):
+        raise ValueError("give the path of one local folder")
+    return path
 
 
 # Text in a study file or a flag; from Python, also a live object such as a DataFrame.
@@ -63,7 +89,11 @@ Input = Annotated[
     WithJsonSchema({"type": "string"}),
 ]
 Inputs = Annotated[list[Input], BeforeValidator(_as_list)]
-Names = Annotated[list[str], BeforeValidator(_as_names)]
+Names = Annotated[list[Annotated[str, Field(min_length=1)]], BeforeValidator(_as_names)]
+Named = Annotated[dict[str, Input], BeforeValidator(as_mapping)]
+Column = Annotated[str, Field(min_length=1)]
+Time = Annotated[datetime | None, BeforeValidator(_as_time)]
+Folder = Annotated[str | None, BeforeValidator(_as_folder)]
 
 
 def _option(default: Any, description: str, metavar: str, **limits: Any) -> Any:
@@ -84,36 +114,36 @@ class Study(BaseModel):
 
     name: str = _option("study", "The study's name, shown on its reports.", "NAME")
     log: Inputs = _option([], "Files, folders, globs or URLs that hold the log.", "LOG")
-    policies: dict[str, Input] = _option(
+    policies: Named = _option(
         {}, "The candidates, by name.", "NAME=SPEC", max_length=MAX_CANDIDATES
     )
 
     # The log's columns
-    action: str = _option("action", "Column with the action taken.", "COL")
+    action: Column = _option("action", "Column with the action taken.", "COL")
     reward: Names = _option(
         ["reward"], "Column with a reward, one per metric.", "COL", min_length=1
     )
-    propensity: str = _option(
+    propensity: Column = _option(
         "propensity",
         "Column with the logged action's probability; or a number, 'uniform' or 'estimate'.",
         "COL|NUMBER|uniform|estimate",
     )
     features: Names = _option([], "Columns known before the action was taken.", "COL,GLOB,...")
-    id: str | None = _option(None, "Column that identifies a decision; must be unique.", "COL")
-    unit: str | None = _option(
+    id: Column | None = _option(None, "Column that identifies a decision; must be unique.", "COL")
+    unit: Column | None = _option(
         None,
         "Column that groups dependent rows, such as a user id. By default, a column named like "
         "one; 'none' opts out.",
         "COL",
     )
-    position: str | None = _option(None, "Column with the slot that the action filled.", "COL")
-    time: str | None = _option(None, "Column with the time of the decision.", "COL")
+    position: Column | None = _option(None, "Column with the slot that the action filled.", "COL")
+    time: Column | None = _option(None, "Column with the time of the decision.", "COL")
     segment: Names = _option([], "Column to break the lift down by.", "COL")
-    eligible: str | None = _option(
+    eligible: Column | None = _option(
         None, "Column that lists the actions open to each row, as a list or as A|B|C.", "COL"
     )
     actions: Names = _option([], "Every action, if the log may lack some.", "ACTION,...")
-    row_weight: str | None = _option(None, "Column with how many rows each stands for.", "COL")
+    row_weight: Column | None = _option(None, "Column with how many rows each stands for.", "COL")
     action_features: Input = _option(None, "Table with a row of features per action.", "FILE")
     pair_features: Names = _option(
         [], "Prefix of a row-by-action feature, which has a column per action.", "PREFIX"
@@ -124,7 +154,7 @@ class Study(BaseModel):
     )
 
     # Other kinds of decision
-    slate: str | None = _option(
+    slate: Column | None = _option(
         None, "Column that identifies a slate or ranking, in a log with a row per slot.", "COL"
     )
     continuous: bool = Field(
@@ -133,8 +163,10 @@ class Study(BaseModel):
     kernel: Literal["gaussian", "epanechnikov", "triangular", "cosine"] = _option(
         "gaussian", "The kernel for continuous actions.", "NAME"
     )
-    logger: str | None = _option(None, "Column that names the policy that logged the row.", "COL")
-    loggers: dict[str, Input] = _option(
+    logger: Column | None = _option(
+        None, "Column that names the policy that logged the row.", "COL"
+    )
+    loggers: Named = _option(
         {}, "The logging policies, by name, in the same forms as candidates.", "NAME=SPEC"
     )
     embedding: Names = _option(
@@ -152,8 +184,8 @@ class Study(BaseModel):
         None, "How times are spelled, as for strptime, where the file leaves it open.", "FORMAT"
     )
     timezone: str = _option("UTC", "Time zone of times that name none, and of windows.", "ZONE")
-    start: datetime | None = _option(None, "Use rows from this time on.", "TIME")
-    end: datetime | None = _option(None, "Use rows before this time.", "TIME")
+    start: Time = _option(None, "Use rows from this time on.", "TIME")
+    end: Time = _option(None, "Use rows before this time.", "TIME")
     drop_invalid: bool = Field(False, description="Drop and count bad rows instead of stopping.")
     suite: Input = _option(None, "A Great Expectations suite of your own, as JSON.", "FILE")
 
@@ -205,14 +237,14 @@ class Study(BaseModel):
         0.0, "The smallest gain worth having, in the metric's units.", "[COL=]NUMBER"
     )
     lower_is_better: Names = _option([], "Reward column that is a cost.", "COL")
-    guardrails: Annotated[dict[str, FiniteFloat | None], BeforeValidator(_as_tolerances)] = _option(
+    guardrails: Annotated[dict[str, FiniteFloat | None], BeforeValidator(as_mapping)] = _option(
         {}, "Reward column that can veto 'better', with the loss it may take.", "COL[=LOSS]"
     )
 
     # Computing
     jobs: int | None = _option(None, "Number of threads; by default one per core.", "N", ge=1)
     cluster: Input = _option(None, "Address of a Dask scheduler to run on.", "ADDRESS")
-    scratch: Input = _option(
+    scratch: Folder = _option(
         None, "Folder for temporary files; on a cluster, one that all workers share.", "DIR"
     )
 
@@ -225,10 +257,11 @@ class Study(BaseModel):
     version: str | dict[str, str] = _served(
         "", "The version of all candidates, or of each. A new one starts its history afresh."
     )
-    store: Input = _served(None, "Folder for the history; by default ope-history/NAME.")
+    store: Folder = _served(None, "Folder for the history; by default ope-history/NAME.")
     fail_on: Names = _served([], "Checks against earlier windows that fail instead of warning.")
     notify: Names = _served([], "Prefect notification blocks, each as TYPE/NAME.")
     allow: Inputs = _served([], "Folders whose files a run's form may name as candidates.")
+    allow_columns: Names = _served([], "Other columns, or globs, that a run's form may name.")
 
     @classmethod
     def build(cls, **options: Any) -> Self:
@@ -260,6 +293,11 @@ class Study(BaseModel):
     def metrics(self) -> list[str]:
         """The reward columns, then the guardrails that are not among them."""
         return list(dict.fromkeys([*self.reward, *self.guardrails]))
+
+    @property
+    def outcomes(self) -> set[str]:
+        """The columns that are not known until the action is taken."""
+        return {self.action, self.propensity, *self.metrics}
 
     @classmethod
     def _explain(cls, problem: Any) -> str:

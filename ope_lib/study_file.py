@@ -3,15 +3,24 @@
 from __future__ import annotations
 
 import os
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from ope_lib.errors import DataError
+from ope_lib.files import local
 from ope_lib.specs import Spec
-from ope_lib.study import Study
+from ope_lib.study import Study, as_mapping
 
 _PATHS = ("log", "action_features", "reward_file", "scratch", "suite", "store", "allow")
 _SPECS = ("policies", "loggers", "predictions", "pair_features")
+_WITH_COMMAS = ("features", "actions", "embedding", "estimators", "reward_range")  # as their flags
+_HINTS = {
+    "UTF-8": "Save it as UTF-8.",
+    r"'\t'": "Indent with spaces, not tabs.",
+    "escape": "Write paths with / or in single quotes.",
+    "twice": "Keep one.",
+}
 
 
 def make_study(study: Study | str | os.PathLike[str] | None = None, **options: Any) -> Study:
@@ -19,7 +28,7 @@ def make_study(study: Study | str | os.PathLike[str] | None = None, **options: A
     options = {name: value for name, value in options.items() if value is not None}
     if isinstance(study, Study):
         return study.but(**options)
-    return Study.build(**(read_options(Path(study)) if study else {}) | options)
+    return Study.build(**(read_options(local(study)) if study else {}) | options)
 
 
 def read_options(path: Path) -> dict[str, Any]:
@@ -34,9 +43,9 @@ def read_options(path: Path) -> dict[str, Any]:
         mark = getattr(error, "problem_mark", None)
         place = f", line {mark.line + 1}" if mark else ""
         problem = getattr(error, "problem", None) or "it is not UTF-8 text"
-        raise DataError(
-            f"{path}{place} is not valid YAML: {problem}. Quote any value with * or : in it."
-        ) from None
+        hints = (hint for words, hint in _HINTS.items() if words in problem)
+        hint = next(hints, "Quote any value with * or : in it.")
+        raise DataError(f"{path}{place} is not valid YAML: {problem}. {hint}") from None
     if not isinstance(options, dict):
         raise DataError(f"{path} must hold options, one to a line, such as 'log: decisions.csv'.")
 
@@ -48,6 +57,12 @@ def read_options(path: Path) -> dict[str, Any]:
         return text if (moved := spec.with_path(locate)) == spec else str(moved)
 
     options = {key.replace("-", "_"): value for key, value in options.items() if value is not None}
+    for key in _WITH_COMMAS:
+        if isinstance(text := options.get(key), str):
+            options[key] = [item.strip() for item in text.split(",")]
+    for key in options.keys() & {"policies", "loggers"}:
+        with suppress(ValueError):  # which the Study reports
+            options[key] = as_mapping(options[key])
     options |= {key: _each(options[key], locate) for key in _PATHS if key in options}
     options |= {key: _each(options[key], locate_spec) for key in _SPECS if key in options}
     return {"name": path.stem, **options}

@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from prefect import get_run_logger
 from prefect.blocks.core import Block
+from prefect.context import FlowRunContext
 from prefect.events import emit_event
+from prefect.logging import get_logger
 
 from ope_lib.errors import DataError
 from ope_lib.history.admission import Admitted, EmptyWindow, hand_over
@@ -53,6 +57,24 @@ def announce_verdicts(served: Served) -> None:
             _notify(study, f"{study.name}: a verdict changed", "\n".join(lines))
 
 
+def announce_fault(study: Study, reason: str) -> None:
+    _emit(study, "ope.run.failed", reason=redact(reason))
+    _notify(study, f"{study.name}: a run failed", redact(reason))
+
+
+def announce_crash(flow: Any, flow_run: Any, state: Any) -> None:
+    announce_fault(Served.named(flow_run.parameters["study"]).study, f"It crashed. {state.message}")
+
+
+@contextmanager
+def faults_announced(study: Study) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        announce_fault(study, str(error) or type(error).__name__)
+        raise
+
+
 def _emit(study: Study, event: str, **payload: Any) -> None:
     resource = {"prefect.resource.id": resource_id(study), "prefect.resource.name": study.name}
     emit_event(event, resource, payload=payload)
@@ -62,9 +84,8 @@ def _notify(study: Study, subject: str, body: str) -> None:
     """One block's failure stops neither the others nor the run."""
     for name in study.notify:
         try:
-            block: Any = Block.load(name)
-            block.notify(body, subject)
+            block: Any = Block.load(name, _sync=True)  # type: ignore[call-arg]
+            block.notify(body, subject, _sync=True)
         except Exception as error:  # whose text may hold the block's secret address
-            get_run_logger().critical(
-                "Could not notify %s (%s). Check the block.", name, type(error).__name__
-            )
+            log = get_run_logger() if FlowRunContext.get() else get_logger()
+            log.critical("Could not notify %s (%s). Check the block.", name, type(error).__name__)

@@ -16,7 +16,7 @@ from great_expectations.expectations.registry import (
     list_registered_expectation_implementations,
 )
 
-from ope_lib.check.cells import Kind, kind_of, typed_frames
+from ope_lib.cells import Kind, kinds_of, typed_frame
 from ope_lib.check.rule import shown
 from ope_lib.data.table import Table
 from ope_lib.errors import DataError, suggest
@@ -67,13 +67,13 @@ def run_expectation(expectation: Any, plan: Plan, log: Table, rows: int) -> Chec
     elif lacking := [column for column in named if column not in log.columns]:
         found = f"there is no column {lacking[0]!r}. {suggest(lacking[0], log.columns)[:-1]}"
     elif _ROW_BY_ROW.match(kind):
-        frames = typed_frames(plan, log, _kinds(expectation, named, plan, log), LARGEST_JOB)
+        frames = _frames(plan, log, _kinds(expectation, named, plan, log), LARGEST_JOB)
         found = _judge_rows(expectation, frames, log, check)
     elif not named:
         found = _judge_whole(expectation, pd.DataFrame(index=pd.RangeIndex(rows)))
     elif rows * len(named) <= MOST_CELLS:
         kinds = _kinds(expectation, named, plan, log)
-        found = _judge_whole(expectation, next(typed_frames(plan, log, kinds, rows)))
+        found = _judge_whole(expectation, next(_frames(plan, log, kinds, rows)))
     else:
         raise DataError(
             f"{kind} needs all {rows * len(named):,} of its values in memory, and the limit is "
@@ -158,7 +158,21 @@ def _kinds(expectation: Any, columns: list[str], plan: Plan, log: Table) -> dict
     text = set(_compared_with_text(options)) - {plan.study.time}
     if _OF_TEXT.search(expectation.expectation_type):
         text.add(options["column"])
-    return {column: "text" if column in text else kind_of(plan, log, column) for column in columns}
+    batches = (rows.batch for rows in plan.decisions(log.shards, columns=columns))
+    kinds = kinds_of(batches, columns, plan.study.time)
+    return {column: "text" if column in text else kind for column, kind in kinds.items()}
+
+
+def _frames(plan: Plan, log: Table, kinds: dict[str, Kind], size: int) -> Iterator[pd.DataFrame]:
+    """The rows in use, indexed by their numbers. Each frame but the last has at least `size`."""
+    held: list[pd.DataFrame] = []
+    for rows in plan.decisions(log.shards, columns=kinds):
+        held.append(typed_frame(rows, kinds))
+        if sum(map(len, held)) >= size:
+            yield pd.concat(held)
+            held = []
+    if held:
+        yield pd.concat(held)
 
 
 def _judge_whole(expectation: Any, frame: pd.DataFrame) -> str | None:

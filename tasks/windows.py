@@ -23,6 +23,11 @@ from ope_lib.tasks.steps import step
 
 
 @step
+def read_window(visit: Visit, scratch: Path) -> Table:
+    return admission.read_window(visit, scratch)
+
+
+@step
 def check_window(visit: Visit, record: Record, log: Table, scratch: Path) -> Admitted:
     return admission.admit(visit, record, log, scratch, gx_judge(visit.study))
 

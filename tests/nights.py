@@ -7,12 +7,12 @@ import pandas as pd
 import yaml
 
 from ope_lib.check.rule import NumpyJudge
-from ope_lib.evaluation import read_log
 from ope_lib.fitting.crossfit import fit_models
 from ope_lib.fitting.training import prepare_training
-from ope_lib.history.admission import admit, opened
+from ope_lib.history.admission import admit, opened, read_window
 from ope_lib.history.evidence import evaluate_window
 from ope_lib.history.private import remove
+from ope_lib.history.records import Record
 from ope_lib.history.served import Served
 from ope_lib.history.trend import trend_of
 from ope_lib.history.visits import Visit
@@ -58,8 +58,8 @@ def midnight(day):
 def gate(served, window, study=None):
     window = served.calendar.holding(midnight(window)) if isinstance(window, int) else window
     visit = Visit.of(served, study or served.study, window)
-    with opened(visit) as (record, scratch):
-        return admit(visit, record, read_log(visit.study, scratch), scratch, NumpyJudge())
+    with opened(visit, record := Record(window=window)) as scratch:
+        return admit(visit, record, read_window(visit, scratch), scratch, NumpyJudge())
 
 
 def finish(admitted):

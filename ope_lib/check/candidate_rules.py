@@ -37,6 +37,7 @@ def candidate_rules(plan: Plan, owner: str, source: Source) -> Iterator[Rule]:
         1 + SUM_TOLERANCE,
         column,
         worst,
+        source.table,
     )
     if not source.logged_only:
         yield Rule(
@@ -82,6 +83,7 @@ def prediction_rules(metric: str, source: Source) -> Iterator[Rule]:
         -LARGEST,
         LARGEST,
         show=worst,
+        origin=source.table,
     )
 
 

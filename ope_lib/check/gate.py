@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from ope_lib.arrays import Ints
-from ope_lib.check.mismatch import check_actions
+from ope_lib.check.mismatch import check_actions, check_spellings
 from ope_lib.check.prepare import (
     count_units,
     make_plan,
@@ -29,6 +29,7 @@ from ope_lib.inference.buckets import Buckets
 from ope_lib.parallel import run
 from ope_lib.plan import Job, Plan, jobs
 from ope_lib.provenance import provenance
+from ope_lib.report.text import counted
 from ope_lib.result import Check, Gate, Result, RowCounts
 from ope_lib.study import Study
 
@@ -78,7 +79,7 @@ def check(
     required = required_columns(study, log, metrics_in(rewards, study))
     _record(result, _column_checks(required, log, judge))
     if not judge.has_rows(log.rows):
-        _record(result, [_no_rows(f"{log.name} has no rows.", "Check the export.")])
+        _record(result, [_empty(study, log)])
 
     action_features = read_action_features(study, scratch)
     plan = make_plan(study, log, rewards, action_features, scratch)
@@ -88,7 +89,7 @@ def check(
     survey = reduce(add, run("Checking", partial(survey_job, plan, judge), work, study))
     _count_rows(result.rows, log, survey, study)
     rule_checks = [_rule_check(rule, survey, log, study) for rule in rules_for(plan)]
-    _record(result, [_rows_check(survey, study, judge), *rule_checks])
+    _record(result, [_rows_check(survey, study, log, judge), *rule_checks])
 
     listed = survey.logged | survey.eligible | set(label_names(study.actions))
     _record(
@@ -136,10 +137,16 @@ def _no_rows(message: str, remedy: str) -> Check:
     return Check(name=ROWS_PRESENT, status="fail", message=message, remedy=remedy, rows=0)
 
 
-def _rows_check(survey: Survey, study: Study, judge: Judge) -> Check:
+def _empty(study: Study, log: Table) -> Check:
+    if not (study.start or study.end):
+        return _no_rows(f"{log.name} has no rows.", "Check the export.")
+    window = f"from {study.start or 'the start'} to {study.end or 'the end'}"
+    return _no_rows(f"The window {window} is empty.", "Check that its rows have arrived.")
+
+
+def _rows_check(survey: Survey, study: Study, log: Table, judge: Judge) -> Check:
     if not judge.has_rows(survey.seen):
-        window = f"from {study.start or 'the start'} to {study.end or 'the end'}"
-        return _no_rows(f"The window {window} is empty.", "Choose another window.")
+        return _empty(study, log)
     if study.drop_invalid and not survey.used:
         return _no_rows("No row is left once the bad ones are dropped.", "Mend the log.")
     return Check(name=ROWS_PRESENT, status="pass", message=f"There are {survey.seen:,} rows.")
@@ -152,13 +159,14 @@ def _rule_check(rule: Rule, survey: Survey, log: Table, study: Study) -> Check:
         return Check(name=rule.name, status="pass", message=message, column=rule.column)
     first = survey.examples[rule.name]
     example = f"{log.locate(first.row)}: {first.value}"
+    unread = rule.origin and rule.origin.first_unread()
     return Check(
         name=rule.name,
         status="warn" if study.drop_invalid else "fail",
         message=f"{rule.demand}, but {broken:,} of {survey.seen:,} rows "
         f"{'breaks' if broken == 1 else 'break'} this (first: {example})."
         + (" They were dropped." if study.drop_invalid else ""),
-        remedy=rule.remedy,
+        remedy=f"{unread} {rule.remedy}" if unread else rule.remedy,
         column=rule.column,
         rows=broken,
         example=example,
@@ -178,6 +186,7 @@ def _action_checks(plan: Plan, survey: Survey, listed: set[str]) -> list[Check]:
         check_actions(name, named, listed, plan.policies[name].lists_every_action)
         for name, named in survey.named.items()
     ]
+    checks += check_spellings(survey.logged, plan.study.action)
     if plan.study.actions and (extra := survey.logged - set(label_names(plan.study.actions))):
         checks.append(
             Check(
@@ -209,13 +218,13 @@ def _reward_checks(survey: Survey, rewards: Table | None, study: Study) -> list[
 def _notes(plan: Plan, survey: Survey, rewards: Table | None) -> list[str]:
     study = plan.study
     notes = [
-        f"The probabilities of {name!r} were rounded in {count:,} rows, "
+        f"The probabilities of {name!r} were rounded in {counted(count, 'row')}, "
         "and were rescaled to sum to 1."
         for name, count in survey.rescaled.items()
         if count
     ]
     notes += [
-        f"{count:,} rows had no {metric!r}, and count as {study.missing_reward:g}."
+        f"{counted(count, 'row')} had no {metric!r}, which counts as {study.missing_reward:g}."
         for metric, count in survey.filled.items()
         if count
     ]
@@ -231,7 +240,7 @@ def _notes(plan: Plan, survey: Survey, rewards: Table | None) -> list[str]:
         if plan.policies[name].lists_every_action and (lacking := survey.logged - named)
     ]
     if rewards and (orphans := rewards.rows - survey.rewarded):
-        notes.append(f"{orphans:,} rows of {rewards.name} match no decision that was used.")
+        notes.append(f"{counted(orphans, 'row')} of {rewards.name} had no decision that was used.")
     if dropped := survey.seen - survey.used:
         notes.append(
             f"Dropped as bad: {dropped:,} of {survey.seen:,} rows. The result holds "

@@ -8,6 +8,8 @@ from ope_lib.data.labels import in_order
 from ope_lib.errors import listing, nearest
 from ope_lib.result import Check
 
+_NO_ACTIONS = {"index", "level_0", "total", "sum", "row", "id"}  # columns that exports add
+
 
 def check_actions(name: str, named: set[str], known: set[str], complete: bool) -> Check:
     """`complete` is whether the candidate is meant to list every action.
@@ -17,16 +19,46 @@ def check_actions(name: str, named: set[str], known: set[str], complete: bool) -
     title = f"candidate {name!r} names the log's actions"
     foreign, lacking = in_order(named - known).tolist(), in_order(known - named).tolist()
     remedy = _remedy(foreign, lacking, named, known, complete) if foreign and lacking else None
-    if remedy is None:
+    remedy = remedy or _sure_slip(foreign, known, complete)
+    if not foreign:
         return Check(name=title, status="pass", message=f"The actions of {name!r} fit the log's.")
-    return Check(
-        name=title,
-        status="fail",
-        message=f"Candidate {name!r} has {listing(foreign, 5)}, which the log lacks, "
-        f"while the log has {listing(lacking, 5)}, which the candidate lacks.",
-        remedy=remedy,
-        example=foreign[0],
-    )
+    found = f"Candidate {name!r} has {listing(foreign, 5)}, which the log lacks"
+    if remedy is None:
+        return Check(name=title, status="warn", message=f"{found}, and which counts as new.")
+    if lacking:
+        found += f", while the log has {listing(lacking, 5)}, which the candidate lacks"
+    return Check(name=title, status="fail", message=f"{found}.", remedy=remedy, example=foreign[0])
+
+
+def check_spellings(logged: set[str], column: str) -> list[Check]:
+    first: dict[object, str] = {}
+    for label in in_order(logged):
+        if (twin := first.setdefault(label.casefold(), label)) != label:
+            return [
+                Check(
+                    name="actions spelled alike",
+                    status="warn",
+                    message=f"The log has both {twin!r} and {label!r}, which count as two actions.",
+                    remedy="If they are one, spell them alike.",
+                    column=column,
+                )
+            ]
+    return []
+
+
+def _sure_slip(foreign: list[str], known: set[str], complete: bool) -> str | None:
+    if complete and (extra := [label for label in foreign if label.lower() in _NO_ACTIONS]):
+        return f"If the column {extra[0]!r} is no action, take it out."
+    spellings = {_plain(label): label for label in in_order(known)} if foreign else {}
+    for label in foreign:
+        if twin := spellings.get(_plain(label)):
+            return f"Did you mean {twin!r} for {label!r}? Spell each action alike in both."
+    return None
+
+
+def _plain(label: str) -> str:
+    """Without letter case, or zeros that end a decimal."""
+    return re.sub(r"^(\d+)[.,](\d+?)0*$", r"\1.\2", label.casefold())
 
 
 def _remedy(

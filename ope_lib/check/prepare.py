@@ -70,6 +70,7 @@ def make_plan(
             for name, given in study.loggers.items()
         },
         estimators=choose_estimators(study),
+        reward_table=rewards,
         reward_file=_join_rewards(log, rewards, study, scratch) if rewards else None,
         joined_metrics=metrics_in(rewards, study),
         time_format=time_format(log, study.time, study) if study.time else None,

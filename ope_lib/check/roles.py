@@ -28,7 +28,7 @@ def stated_propensity(study: Study, log: Table) -> float | str | None:
         return None
     if study.propensity.lower() in ("uniform", "estimate"):
         return study.propensity.lower()
-    top, _, bottom = study.propensity.partition("/")
+    top, _, bottom = study.propensity.replace("%", "/100").partition("/")
     try:
         return float(top) / float(bottom or 1)
     except (ValueError, ZeroDivisionError):
@@ -112,12 +112,11 @@ def _metric(name: str, metrics: list[str]) -> str:
 
 
 def _features(study: Study, log: Table) -> list[str]:
-    after_the_action = {study.action, study.propensity, *study.metrics}
     labels = {study.id, study.unit, study.eligible, study.row_weight}
     features = []
     for pattern in study.features:
         if (column := log.find(pattern)) or not set(pattern) & set("*?["):
-            if column in after_the_action:
+            if column in study.outcomes:
                 raise DataError(
                     f"Column {column!r} is among the features, but it is the action, its "
                     "propensity or an outcome. A model that reads it reports production's value "
@@ -130,7 +129,7 @@ def _features(study: Study, log: Table) -> list[str]:
             raise DataError(
                 f"No column matches the features {pattern!r}. The log has {listing(log.columns)}."
             )
-        features += [name for name in matched if name not in after_the_action | labels]
+        features += [name for name in matched if name not in study.outcomes | labels]
     features = list(dict.fromkeys(features))
     if len(features) > MAX_FEATURES:
         raise DataError(

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from ope_lib.arrays import Bools, Floats
-from ope_lib.data.table import Table
+from ope_lib.data.table import Cells, Table
 from ope_lib.decisions import Decisions
 from ope_lib.errors import DataError
 from ope_lib.plan import Plan
@@ -31,6 +31,7 @@ class Rule:
     high: float
     column: str | None = None
     show: Callable[[Decisions, int], str] | None = None  # a bad row's value; by default its cell
+    origin: Cells | None = None  # where the values are written, if outside the log
 
     def broken(self, measures: Floats) -> Bools:
         return ~((measures >= self.low) & (measures <= self.high))

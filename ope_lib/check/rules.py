@@ -12,6 +12,7 @@ from ope_lib.arrays import Floats, Ints
 from ope_lib.check.candidate_rules import candidate_rules, prediction_rules
 from ope_lib.check.rule import LARGEST, Rule, must, shown
 from ope_lib.data.labels import Labels, label_names, to_keys
+from ope_lib.data.table import Cells
 from ope_lib.decisions import Decisions
 from ope_lib.errors import listing
 from ope_lib.plan import Plan
@@ -113,7 +114,7 @@ def _id_rules(plan: Plan) -> Iterator[Rule]:
 
 
 def _reward_rule(plan: Plan, metric: str) -> Rule:
-    declared = plan.study.reward_range
+    declared, joined = plan.study.reward_range, metric in plan.joined_metrics
     low, high = declared or (-LARGEST, LARGEST)
     demand = f"lie from {low:g} to {high:g}" if declared else "be a finite number"
     remedy = (
@@ -134,7 +135,8 @@ def _reward_rule(plan: Plan, metric: str) -> Rule:
         low,
         high,
         metric,
-        show_joined if metric in plan.joined_metrics else None,
+        show_joined if joined else None,
+        Cells(plan.reward_table, [metric]) if joined and plan.reward_table else None,
     )
 
 
@@ -205,7 +207,7 @@ def _logger_rules(plan: Plan) -> Iterator[Rule]:
 
     def own_chance(rows: Decisions) -> Floats:
         chances = [
-            rows.propensity if source.always_valid else rows.ask(source).of(rows.action)
+            rows.propensity if source.explores else rows.ask(source).of(rows.action)
             for source in plan.loggers.values()
         ]
         return np.array(chances)[place_of(rows), np.arange(len(rows))]

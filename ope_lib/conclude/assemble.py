@@ -9,6 +9,7 @@ from ope_lib.audit.overlap import MEAN_WEIGHT
 from ope_lib.conclude import breakdown
 from ope_lib.conclude.contrast import Contrasts
 from ope_lib.conclude.verdict import Goal, apply_guardrails, decide, overturning_odds
+from ope_lib.errors import listing
 from ope_lib.inference.intervals import simultaneous
 from ope_lib.parallel import one_blas_thread
 from ope_lib.provenance import fingerprint
@@ -213,6 +214,8 @@ def _notes(stage: Stage) -> list[str]:
             f"Models were trained on a random {stage.fitted.trained:,} of the "
             f"{stage.survey.used:,} rows. Every row was checked and scored."
         )
+    if lacking := stage.fitted.actions.lacking:
+        notes.append(f"The table of action features has no row for {listing(lacking, 5)}.")
     if stage.slates:
         notes.append("Values are per slate: the rewards of its slots are summed.")
     return notes

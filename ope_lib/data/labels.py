@@ -2,7 +2,11 @@
 
 from __future__ import annotations
 
+import json
+import re
+import unicodedata
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass
 
 import numpy as np
@@ -13,6 +17,7 @@ import pyarrow.compute as pc
 from ope_lib.arrays import Ints, Keys
 
 _WHOLE_NUMBER = r"^(0|-?[1-9]\d{0,17})$"
+_ITEM = re.compile(r"""'([^']*)'|"([^"]*)"|([^,|\s][^,|]*)""")  # as Python and SQL print lists
 
 
 @dataclass(frozen=True)
@@ -36,16 +41,18 @@ class Labels:
     @classmethod
     def of_lists(cls, column: pd.Series) -> Labels:
         """A row of codes per list, padded with -1. Text is a list as `A|B`, `A,B` or `["A"]`."""
-        if pd.api.types.is_numeric_dtype(column):
-            column = column.astype("str")
-        lists = pa.array(column.map(_listed) if column.dtype == object else column)
+        if column.dtype == object:
+            lists = pa.array(column.map(_items), pa.list_(pa.string()))
+        elif hasattr(getattr(column.dtype, "pyarrow_dtype", None), "value_field"):
+            lists = pa.array(column)
+        else:
+            codes, distinct = pd.factorize(column, use_na_sentinel=False)
+            lists = pa.array(map(_items, distinct.tolist()), pa.list_(pa.string())).take(codes)
         if isinstance(lists, pa.ChunkedArray):
             lists = lists.combine_chunks()
-        if not hasattr(lists.type, "value_field"):
-            lists = _split(lists.cast(pa.string()))
         flat = cls.of(lists.flatten().to_pandas(types_mapper=pd.ArrowDtype))
         rows = pc.list_parent_indices(lists).to_numpy()
-        return cls(pad(rows, flat.codes, len(column), -1), flat.names)
+        return cls(_once_each(pad(rows, flat.codes, len(column), -1)), flat.names)
 
     def codes_in(self, vocabulary: pd.Index) -> Ints:
         """The same labels as places in `vocabulary`; -1 where it lacks them."""
@@ -124,6 +131,9 @@ def _spell(distinct: pd.Index) -> pa.Array:
         text = pa.array(pd.Index(values).astype("str"), pa.string())
     if isinstance(text, pa.ChunkedArray):
         text = text.combine_chunks()
+    if pc.string_is_ascii(text).false_count:  # macOS writes é as e and an accent
+        composed = [cell and unicodedata.normalize("NFC", cell) for cell in text.to_pylist()]
+        text = pa.array(composed, pa.string())
     text = pc.utf8_trim_whitespace(text)
     text = pc.replace_substring_regex(
         text, r"^(0|-?[1-9]\d*)[.,]0{1,2}$|^(0|-?[1-9]\d*)\.0+$", r"\1\2"
@@ -139,19 +149,24 @@ def _written(value: object) -> str:
     return str(value)
 
 
-def _listed(value: object) -> object:
+def _items(value: object) -> list[str]:
     if isinstance(value, list | tuple | set | np.ndarray):
         return [_written(item) for item in value]
-    return value if isinstance(value, str) else None
+    text = "" if pd.isna(value) else _written(value).strip()
+    if text[:1] + text[-1:] not in ("[]", "{}", "()"):
+        # Where bars separate the labels, a comma is part of one.
+        return text.split("|") if "|" in text else text.replace(";", ",").split(",")
+    with suppress(ValueError):
+        return [str(item) for item in json.loads(text, parse_int=str, parse_float=str)]
+    if re.fullmatch(r"[\d\s.-]*", text[1:-1]):  # as numpy prints an array
+        return [item.removesuffix(".") for item in text[1:-1].split()]
+    return ["".join(groups) for groups in _ITEM.findall(text[1:-1])]
 
 
-def _split(text: pa.Array) -> pa.Array:
-    bracketed = pc.match_substring_regex(text, r"^\s*[\[{].*[\]}]\s*$")
-    inner = pc.replace_substring_regex(text, r"""^\s*[\[{]\s*['"]?|['"]?\s*[\]}]\s*$""", "")
-    inner = pc.replace_substring_regex(inner, r"""['"]\s*,?\s*['"]|\s*,\s*""", "|")
-    text = pc.if_else(bracketed, inner, text)
-    # Where bars separate the labels, a comma is part of one.
-    barred = pc.match_substring(text, "|")
-    return pc.split_pattern(
-        pc.if_else(barred, text, pc.replace_substring_regex(text, "[,;]", "|")), "|"
-    )
+def _once_each(codes: Ints) -> Ints:
+    """-1 in place of a code that its row has had already."""
+    order = codes.argsort(1, kind="stable")
+    ranked = np.take_along_axis(codes, order, 1)
+    rows, places = np.nonzero((ranked[:, 1:] == ranked[:, :-1]) & (ranked[:, 1:] >= 0))
+    codes[rows, order[rows, places + 1]] = -1
+    return codes

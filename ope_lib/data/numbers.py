@@ -13,6 +13,7 @@ from ope_lib.arrays import Floats
 
 EITHER_MARK = ".,"  # the decimal mark of a file in which even 1.234 may be a thousand
 AMBIGUOUS = r"^[+-]?[1-9]\d{0,2}[.,]\d{3}$"
+MISSING_WORDS = ["na", "n/a", "#n/a", "nan", "null", "none", "-", "?", "\\n"]
 
 _TRUE = ["true", "yes", "t", "y", "wahr", "vrai", "verdadero", "vero", "waar"]
 _FALSE = ["false", "no", "f", "n", "falsch", "faux", "falso", "onwaar"]

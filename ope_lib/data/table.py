@@ -101,6 +101,7 @@ class Table:
     notes: Sequence[str] = ()
     skipped: dict[str, int] = field(default_factory=dict)  # lines that are not rows, by kind
     index: pd.Index | None = None  # of a DataFrame, by which other frames are matched to it
+    typed: bool = False  # its format has types, so text in it is meant as text
 
     @classmethod
     def from_frame(cls, frame: pd.DataFrame, name: str = "the table") -> Table:
@@ -115,7 +116,7 @@ class Table:
             count += count % 2  # equal parts, in pairs, keep cores evenly busy
         edges = np.linspace(0, len(frame), count + 1).astype(int)
         parts = [FramePart(frame.iloc[start:end]) for start, end in pairwise(edges)]
-        return cls(name, columns, parts, index=frame.index)
+        return cls(name, columns, parts, index=frame.index, typed=True)
 
     @cached_property
     def rows(self) -> int:
@@ -151,6 +152,24 @@ class Table:
                 f"There is no column {name!r} in {self.name}. {suggest(name, self.columns)}"
             )
         return column
+
+
+@dataclass(frozen=True)
+class Cells:
+    """Columns of a table that should hold numbers."""
+
+    table: Table
+    columns: Sequence[str]
+
+    def first_unread(self) -> str | None:
+        """Where the user finds a cell that holds something else."""
+        for batch in self.table.batches(self.columns):
+            for column in self.columns:
+                text = batch.frame[column].astype("str").fillna("").str.strip()
+                if (unread := ~np.isfinite(batch.numbers(column)) & (text != "").to_numpy()).any():
+                    where = self.table.locate(int(batch.rows[unread.argmax()]))
+                    return f"{where} has {text.iloc[unread.argmax()][:60]!r} in column {column!r}."
+        return None
 
 
 def fold(name: str) -> str:

@@ -21,13 +21,14 @@ class ActionTable:
     features: Features
     embedding: Features  # those of the features that the study names as the embedding
     cells: Ints  # actions with the same embedding share a number
+    lacking: list[str]  # actions that have no row in the table
 
 
 def action_table(checked: Checked) -> ActionTable:
     study, count, table = checked.plan.study, len(checked.actions), checked.action_features
     if table is None:
         nothing = Features(np.empty((count, 0)), ())
-        return ActionTable(nothing, nothing, np.zeros(count, np.int64))
+        return ActionTable(nothing, nothing, np.zeros(count, np.int64), [])
     key = table.find(study.action) or table.require("action")
     columns = [name for name in table.named_columns if name != key]
     batches: list[Batch] = list(table.batches([key, *columns]))
@@ -43,10 +44,13 @@ def action_table(checked: Checked) -> ActionTable:
             f"{table.name} has the actions {listing(labels.names, 5)}, and the log has "
             f"{listing(checked.actions, 5)}. Spell them alike."
         )
+    lacking = np.delete(checked.actions, codes[codes >= 0]).tolist()
+    if lacking and any(map(table.find, study.embedding)):
+        raise DataError(f"{table.name} lacks {listing(lacking, 5)}. Give each its embedding.")
     encoded = Encoder.learn(batches, columns).features(batches)
     values = np.full((count, len(columns)), np.nan)
     values[codes[codes >= 0]] = encoded.values[codes >= 0]
     chosen = [columns.index(name) for name in map(table.find, study.embedding) if name in columns]
     embedding = Features(values[:, chosen], tuple(encoded.levels[place] for place in chosen))
     _, cells = np.unique(np.nan_to_num(embedding.values, nan=-np.inf), axis=0, return_inverse=True)
-    return ActionTable(Features(values, encoded.levels), embedding, cells)
+    return ActionTable(Features(values, encoded.levels), embedding, cells, lacking)

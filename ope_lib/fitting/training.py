@@ -9,12 +9,14 @@ import numpy as np
 from ope_lib.arrays import Floats
 from ope_lib.audit.leaks import find_leaks
 from ope_lib.check.gate import Checked
+from ope_lib.errors import DataError
 from ope_lib.fitting.actions import action_table
 from ope_lib.fitting.fitted import Fitted
 from ope_lib.fitting.sample import Sample, draw_sample
 from ope_lib.models.encoding import Encoder
 from ope_lib.models.examples import Examples, Features
 from ope_lib.scoring.slices import segments_of
+from ope_lib.study import describe
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,6 +53,12 @@ def prepare_training(checked: Checked) -> Training:
         context = Features(np.column_stack([amount, context.values]), (0, *context.levels))
         fitted = replace(fitted, bandwidth=float(amount.std() or 1) * checked.survey.used**-0.2)
     pairs = [values for (kind, _), values in sample.numbers.items() if kind == "pair"]
+    for given, values in zip(study.pair_features, pairs, strict=True):
+        if np.isnan(values).all():
+            raise DataError(
+                f"The pair features {describe(given)!r} have no number for any logged action. "
+                "Spell their ids and actions as in the log."
+            )
     pair = np.column_stack(pairs) if pairs else np.empty((len(sample), 0))
     weight = sample.numbers.get(("log", "row weight"))
     examples = Examples(

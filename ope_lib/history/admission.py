@@ -15,12 +15,14 @@ from ope_lib.check.gate import ROWS_PRESENT, Checked, check
 from ope_lib.check.rule import Judge
 from ope_lib.data.table import Table
 from ope_lib.errors import DataError, GateError
+from ope_lib.evaluation import read_log
 from ope_lib.files import write_atomically
 from ope_lib.history.drift import compare, profile_of
 from ope_lib.history.ids import keep_ids
 from ope_lib.history.private import private_folder, remove, remove_stale
 from ope_lib.history.records import Record
 from ope_lib.history.served import Served
+from ope_lib.history.snapshot import snapshot
 from ope_lib.history.store import in_force
 from ope_lib.history.visits import Visit
 from ope_lib.history.windows import Window
@@ -42,16 +44,19 @@ class EmptyWindow(GateError):
 
 
 @contextmanager
-def opened(visit: Visit) -> Iterator[tuple[Record, Path]]:
-    """A new record, and a scratch folder that outlives the block unless that fails."""
-    remove_stale(waiting := _waiting(visit.served))
-    record = Record(window=visit.window)
-    scratch = private_folder(waiting / record.id)
+def opened(visit: Visit, record: Record) -> Iterator[Path]:
+    """A scratch folder that outlives the block unless that fails."""
+    expire(visit.served)
+    scratch = private_folder(_waiting(visit.served) / record.id)
     try:
-        yield record, scratch
+        yield scratch
     except BaseException:
         remove(scratch)
         raise
+
+
+def read_window(visit: Visit, scratch: Path) -> Table:
+    return snapshot(read_log(visit.study, scratch), visit.study, visit.window, scratch)
 
 
 def admit(visit: Visit, record: Record, log: Table, scratch: Path, judge: Judge) -> Admitted:
@@ -95,6 +100,11 @@ def claim(served: Served, ticket: str) -> Admitted:
     )
 
 
+def expire(served: Served) -> None:
+    """Remove rows whose evaluation never came."""
+    remove_stale(_waiting(served))
+
+
 def _waiting(served: Served) -> Path:
     if served.study.scratch:  # which a cluster's workers can reach
         return private_folder(Path(served.study.scratch, f"ope-waiting-{served.study.name}"))
@@ -123,7 +133,12 @@ def _against_history(
         for old in counted
         if old.window and old.profile and old.window.end <= window.start
     ]
-    found += compare(window, record.profile, earlier, visit.study.fail_on)
+    found += compare(window, record.profile, earlier, visit.study)
+    found += [
+        _shrunk(record.profile.rows, old.rows)
+        for old in counted
+        if old.window == window and record.profile.rows < 0.9 * old.rows
+    ]
     result = checked.result
     result.gate = Gate.of([*result.gate.checks, *found])
     if not result.gate.passed:
@@ -150,6 +165,15 @@ def _ids_check(column: str, repeats: int, first: str | None, dropped: bool) -> C
         column=column,
         rows=repeats,
         example=first,
+    )
+
+
+def _shrunk(rows: int, before: int) -> Check:
+    return Check(
+        name="rows kept",
+        status="warn",
+        message=f"The window now has {rows:,} rows, and replaces a result on {before:,}.",
+        remedy="If part of its log has expired, remove this run's folder from the store.",
     )
 
 

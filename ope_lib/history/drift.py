@@ -9,7 +9,7 @@ import numpy as np
 
 from ope_lib.arrays import Floats
 from ope_lib.check.gate import Checked
-from ope_lib.data.labels import in_order
+from ope_lib.data.labels import in_order, label_names
 from ope_lib.data.merge import merge_all
 from ope_lib.errors import listing
 from ope_lib.history.records import Mean, Profile
@@ -17,6 +17,7 @@ from ope_lib.history.windows import Window
 from ope_lib.parallel import run
 from ope_lib.plan import Job, Plan
 from ope_lib.result import Check
+from ope_lib.study import Study
 
 CHECKS = ("volume", "freshness", "new actions", "reward drift", "propensity drift")
 REMEMBERED = 28  # earlier windows
@@ -47,14 +48,15 @@ def profile_of(checked: Checked, window: Window) -> Profile:
     )
 
 
-def compare(window: Window, now: Profile, earlier: Earlier, fail_on: Sequence[str]) -> list[Check]:
+def compare(window: Window, now: Profile, earlier: Earlier, study: Study) -> list[Check]:
     if not (earlier := earlier[-REMEMBERED:]):
         return []
     checks = [_volume(window, now, earlier), _freshness(window, now, earlier)]
-    checks += [_new_actions(now, earlier), *_drifts(now, [profile for _, profile in earlier])]
+    checks += [_new_actions(now, earlier, study), *_drifts(now, [past for _, past in earlier])]
     for check in checks:
-        if check.status == "warn" and check.name in fail_on:
+        if check.status == "warn" and check.name in study.fail_on:
             check.status = "fail"
+            check.remedy = f"{check.remedy} To accept a change, run it without this `fail_on`."
     return checks
 
 
@@ -102,8 +104,9 @@ def _freshness(window: Window, now: Profile, earlier: Earlier) -> Check:
     )
 
 
-def _new_actions(now: Profile, earlier: Earlier) -> Check:
-    new = set(now.actions).difference(*(profile.actions for _, profile in earlier))
+def _new_actions(now: Profile, earlier: Earlier, study: Study) -> Check:
+    known = [label_names(study.actions), *(profile.actions for _, profile in earlier)]
+    new = set(now.actions).difference(*known)
     return _finding(
         "new actions",
         bool(new),

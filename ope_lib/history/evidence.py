@@ -45,11 +45,15 @@ def _evidence(
     visit: Visit, metric: str, contrasts: Contrasts, name: str, policy: PolicyResult
 ) -> Evidence:
     adds_up = visit.accumulates and policy.lift.point is not None
+    plan, study = contrasts.plan, contrasts.study
+    sources = [plan.policies[each] for each in (name, study.baseline) if each]
+    spreads = plan.stated_propensity == "uniform" or any(source.explores for source in sources)
     return Evidence(
         series=visit.served.series(name, metric),
         lift=policy.lift,
         verdict=policy.verdict,
         reason=policy.reasons[0],
+        counts_actions=spreads and not (study.actions or study.eligible),
         totals=_totals(contrasts, name) if adds_up else None,
     )
 

@@ -57,6 +57,7 @@ class Evidence(BaseModel):
     lift: Interval
     verdict: Verdict
     reason: str
+    counts_actions: bool = False  # it rests on which actions the window happens to have
     totals: Totals | None  # None if there is no estimate, or nothing accumulates
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from fnmatch import fnmatchcase
 from glob import has_magic
 from pathlib import Path
 from typing import Any
@@ -14,8 +15,8 @@ from ope_lib.study import Study
 
 LONGEST_SPEC = 500
 
-_OF_THE_LOG = {"uniform", "always", "column", "probs", "logged"}
-_OF_A_TABLE = {"file", "vw"}
+_RULES, _OF_A_TABLE = {"uniform", "always"}, {"file", "vw"}
+_OF_COLUMNS = {"column", "probs", "logged"}
 
 
 def requested(
@@ -32,6 +33,8 @@ def requested(
     if policies and policies != study.policies:
         changes["policies"] = policies
     if metrics and set(metrics) != set(study.reward):
+        for metric in metrics:
+            _check_column(study, metric)
         changes |= _for_metrics(study, list(metrics))
     return study.but(**changes)
 
@@ -66,11 +69,28 @@ def _candidate(served: Served, text: str) -> tuple[str, str]:
         )
     spec = Spec.parse(written)
     spec.check()
-    if spec.innermost.kind in FORMS.keys() - _OF_THE_LOG - _OF_A_TABLE:
+    if spec.innermost.kind in FORMS.keys() - _RULES - _OF_A_TABLE - _OF_COLUMNS:
         raise DataError(
             f"Candidate {name!r} would load code or a model, which only the study file may ask for."
         )
+    if column := _column_of(spec):
+        _check_column(served.study, column)
     return name, str(spec.with_path(lambda path: _allowed(served, path)))
+
+
+def _column_of(spec: Spec) -> str | None:
+    """The column or prefix that it reads. Scores may be given as a bare prefix."""
+    inner = spec.innermost
+    if inner.kind in FORMS:
+        return inner.argument if inner.kind in _OF_COLUMNS else None
+    return str(inner)
+
+
+def _check_column(study: Study, name: str) -> None:
+    """A report or an error would show what any other column holds."""
+    own = [*study.metrics, *(_column_of(Spec.parse(spec)) for spec in study.policies.values())]
+    if name not in own and not any(fnmatchcase(name, glob) for glob in study.allow_columns):
+        raise DataError(f"A run may name {name!r} only if the study lists it in `allow_columns`.")
 
 
 def _allowed(served: Served, path: str) -> str:

@@ -13,6 +13,7 @@ from pathlib import Path
 from ope_lib.data.table import fold
 from ope_lib.errors import DataError, suggest
 from ope_lib.evaluation import require_candidates
+from ope_lib.files import local
 from ope_lib.history.drift import CHECKS
 from ope_lib.history.store import Store
 from ope_lib.history.windows import Calendar
@@ -37,7 +38,7 @@ class Served:
 
     @classmethod
     def load(cls, file: str | Path) -> Served:
-        path = Path(file).absolute()
+        path = local(file).absolute()
         study = make_study(path)
         _check(study)
         store = Path(study.store or path.parent / "ope-history" / study.name)
@@ -85,7 +86,8 @@ class Served:
 
 
 def load_all(files: Sequence[str]) -> list[Served]:
-    studies = [Served.load(file) for file in dict.fromkeys(map(os.path.abspath, files))]
+    paths = dict.fromkeys(local(file).absolute() for file in files)
+    studies = [Served.load(path) for path in paths]
     for option, values in {
         "name": [served.study.name for served in studies],
         "store": [str(served.store.root) for served in studies],

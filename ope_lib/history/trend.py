@@ -9,6 +9,7 @@ import numpy as np
 from pydantic import BaseModel
 
 from ope_lib.conclude.verdict import Goal, apply_guardrails, decide
+from ope_lib.errors import listing
 from ope_lib.history.accumulate import Sum
 from ope_lib.history.records import FORMAT, Evidence, Record
 from ope_lib.history.served import Served
@@ -50,28 +51,47 @@ class Trend(BaseModel):
     name: str
     level: float
     runs: list[Run]
+    waiting: list[Run]  # that passed the gate, and have not been evaluated
     series: list[Series]  # those that have a result
 
 
 def trend_of(served: Served, records: Sequence[Record]) -> Trend:
-    """Of the study's present candidates. Runs on the whole log show only if no window does."""
-    study, windows = served.study, in_force(records) if served.study.time else []
-    shown = windows or [r for r in records if r.window is None and r.status != "passed"]
+    """Of the study's present candidates. Runs on the whole log show only where windows do not."""
+    study, ended = served.study, [record for record in records if record.status != "passed"]
+    by_window = served.windowed or (study.time and ended and ended[-1].window)
+    windows = in_force(records) if by_window else []
+    shown = windows or [record for record in ended if record.window is None]
     runs = [_run(served, record) for record in shown]
     series = []
     for metric in study.metrics:
         for name in served.contenders:
-            key = served.series(name, metric)
-            found = [
-                (run, evidence)
-                for run, record in zip(runs, shown, strict=True)
-                if (evidence := next((e for e in record.evidence if e.series == key), None))
-            ]
-            if found:
+            if found := _evidence(served.series(name, metric), runs, shown):
                 series.append(_series(served, name, metric, found, accumulates=bool(windows)))
     if windows:
         _guard(study, series)
-    return Trend(name=study.name, level=study.level, runs=runs, series=series)
+    latest = {record.window: record for record in records}
+    waiting = [_run(served, record) for record in latest.values() if record.status == "passed"]
+    return Trend(name=study.name, level=study.level, runs=runs, waiting=waiting, series=series)
+
+
+def _evidence(series: str, runs: list[Run], records: list[Record]) -> list[tuple[Run, Evidence]]:
+    """`uniform` is another policy in a window that lacks an action, so that one is unreliable."""
+    found = [
+        (run, evidence, set(record.profile.actions if record.profile else ()))
+        for run, record in zip(runs, records, strict=True)
+        if (evidence := next((e for e in record.evidence if e.series == series), None))
+    ]
+    every = set[str]().union(*(actions for _, _, actions in found))
+    checked = []
+    for run, evidence, actions in found:
+        if evidence.counts_actions and (lacking := every - actions):
+            reason = (
+                f"It lacks {listing(sorted(lacking), 3)}, which other windows have, so an even "
+                "choice means something else in it. List the actions with `actions`."
+            )
+            evidence = evidence.model_copy(update={"verdict": "unreliable", "reason": reason})
+        checked.append((run, evidence))
+    return checked
 
 
 def _run(served: Served, record: Record) -> Run:

@@ -85,12 +85,12 @@ def _exhibits(series: Series) -> list[Block]:
     if series.lift.point is not None:
         guide = charts.Guide(series.lift.point, "lift so far")
         marks = [charts.Mark(point.label[:16], point.lift, point.verdict) for point in points]
-        image = charts.series(marks, "Lift", guide, zero=True)
+        image = charts.series(marks, "Lift, by window", guide, zero=True)
         reading = "Each window alone. Among many, some clear zero by chance."
         blocks.append(Exhibit("Lift by window", image, "The lift in each window", reading))
         if series.method != "latest":
             marks = [charts.Mark(point.label[:16], point.so_far) for point in points]
-            image = charts.series(marks, "Lift", guide, zero=True)
+            image = charts.series(marks, "Lift, by window", guide, zero=True)
             reading = "All windows up to each one. The last interval decides the verdict."
             blocks.append(Exhibit("Lift so far", image, "The confidence sequence", reading))
     return [*blocks, Table(_HEADERS, _rows(series)[::-1], words=2)]
@@ -116,7 +116,7 @@ def _remarks(trend: Trend) -> list[str]:
             remarks.append(f"{run.label}: the window is empty.")
         else:
             remarks += [f"{run.label}, {c.status}: {c.name}. {c.message}" for c in run.findings]
-    return remarks
+    return remarks + [f"{run.label}: passed, but not evaluated as yet." for run in trend.waiting]
 
 
 def _footnotes(trend: Trend) -> list[str]:

@@ -7,11 +7,12 @@ from datetime import UTC, datetime, timedelta
 
 from ope_lib.errors import DataError
 from ope_lib.history.served import Served
-from ope_lib.history.store import Store
+from ope_lib.history.store import Store, in_force
 from ope_lib.history.windows import MINUTE, Window
 from ope_lib.study import Study
 
 MOST_CAUGHT_UP = 60
+MOST_RETRIED = 7  # windows back; their data may have arrived, or been mended, since
 MOST_BACKFILLED = 10_000
 PATIENCE = timedelta(hours=1)  # with an evaluation that the gate has asked for
 
@@ -79,6 +80,16 @@ def missed_before(served: Served, window: Window) -> list[Window]:
         if window.start >= began and not any(map(window.overlaps, done)):
             missed.append(window)
     return missed[::-1]
+
+
+def refused_before(served: Served, window: Window) -> list[Window]:
+    """The last few windows that were empty or failed the gate."""
+    records, recent = served.store.records(), [window]
+    for _ in range(MOST_RETRIED):
+        recent.append(served.calendar.before(recent[-1].start))
+    latest = {record.window: record.status for record in records}
+    counted = {record.window for record in in_force(records) if record.status == "evaluated"}
+    return [w for w in recent[:0:-1] if latest.get(w) in ("empty", "failed") and w not in counted]
 
 
 def backfill_windows(served: Served, start: datetime, end: datetime | None) -> list[Window]:

@@ -11,10 +11,9 @@ import pandas as pd
 
 from ope_lib.arrays import Floats
 from ope_lib.data.labels import Labels
+from ope_lib.data.numbers import MISSING_WORDS
 from ope_lib.data.table import Batch
 from ope_lib.models.examples import MAX_LEVELS, Features
-
-_MISSING_WORDS = ["na", "n/a", "#n/a", "nan", "null", "none", "-", "?", "\\n"]
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,8 +64,8 @@ class Encoder:
         return Features(np.concatenate([self.values(batch) for batch in batches]), self.levels)
 
 
-def holds_numbers(batches: Sequence[Batch], column: str, share: float = 0.95) -> bool:
-    """Whether at least `share` of the values that are not missing are numbers."""
+def holds_numbers(batches: Sequence[Batch], column: str) -> bool:
+    """Whether nearly all of the values that are not missing are numbers."""
     numbers = words = 0
     for batch in batches:
         values = batch.frame[column]
@@ -77,11 +76,11 @@ def holds_numbers(batches: Sequence[Batch], column: str, share: float = 0.95) ->
         if unread.any():
             labels = Labels.of(values[unread])
             words += int(
-                np.append(~labels.names.str.lower().isin(_MISSING_WORDS), False)[labels.codes].sum()
+                np.append(~labels.names.str.lower().isin(MISSING_WORDS), False)[labels.codes].sum()
             )
         if words > 1000 and not numbers:
             return False
-    return numbers >= share * (numbers + words)
+    return numbers >= 0.95 * (numbers + words)
 
 
 def commonest(batches: Sequence[Batch], column: str, most: int) -> pd.Index:

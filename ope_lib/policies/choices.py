@@ -12,6 +12,7 @@ import pandas as pd
 from ope_lib.arrays import Floats, Ints
 from ope_lib.data.labels import Labels, label_names
 from ope_lib.data.numbers import to_numbers
+from ope_lib.data.table import Cells
 from ope_lib.errors import DataError
 from ope_lib.kernels import one_from_each_row, sums_and_signs
 from ope_lib.lazy import lazy
@@ -76,8 +77,10 @@ class Source:
     columns: Sequence[str]  # of the log, that it reads
     width = 1  # about how many values it holds per row
     keys: Sequence[str] = ()  # the columns that it is joined on
+    table: Cells | None = None  # where its numbers are written, if outside the log
     lists_every_action = False  # so an action that it lacks may be a mismatch
     logged_only = False  # gives the probability of the logged action and of no other
+    explores = False  # may pick any open action; the gate has yet to learn which those are
     always_valid = False  # so the gate has nothing to check
 
     def choose(self, decisions: Decisions) -> Choices:

@@ -13,11 +13,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from ope_lib.cells import Kind, kinds_of, typed_frame
 from ope_lib.data.labels import Labels
 from ope_lib.data.table import Table
 from ope_lib.decisions import Decisions
-from ope_lib.errors import DataError
-from ope_lib.models.encoding import holds_numbers
+from ope_lib.errors import DataError, listing
 from ope_lib.policies.choices import Choices, Source, action_names
 from ope_lib.study import Study, describe
 
@@ -27,24 +27,14 @@ class Computed(Source):
     function: Callable[[pd.DataFrame], Any]
     name: str
     columns: Sequence[str]
-    numeric: Sequence[str]  # columns that a text file holds as text, but that are numbers
+    kinds: dict[str, Kind] | None  # None where the log's own types hold
     width = 100
 
     def choose(self, decisions: Decisions) -> Choices:
-        batch = decisions.batch
-        frame = batch.frame[list(self.columns)]
-        frame = frame.assign(**{column: batch.numbers(column) for column in self.numeric})
-        try:
-            answer = self.function(frame)
-        except Exception as error:
-            raise DataError(f"{self.name} raised {type(error).__name__}: {error}") from error
-        if np.ndim(answer) not in (1, 2) or len(answer) != len(frame):
-            raise DataError(
-                f"{self.name} was given {len(frame):,} rows and returned the shape "
-                f"{np.shape(answer)}. Return an action for each row, or rows × actions."
-            )
-        if isinstance(answer, pd.Series | pd.DataFrame) and _reordered(answer.index, frame.index):
-            answer = answer.loc[frame.index]
+        if self.kinds is None:
+            answer = self._aligned(decisions.batch.frame[list(self.columns)])
+        else:
+            answer = self._aligned(typed_frame(decisions, self.kinds))
         if np.ndim(answer) == 1:
             return Choices.single(Labels.of(pd.Series(answer)))
         table = pd.DataFrame(answer)
@@ -52,13 +42,38 @@ class Computed(Source):
         names = action_names(list(table.columns), self.name)
         return Choices.dense(names, values).blank_where_closed(decisions)
 
+    def _aligned(self, frame: pd.DataFrame) -> Any:
+        """A pandas answer may be labelled like the rows, or be numbered afresh in their order."""
+        answer = self._answer(frame)
+        if not isinstance(answer, pd.Series | pd.DataFrame) or answer.index.equals(frame.index):
+            return answer
+        fresh = answer.index.equals(pd.RangeIndex(len(frame)))
+        if not frame.index.is_unique:
+            return answer if fresh else self._aligned(frame.reset_index(drop=True))
+        if not frame.index.isin(answer.index).all():
+            return answer
+        # Shuffled rows leave open which it is. For sorted ones, the two are the same.
+        return (self._answer(frame.sort_index()) if fresh else answer).loc[frame.index]
+
+    def _answer(self, frame: pd.DataFrame) -> Any:
+        try:
+            answer = self.function(frame.copy(deep=False))
+            shape = np.shape(answer)
+        except (Exception, SystemExit) as error:
+            raise DataError(f"{self.name} raised {type(error).__name__}: {error}") from error
+        if len(shape) not in (1, 2) or shape[0] != len(frame):
+            raise DataError(
+                f"{self.name} was given {len(frame):,} rows and returned the shape {shape}. "
+                "Return an action for each row, or rows × actions."
+            )
+        return answer
+
 
 def from_function(function: Callable[[pd.DataFrame], Any], log: Table, study: Study) -> Source:
     """The function sees every column but those that follow the decision."""
-    later = {study.action, study.propensity, *study.metrics}
-    columns = [column for column in log.columns if column not in later]
+    columns = [column for column in log.columns if column not in study.outcomes]
     name = f"The function {describe(function)}"
-    return Computed(function, name, columns, _numeric(log, columns, study))
+    return Computed(function, name, columns, _kinds(log, columns, study))
 
 
 def from_classifier(model: Any, log: Table, study: Study) -> Source:
@@ -70,6 +85,11 @@ def from_classifier(model: Any, log: Table, study: Study) -> Source:
             "The classifier was fitted without column names. Name its columns, in its order, "
             "with --features."
         )
+    if later := study.outcomes.intersection(columns):
+        raise DataError(
+            f"The classifier reads {listing(sorted(later))}, which follows the decision. Give one "
+            "that predicts the action. A model of the reward can give scores, for greedy:."
+        )
 
     def predict(frame: pd.DataFrame) -> Any:
         table = frame.set_axis(names, axis=1) if names else frame.to_numpy()
@@ -77,7 +97,7 @@ def from_classifier(model: Any, log: Table, study: Study) -> Source:
             return model.predict(table)
         return pd.DataFrame(model.predict_proba(table), frame.index, model.classes_)
 
-    return Computed(predict, "The classifier", columns, _numeric(log, columns, study))
+    return Computed(predict, "The classifier", columns, _kinds(log, columns, study))
 
 
 def load_skops(path: str) -> Any:
@@ -99,36 +119,20 @@ def load_skops(path: str) -> Any:
 def load_object(reference: str) -> Any:
     """`package.module:name` or `path/to/file.py:name`."""
     home, _, name = reference.rpartition(":")
+    if not home:
+        raise DataError(f"Write {reference!r} as python:FILE.py:NAME or python:MODULE:NAME.")
+    in_file = home.endswith(".py")
+    folder = str(Path(home).absolute().parent if in_file else Path.cwd())
+    if folder not in sys.path:
+        sys.path.append(folder)  # for the modules that lie beside it
     try:
-        if home.endswith(".py"):
-            return run_path(home)[name]
-        sys.path.append(str(Path.cwd()))
-        try:
-            return getattr(import_module(home), name)
-        finally:
-            sys.path.pop()
-    except Exception as error:
+        return run_path(home)[name] if in_file else getattr(import_module(home), name)
+    except (Exception, SystemExit) as error:
         raise DataError(
-            f"Cannot load {reference!r} ({type(error).__name__}: {error}). "
-            "Write it as python:FILE.py:NAME or python:MODULE:NAME."
+            f"Cannot load {name!r} from {home} ({type(error).__name__}: {error}). "
+            "Check that it defines this name, and can be imported."
         ) from None
 
 
-def _numeric(log: Table, columns: Sequence[str], study: Study) -> list[str]:
-    if log.index is not None:  # the user's own frame keeps its types
-        return []
-    first = next(log.batches(columns))
-    labels = {study.id, study.unit, study.eligible}
-    return [
-        column
-        for column in columns
-        if column not in labels
-        and pd.api.types.is_string_dtype(first.frame[column])
-        and holds_numbers([first], column, share=1.0)
-        and not first.frame[column].str.match(r"\s*0\d|(?i:\s*(yes|no)\s*$)").any()
-    ]
-
-
-def _reordered(answered: pd.Index, asked: pd.Index) -> bool:
-    fresh = answered.equals(pd.RangeIndex(len(asked)))  # built from an array, so in the same order
-    return not (fresh or answered.equals(asked)) and asked.is_unique and asked.isin(answered).all()
+def _kinds(log: Table, columns: Sequence[str], study: Study) -> dict[str, Kind] | None:
+    return None if log.typed else kinds_of(log.batches(columns), columns, study.time)

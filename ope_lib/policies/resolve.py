@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from ope_lib.data.labels import label_names
 from ope_lib.data.table import Batch, Table
 from ope_lib.errors import DataError, listing, suggest
 from ope_lib.policies import code, scores, simple
@@ -25,6 +24,7 @@ class Resolver:
     log: Table
     study: Study
     scratch: Path
+    of_values: bool = False  # such as scores or predictions, and not probabilities
 
     def source(self, given: Any, owner: str) -> Source:
         """`owner` starts the message if it cannot be used, as in "Candidate 'new'"."""
@@ -37,7 +37,7 @@ class Resolver:
         """Like `source`, but bare text is the prefix of a column per action."""
         if isinstance(given, str) and Spec.parse(given).kind not in FORMS:
             given = f"{'column' if self.study.continuous else 'probs'}:{given}"
-        return self.source(given, owner)
+        return replace(self, of_values=not self.study.continuous).source(given, owner)
 
     def _from_spec(self, text: str) -> Source:
         spec = Spec.parse(text)
@@ -46,7 +46,7 @@ class Resolver:
             case "uniform":
                 return simple.Uniform()
             case "always":
-                return simple.Always(label_names([spec.argument])[0])
+                return simple.Fixed(action_names([spec.argument], text), np.ones(1))
             case "column":
                 return simple.ChosenColumn([self.log.require(spec.argument)])
             case "logged":
@@ -66,7 +66,9 @@ class Resolver:
             case "python":
                 return self._from_object(code.load_object(spec.argument))
         rule = scores.softmax if spec.kind == "softmax" else scores.epsilon_greedy
-        return scores.FromScores(self.values(spec.argument, "Its scores"), rule(spec.parameter))
+        explores = spec.kind == "epsilon-greedy" and spec.parameter > 0
+        scored = self.values(spec.argument, "Its scores")
+        return scores.FromScores(scored, rule(spec.parameter), explores)
 
     def _from_object(self, given: Any) -> Source:
         if isinstance(given, Source):
@@ -79,33 +81,33 @@ class Resolver:
             return self._from_pandas(given)
         if hasattr(given, "__arrow_c_stream__") and hasattr(given, "columns"):
             table = self._read(given)
-            if self._joiner.keys(table):
+            if self._joiner.takes(table):
                 return self._joiner.source(table)
             frames = [batch.frame for batch in table.batches(table.columns)]
             return self._wide(self._in_order(pd.concat(frames)))
         return self._from_array(given)
 
     def _from_pandas(self, given: pd.Series | pd.DataFrame) -> Source:
-        frame = given.to_frame("action") if isinstance(given, pd.Series) else given
         log_index = pd.RangeIndex(self.log.rows) if self.log.index is None else self.log.index
-        if all(isinstance(name, str) and self.log.find(name) for name in frame.index.names):
+        aligned = given.index.equals(log_index)
+        keyed = not (aligned and given.index.names == log_index.names) and all(
+            isinstance(name, str) and self.log.find(name) for name in given.index.names
+        )
+        frame = given
+        if isinstance(given, pd.Series):
+            stacked = keyed and {"action", self.study.action} & set(given.index.names)
+            frame = given.to_frame("value" if stacked else "action")
+        if keyed:
             frame = frame.reset_index(drop=all(name in frame for name in frame.index.names))
         if any(isinstance(column, str) for column in frame.columns):
             table = Table.from_frame(frame, "its table")
-            if self._joiner.keys(table):
+            if self._joiner.takes(table):
                 return self._joiner.source(table)
-        if not given.index.equals(log_index):
-            lacking = log_index[~log_index.isin(given.index)]
-            if len(lacking) or given.index.has_duplicates:
-                problem = f"lacks {lacking[0]}" if len(lacking) else "has repeated labels"
-                raise DataError(
-                    f"Rows are matched by index, and its index {problem}. Give it the log's "
-                    "index, or pass an array whose rows are in the log's order."
-                )
-            given = given.reindex(log_index)
-        if isinstance(given, pd.Series):
-            return simple.ChosenArray(given)
-        return self._wide(given)
+        if not aligned:
+            given = given.reindex(_matching(given.index, log_index))
+        if given.ndim == 2 and (given.shape[1] > 1 or self.of_values):
+            return self._wide(given)
+        return simple.ChosenArray(given if given.ndim == 1 else given.iloc[:, 0])
 
     def _wide(self, frame: pd.DataFrame) -> Source:
         names = action_names(list(frame.columns), "Its table")
@@ -144,14 +146,7 @@ class Resolver:
 
     def _prefixed(self, prefix: str) -> Source:
         study = self.study
-        taken = {
-            study.action,
-            study.propensity,
-            study.id,
-            study.unit,
-            study.position,
-            *study.metrics,
-        }
+        taken = {*study.outcomes, study.id, study.unit, study.position}
         free = [name for name in self.log.columns if name not in taken and len(name) > len(prefix)]
         columns = [name for name in free if name.startswith(prefix)] or [
             name for name in free if name.lower().startswith(prefix.lower())
@@ -168,4 +163,17 @@ class Resolver:
 
     @property
     def _joiner(self) -> Joiner:
-        return Joiner(self.log, self.study, self.scratch)
+        return Joiner(self.log, self.study, self.scratch, self.of_values)
+
+
+def _matching(index: pd.Index, log_index: pd.Index) -> pd.Index:
+    if len(lacking := log_index[~log_index.isin(index)]):
+        problem = f"its index lacks {lacking[0]}"
+    elif index.has_duplicates or log_index.has_duplicates:
+        problem = "its index, or the log's, has repeated labels"
+    else:
+        return log_index
+    raise DataError(
+        f"Rows are matched by index, and {problem}. Give it the log's index, or pass an array "
+        "whose rows are in the log's order."
+    )

@@ -18,7 +18,7 @@ from ope_lib.policies.choices import Choices, Source
 
 class Uniform(Source):
     columns = ()
-    always_valid = True
+    explores = always_valid = True
 
     def choose(self, decisions: Decisions) -> Choices:
         if decisions.eligible is None:
@@ -29,13 +29,19 @@ class Uniform(Source):
         return Choices(decisions.eligible, listed / listed.sum(1, keepdims=True), shared=False)
 
 
-@dataclass
-class Always(Source):
-    action: str
+@dataclass(eq=False)
+class Fixed(Source):
+    """The same for every row."""
+
+    actions: pd.Index
+    values: Floats
     columns = ()
 
+    def __post_init__(self) -> None:
+        self.width = len(self.actions)
+
     def choose(self, decisions: Decisions) -> Choices:
-        return Choices.dense(pd.Index([self.action], dtype="str"), np.ones((len(decisions), 1)))
+        return Choices.dense(self.actions, np.tile(self.values, (len(decisions), 1)))
 
 
 @dataclass

@@ -11,13 +11,14 @@ import pandas as pd
 
 from ope_lib.data.join import Joined, join, spread
 from ope_lib.data.labels import Labels, pad
-from ope_lib.data.table import Batch, Table, fold
+from ope_lib.data.table import Batch, Cells, Table, fold
 from ope_lib.decisions import Decisions
 from ope_lib.errors import DataError, listing
 from ope_lib.policies.choices import Choices, Source, action_names
+from ope_lib.policies.simple import Fixed
 from ope_lib.study import Study
 
-_VALUE_NAMES = ("probability", "prob", "p", "score", "prediction", "value")
+_PROBABILITIES, _SCORES = ("probability", "prob", "p"), ("score", "prediction", "value")
 
 
 class JoinedSource(Source):
@@ -77,61 +78,96 @@ class Joiner:
     log: Table
     study: Study
     scratch: Path
+    of_values: bool
 
-    def keys(self, table: Table) -> list[str]:
-        if self.study.id and table.find(self.study.id):
-            return [self.study.id]
-        study = self.study
-        roles = {
-            *map(fold, (study.action, study.propensity, *study.metrics, "action", *_VALUE_NAMES))
-        }
-        shared = (
-            self.log.find(column) for column in table.named_columns if fold(column) not in roles
-        )
-        return [column for column in shared if column]
+    def takes(self, table: Table) -> bool:
+        """Whether its rows are matched by what they hold, and not by their place."""
+        return bool(self._keys(table) or (self._action(table) and len(table.named_columns) == 2))
 
     def source(self, table: Table) -> Source:
-        keys = self.keys(table)
+        keys, action = self._keys(table), self._action(table)
         if not table.rows:
             raise DataError(f"{table.name} has no rows. Export it again.")
         if not keys:
-            raise DataError(
-                f"{table.name} shares no column with the log, and rows are never matched by their "
-                f"order. Give both an id column and name it with --id. "
-                f"It has {listing(table.columns)}."
-            )
+            return self._fixed(table, action)
         rest = [column for column in table.named_columns if self.log.find(column) not in keys]
-        if action := table.find(self.study.action) or table.find("action"):
+        if action:
             return self._long(table, keys, action, [name for name in rest if name != action])
         # With an id, other columns copied from the log are no actions.
         rest = [column for column in rest if not self.log.find(column)]
-        if not rest:
+        if not rest or (len(rest) == 1 and fold(rest[0]) in _PROBABILITIES):
             raise DataError(
                 f"{table.name} needs a column per action, or 'action' and 'probability'."
             )
+        if len(rest) == 1 and not self.of_values:
+            return self._long(table, keys, rest[0], [])
 
         def payload(batch: Batch) -> pd.DataFrame:
             return pd.DataFrame(batch.matrix(rest)).add_prefix("value")
 
         joined = join(self.log, table, keys, payload, self.scratch)
-        return WideTable(joined, keys, action_names(rest, table.name))
+        source = WideTable(joined, keys, action_names(rest, table.name))
+        source.table = Cells(table, rest)
+        return source
+
+    def _keys(self, table: Table) -> list[str]:
+        if self.study.id and table.find(self.study.id):
+            return [self.study.id]
+        roles = set(map(fold, (*self.study.outcomes, "action", *_PROBABILITIES, *_SCORES)))
+        shared = (self.log.find(name) for name in table.named_columns if fold(name) not in roles)
+        return [column for column in shared if column]
+
+    def _action(self, table: Table) -> str | None:
+        found = {table.find(self.study.action), table.find("action")} - {None}
+        if len(found) > 1:
+            raise DataError(
+                f"{table.name} has both {self.study.action!r} and 'action'. Keep the one that "
+                "holds the candidate's choice."
+            )
+        return found.pop() if found else None
+
+    def _fixed(self, table: Table, action: str | None) -> Source:
+        """A value for each action, whatever the row."""
+        rest = [column for column in table.named_columns if column != action]
+        batch = next(table.batches(table.named_columns))
+        if action and len(rest) == 1 and batch.frame[action].nunique() == table.rows:
+            source = Fixed(action_names(batch.frame[action], table.name), batch.numbers(rest[0]))
+            source.table = Cells(table, rest)
+            return source
+        raise DataError(
+            f"{table.name} shares no column with the log, and rows are never matched by their "
+            f"order. Give both an id column and name it with --id. It has {listing(table.columns)}."
+        )
 
     def _long(self, table: Table, keys: list[str], action: str, rest: list[str]) -> Source:
-        named = [column for name in _VALUE_NAMES if (column := table.find(name))]
-        rest = named[:1] or [column for column in rest if not self.log.find(column)]
-        if len(rest) > 1:
-            raise DataError(
-                f"{table.name} has several columns that could hold the probability: "
-                f"{listing(rest)}. Name the right one 'probability'."
-            )
+        value = self._value_column(table, rest)
 
         def payload(batch: Batch) -> pd.DataFrame:
             labels = Labels.of(batch.frame[action])
             names = labels.names.array.take(labels.codes, allow_fill=True)
-            return pd.DataFrame({"action": names, "value": batch.numbers(rest[0]) if rest else 1.0})
+            return pd.DataFrame({"action": names, "value": batch.numbers(value) if value else 1.0})
 
         width = 4 * -(-table.rows // max(1, self._distinct_keys(table, keys)))
-        return LongTable(join(self.log, table, keys, payload, self.scratch), keys, width)
+        source = LongTable(join(self.log, table, keys, payload, self.scratch), keys, width)
+        source.table = Cells(table, [value]) if value else None
+        return source
+
+    def _value_column(self, table: Table, rest: list[str]) -> str | None:
+        """None if the table only names the chosen action."""
+        names = (*_SCORES, *_PROBABILITIES) if self.of_values else (*_PROBABILITIES, *_SCORES)
+        if named := [column for name in names if (column := table.find(name))]:
+            return named[0]
+        # Columns named as in the log are mere copies, unless nothing else can hold the values.
+        alike = self.study.outcomes if self.of_values else {self.study.propensity}
+        options = [column for column in rest if not self.log.find(column)]
+        options = options or [column for column in rest if self.log.find(column) in alike]
+        if len(options) > 1:
+            raise DataError(
+                f"{table.name} names an action in each row, and any of {listing(options)} could "
+                f"hold its {names[0]}. Name the right one {names[0]!r}; or, if those are actions, "
+                "take out the column that names one."
+            )
+        return options[0] if options else None
 
     def _distinct_keys(self, table: Table, keys: list[str]) -> int:
         if keys == [self.study.id]:
@@ -142,6 +178,12 @@ class Joiner:
     def vw_predictions(self, table: Table) -> Source:
         if "decision" not in self.log.columns or self.study.slate:
             raise DataError("Vowpal Wabbit's predictions go with its logs of single decisions.")
+        examples = self.log.rows + sum(self.log.skipped.values())
+        if not 0 < table.rows <= examples:
+            raise DataError(
+                f"{table.name} has {table.rows:,} predictions, and the log has {examples:,} "
+                "examples. They are matched in order, so write the file from this same log."
+            )
 
         def flatten(batch: Batch) -> pd.DataFrame:
             return (

@@ -11,6 +11,7 @@ from pathlib import Path
 from ope_lib.data.table import Table
 from ope_lib.errors import DataError, listing
 from ope_lib.read.combine import combine
+from ope_lib.read.decimals import with_decimal_mark
 from ope_lib.read.memory import read_object
 from ope_lib.read.open_bandit import with_open_bandit_roles
 from ope_lib.redact import redact
@@ -24,12 +25,21 @@ def read_table(
 ) -> Table:
     """The rows of all `sources`, in order. The table can be read for as long as `scratch` exists.
 
-    Only the log has a query, a sheet, a window, and a layout that implies options.
+    Only the log has a query, a sheet, a window, a layout that implies options, and lines that may
+    be dropped: in another table, a lost line would pass for an absent reward or action.
     """
+    if is_log:
+        return _read(sources, study, scratch, is_log)
+    unset = dict.fromkeys(("query", "sheet", "start", "end", "decimal"))
+    table = _read(sources, study.but(drop_invalid=False, **unset), scratch, is_log)
+    if study.decimal is None or any(part.decimal in (".", ",") for part in table.parts):
+        return table
+    return with_decimal_mark(table, [], study)
+
+
+def _read(sources: Sequence[object], study: Study, scratch: Path, is_log: bool) -> Table:
     if not sources:
         raise DataError("There is no log. Name a file, a folder or a URL.")
-    if not is_log:
-        study = study.but(query=None, sheet=None, start=None, end=None)
     urls = [os.fspath(source) for source in sources if isinstance(source, str | os.PathLike)]
     if urls and len(urls) < len(sources):
         raise DataError("Give either paths or tables in memory, but not some of each.")

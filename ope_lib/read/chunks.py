@@ -39,7 +39,7 @@ class Chunk:
         return cls(path, len(table), where)
 
     def frames(self, columns: Sequence[str], size: int) -> Iterator[pd.DataFrame]:
-        frame = to_frame(self._read(columns))
+        frame = to_frame(self._read(columns).slice(0, self.rows))
         return (frame.iloc[start : start + size] for start in range(0, self.rows, size))
 
     def locate(self, row: int) -> str:

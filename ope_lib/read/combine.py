@@ -71,6 +71,7 @@ def combine(pieces: Sequence[Piece], name: str) -> Table:
         parts=parts,
         notes=notes,
         skipped=dict(skipped),
+        typed=all(table.typed for table, _ in pieces),
         index=_joined_index([table for table, _ in pieces]),
     )
 

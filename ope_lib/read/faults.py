@@ -86,7 +86,7 @@ class Skips:
             shown = line.strip()
             shown = redact(shown[:1000])[:80] + "…" * (len(shown) > 80)
             raise DataError(
-                f"{where}: {problem}: {shown!r}. Correct the line, or give --drop-invalid to "
-                "drop and count such lines."
+                f"{where}: {problem}: {shown!r}. Correct the line. In a log, --drop-invalid "
+                "drops and counts such lines."
             )
         self.add(kind)

@@ -28,4 +28,5 @@ def read_feather(source: Source, study: Study, scratch: Path) -> Table:
                 rows = whole.slice(start, size)
                 parts.append(Chunk.write(rows, range(first, first + len(rows)), where, scratch))
                 first += len(rows)
-    return with_decimal_mark(Table(source.name, columns, parts), text_columns(schema), study)
+    table = Table(source.name, columns, parts, typed=True)
+    return with_decimal_mark(table, text_columns(schema), study)

@@ -19,6 +19,7 @@ from ope_lib.read.json_lines import is_json, read_json
 from ope_lib.read.partitions import may_hold_window
 from ope_lib.read.sources import Source, unpack
 from ope_lib.read.text import TextFile
+from ope_lib.read.totals import without_totals
 from ope_lib.read.vw_text import vw_format
 from ope_lib.study import Study
 
@@ -77,7 +78,7 @@ def _open(
             else:
                 from ope_lib.read.workbook import read_workbook
 
-                yield source, read_workbook(source, study, scratch)
+                yield source, without_totals(read_workbook(source, study, scratch))
         else:
             for magic, what in _UNREAD.items():
                 if re.match(magic, head):
@@ -94,7 +95,7 @@ def _archive_kind(source: Source, head: bytes) -> str | None:
 
 
 def _open_text(source: Source, study: Study, scratch: Path, is_log: bool) -> Table | Events:
-    file = TextFile.of(source, study.encoding)
+    file = TextFile.of(source, study.encoding, is_log)
     top = file.top
     if not any(re.search(r'[^\s,;|"]', line) for line in top):
         return Table(file.name, [], [])
@@ -107,7 +108,7 @@ def _open_text(source: Source, study: Study, scratch: Path, is_log: bool) -> Tab
     else:
         from ope_lib.read.delimited import read_delimited
 
-        table = read_delimited(file, study, scratch)
+        table = without_totals(read_delimited(file, study, scratch))
     if study.encoding or file.encoding.startswith(("utf", "ascii")):
         return table
     note = f"Text was read as {file.encoding}. If letters look wrong, give --encoding."

@@ -23,13 +23,19 @@ _FEEDBACK = "bandit_feedback"
 def read_object(source: Any, name: str, study: Study) -> Table:
     if isinstance(source, Mapping) and ("n_rounds" in source or "pscore" in source):
         return _read_feedback(source)
-    is_pandas = isinstance(source, pd.DataFrame)
-    frame = source if is_pandas else _to_pandas(source, name)
+    is_pandas = isinstance(source, pd.DataFrame | pd.Series)
+    frame = _with_index(pd.DataFrame(source)) if is_pandas else _to_pandas(source, name)
     check_width(frame.shape[1], name)
     table = Table.from_frame(frame, name)
     kinds = zip(table.columns, frame.dtypes, strict=True)
     table = with_decimal_mark(table, [column for column, kind in kinds if kind.kind in "OU"], study)
     return table if is_pandas else replace(table, index=None)
+
+
+def _with_index(frame: pd.DataFrame) -> pd.DataFrame:
+    """A named index is a column too, as it is once the frame is saved."""
+    names = [name for name in frame.index.names if isinstance(name, str) and name not in frame]
+    return frame.assign(**{name: frame.index.get_level_values(name) for name in names})
 
 
 def _to_pandas(source: Any, name: str) -> pd.DataFrame:
@@ -69,7 +75,7 @@ def _read_feedback(feedback: Mapping[str, Any]) -> Table:
     if "position" in columns:
         defaults["position"] = "position"
     if (count := feedback.get("n_actions")) is not None:
-        defaults["actions"] = [str(action) for action in range(count)]
+        defaults["actions"] = [str(action) for action in range(int(count))]
     if described := _matrix(feedback, "action_context", count):
         matrix = np.column_stack(list(described.values()))
         if not _is_identity(matrix):  # obp's stand-in for actions without features

@@ -57,7 +57,7 @@ def read_parquet(source: Source, study: Study) -> Table:
             parts.append(ParquetPart(source, version, range(first, group + 1), start, rows))
             first, start, rows = group + 1, start + rows, 0
     text = text_columns(footer.schema.to_arrow_schema())
-    return with_decimal_mark(Table(source.name, list(stored_as), parts), text, study)
+    return with_decimal_mark(Table(source.name, list(stored_as), parts, typed=True), text, study)
 
 
 @lru_cache(maxsize=4)  # a footer grows with the file, so each part must not parse it anew

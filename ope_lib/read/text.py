@@ -27,8 +27,11 @@ class TextFile:
     encoding: str
 
     @classmethod
-    def of(cls, source: Source, encoding: str | None) -> TextFile:
-        encoding = encoding or _detect(source.head(HEAD_BYTES))
+    def of(cls, source: Source, encoding: str | None, is_log: bool = True) -> TextFile:
+        """`encoding` is the log's, and holds for another file only if that is not Unicode."""
+        if not (encoding and is_log):
+            found = _detect(source.head(HEAD_BYTES))
+            encoding = found if found and found.startswith("utf") else encoding or found
         if encoding is None:
             raise DataError(
                 f"{source.name} is not Parquet, Arrow, a workbook or text in a usual encoding. "

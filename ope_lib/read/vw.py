@@ -30,7 +30,7 @@ def read_predictions(path: str | Path, study: Study, scratch: Path) -> Table:
     parts = []
     for source in sources:
         with reading(source.name, source.url):
-            file = TextFile.of(source, study.encoding)
+            file = TextFile.of(source, study.encoding, is_log=False)
             size = chunk_rows(8 * max((line.count(":") for line in file.top), default=1))
             predictions = _predictions(file)
             while rows := list(islice(predictions, size)):

@@ -59,7 +59,7 @@ def tally_log(checked: Checked, stage: Stage) -> Tally:
 
 def _played(checked: Checked) -> Bools:
     names = set().union(*checked.survey.played.values())
-    if any(source.always_valid for source in checked.plan.policies.values()):
+    if any(source.explores for source in checked.plan.policies.values()):
         names.update(checked.plan.open_actions)
     return np.array([name in names for name in checked.actions.tolist()])
 

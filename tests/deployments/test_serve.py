@@ -165,6 +165,17 @@ def test_a_runs_parameters_cannot_name_code(serving, folder):
     assert not (folder / "ran").exists()
 
 
+def test_an_edit_reaches_the_form_and_a_slip_notifies(serving, folder, webhook):
+    path = folder / "shop.yaml"
+    text = path.read_text()
+    path.write_text(text.replace("b: always:B", "c: always:B"))
+    until(lambda: serving.api.deployment("shop")["parameters"]["candidates"] == ["c"])
+    path.write_text(text + "featurs: age")
+    until(lambda: any("no option 'featurs'" in message["body"] for message in webhook))
+    path.write_text(text)
+    assert until(lambda: serving.api.events("shop", "ope.run.failed"))
+
+
 def held(serving, folder, day):
     """A run, and its process once that has fitted its models."""
     (folder / "pid").unlink(missing_ok=True)
@@ -191,6 +202,7 @@ def test_a_killed_run_crashes_and_the_next_reuses_its_models(serving, folder):
     (folder / "hold").unlink()
     assert serving.api.ended(started)["type"] == "CRASHED"
     assert windows(folder, "slow") == ["2026-03-01"]
+    assert "crashed" in until(lambda: serving.api.events("slow", "ope.run.failed"), 30)[0]["reason"]
     again = serving.api.start("slow", start="2026-03-02T00:00:00Z")
     assert serving.api.ended(again)["type"] == "COMPLETED"
     until(lambda: "Reused the models" in serving.api.logs(again))

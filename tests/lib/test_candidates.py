@@ -50,6 +50,9 @@ def ips(candidate, log=LOG, **options):
         pd.DataFrame(PICKS, LOG.index).iloc[::-1, ::-1],
         pl.DataFrame({"1": PICKS[:, 1], "0": PICKS[:, 0]}),
         pd.DataFrame({"x": [4, 3, 2, 1], "action": [1, 1, 0, 0]}),
+        pd.DataFrame({"x": [4, 3, 2, 1], "recommended": [1, 1, 0, 0]}),
+        pd.DataFrame(PICKS, LOG["x"]).rename_axis(columns="action").stack(),
+        LOG["pick"].to_frame("best"),
         TREE,
         lambda rows: (rows["x"] > 2).astype(int),
         lambda rows: (rows["x"] > 2).astype(int)[::-1],
@@ -147,6 +150,12 @@ def test_the_logged_probability_alone_gives_the_ips_family():
         ("softmax:cold:s_", LOG, "temperature"),
         ("probs:s_", LOG, "must sum to 1"),
         (lambda rows: [0], LOG, "returned the shape"),
+        ("greedy:logged:chance", LOG, "tell the actions apart"),
+        ("always:9.90", LOG.assign(action=[9.9, 5] * 2), "Did you mean '9.9'"),
+        ("column:pick", LOG.assign(action=list("abab"), pick=list("abAb")), "Did you mean 'a'"),
+        ("greedy:s_", LOG.assign(s_total=9), "'total' is no action"),
+        (pd.Series([0, 0, 1, 1]), LOG.set_axis([0, 1, 0, 1]), "repeated labels"),
+        (DecisionTreeClassifier().fit(LOG[["action"]], LOG["pick"]), LOG, "follows the decision"),
         (3, LOG, "cannot be used"),
     ],
 )
@@ -182,3 +191,89 @@ def test_an_id_has_one_key_in_every_type(numbers):
         " " + ids.astype(str) + ".0",
     ):
         assert list(to_keys(other)) == list(keys)
+
+
+@pytest.mark.parametrize(
+    "scores", ["column:pick", LOG[["x", "pick"]].rename(columns={"pick": "action"})]
+)
+def test_epsilon_reaches_the_actions_that_have_no_score(scores, tmp_path):
+    if not isinstance(scores, str):
+        scores.assign(score=7).to_csv(tmp_path / "top.csv", index=False)
+        scores = f"file:{tmp_path}/top.csv"
+    assert ips(f"epsilon-greedy:0.2:{scores}") == pytest.approx(ips("epsilon-greedy:0.2:s_"))
+    log = LOG.assign(open=["0|1", "0|1", "0|1|2|3", "0|1"])
+    assert ips(f"epsilon-greedy:0.2:{scores}", log, eligible="open") == pytest.approx(
+        (0.9 * 2 + 0.1 * 8 + 0.85 * 8 + 0.1 * 16) / 4
+    )
+
+
+@pytest.mark.parametrize("value", ["reward", "score"])
+def test_long_scores_may_be_named_like_the_reward(value, tmp_path):
+    long = LOG.melt("x", ["s_0", "s_1"], "action", "v").replace({"s_0": 0, "s_1": 1})
+    long = long.rename(columns={"v": value}).assign(**{"p": 0.5} if value == "score" else {})
+    long.to_csv(tmp_path / "long.csv", index=False)
+    assert ips(f"greedy:file:{tmp_path}/long.csv") == pytest.approx(2.5)
+
+
+def test_a_fixed_split_needs_no_key():
+    split = pd.DataFrame({"action": [1, 0], "probability": [0.25, 0.75]})
+    assert ips(split) == pytest.approx((0.75 * 18 + 0.25 * 16) / 4)
+
+
+@pytest.mark.parametrize("index", [[2, 0, 3, 1], [0, 1, 0, 1], [7, 5, 6, 4]])
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda rows: pd.Series(np.where(rows["x"] > 2, 1, 0)),
+        lambda rows: ((rows["x"] > 2) * 1).sort_index(),
+        lambda rows: (rows.sort_values("x", ascending=False)["x"] > 2) * 1,
+    ],
+)
+def test_a_functions_answer_finds_its_rows_under_any_index(index, function):
+    log = LOG.set_axis(index).assign(reward=[1, 2, 4, 16])
+    assert ips(function, log) == pytest.approx(2.5)
+
+
+def test_a_function_gets_the_same_types_from_csv_as_from_parquet(tmp_path):
+    log = LOG.assign(user_id=[5, 6, 7, 8], vip=list("YNYN"), paid=[True] * 4, zip=["01", "02"] * 2)
+    log.assign(vip=" " + log["vip"]).to_csv(tmp_path / "log.csv", index=False)
+    log.to_parquet(tmp_path / "log.parquet", index=False)
+    seen = []
+    for name in ("log.csv", "log.parquet"):
+        ips(
+            lambda rows: seen.append(rows[["user_id", "vip", "paid", "zip"]]) or rows.pick,
+            tmp_path / name,
+        )
+    pd.testing.assert_frame_equal(
+        seen[0], seen[-1], check_column_type=False, check_index_type=False
+    )
+
+
+def test_a_policy_file_imports_its_neighbours_and_cannot_end_the_run(tmp_path):
+    (tmp_path / "cutoff_beside.py").write_text("CUT = 2")
+    (tmp_path / "a.py").write_text(
+        "from cutoff_beside import CUT\npick = lambda r: (r.x > CUT) * 1"
+    )
+    (tmp_path / "b.py").write_text("raise SystemExit(0)")
+    assert ips(f"python:{tmp_path}/a.py:pick") == pytest.approx(2.5)
+    with pytest.raises(DataError, match="SystemExit"):
+        ips(f"python:{tmp_path}/b.py:pick")
+
+
+@pytest.mark.parametrize(
+    ("written", "labels"),
+    [
+        ("A|B|A", ["A", "B"]),
+        ("A; B", ["A", "B"]),
+        ('["Tea, hot", "caf\\u00e9", 1.10]', ["Tea, hot", "café", "1.10"]),
+        ("('Tea, hot', \"it's\")", ["Tea, hot", "it's"]),
+        ("['A' 'B']", ["A", "B"]),
+        ("[0 1]", ["0", "1"]),
+        ("{A,B b}", ["A", "B b"]),
+        (["cafe\u0301", "café"], ["café"]),
+    ],
+)
+def test_lists_of_eligible_actions_as_programs_write_them(written, labels):
+    lists = Labels.of_lists(pd.Series([written, "Z", None]))
+    found = [[lists.names[code] for code in row if code >= 0] for row in lists.codes]
+    assert found == [labels, ["Z"], []]

@@ -31,6 +31,22 @@ policies:
     ]
 
 
+def test_lists_and_mappings_may_be_typed_in_other_ways(tmp_path):
+    text = """
+policies: [a: "file:a.csv", b=uniform]
+guardrails: [wait: 0.1, refunds]
+features: age, x*
+reward_range: 0,2
+start: 20260302
+end: 2026/03/04 14:30
+"""
+    study = load(tmp_path, text)
+    assert study.policies == {"a": f"file:{tmp_path}/a.csv", "b": "uniform"}
+    assert (study.guardrails, study.features) == ({"wait": 0.1, "refunds": None}, ["age", "x*"])
+    assert (study.reward_range, str(study.start)) == ((0, 2), "2026-03-02 00:00:00")
+    assert str(study.end) == "2026-03-04 14:30:00"
+
+
 def test_values_stay_as_typed_and_keywords_override(tmp_path):
     study = load(
         tmp_path, "actions: [no, 007, 1.10]\ndrop-invalid: yes\nunit:\nfolds: 3\nseed: 1", folds=4

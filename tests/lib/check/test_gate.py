@@ -97,7 +97,7 @@ def test_rewards_are_joined_by_id(anywhere):
         ope_lib.evaluate(**study, reward_file=rewards)
     result = ope_lib.evaluate(**study, reward_file=rewards, missing_reward=-1)
     assert result.metrics["reward"].baseline.point == (1 - 1 - 1 + 3) / 4
-    assert "2 rows had no 'reward', and count as -1." in result.notes
+    assert "2 rows had no 'reward', which counts as -1." in result.notes
     with pytest.raises(GateError, match="at most one row"):
         ope_lib.evaluate(**study, reward_file=pd.concat([rewards] * 2), missing_reward=0)
     with pytest.raises(GateError, match="None of the 3 rows"):

@@ -12,7 +12,8 @@ def shop(tmp_path):
     for name in ("offers/new.csv", "other.csv"):
         (tmp_path / name).write_text("id,action\n")
     (tmp_path / "offers/link.csv").symlink_to(tmp_path / "other.csv")
-    return write_study(tmp_path, allow="offers", policies={"own": "python:own.py:choose"})
+    policies = {"own": "python:own.py:choose"}
+    return write_study(tmp_path, allow="offers", allow_columns="q_*", policies=policies)
 
 
 @pytest.mark.parametrize(
@@ -33,6 +34,9 @@ def shop(tmp_path):
         "file:~/other.csv",
         "file:file://offers/new.csv",
         "file:sqlite:///offers/new.csv",
+        "column:email",
+        "softmax:1:e",
+        "logged:salary",
         "greedy:" * 400 + "p_",
     ],
 )
@@ -58,7 +62,10 @@ def test_other_metrics_keep_the_guardrails_and_drop_what_was_set_for_the_old(tmp
         lower_is_better="wait",
         guardrails="wait",
         predictions="q_",
+        allow_columns="sales",
     )
+    with pytest.raises(DataError, match="allow_columns"):
+        requested(served, [], ["salary"], None)
     study = requested(served, [], ["sales"], None)
     assert (study.metrics, study.lower_is_better) == (["sales", "wait"], ["wait"])
     assert (study.min_lift, study.predictions) == ({}, None)

@@ -7,11 +7,12 @@ import pandas as pd
 import pytest
 
 from ope_lib import DataError, GateError
+from ope_lib.history import snapshot
 from ope_lib.history.admission import EmptyWindow, claim, hand_over
 from ope_lib.history.changes import untold
 from ope_lib.history.requests import requested
 from ope_lib.history.served import Served
-from ope_lib.history.visits import Visit, missed_before, window_of
+from ope_lib.history.visits import Visit, missed_before, refused_before, window_of
 from ope_lib.history.windows import Window
 from tests.nights import finish, gate, midnight, night, run, trend, write_night, write_study
 
@@ -83,7 +84,7 @@ def test_trials_stay_out_of_the_history(shop):
     run(shop, 0)
     before = trend(shop)
     run(shop, 0, study=requested(shop, ["b=always:A"], [], None))
-    run(shop, 0, study=requested(shop, [], ["age"], None))
+    run(shop, 0, study=shop.study.but(reward="age"))
     run(shop, 0, study=requested(shop, [], [], "linear"))
     result = run(shop, Window(start=midnight(0), end=midnight(3)))
     assert trend(shop) == before
@@ -195,13 +196,62 @@ def test_the_ticket_claims_exactly_the_data_that_passed(shop, tmp_path):
     assert finish(claim(shop, ticket)).metrics == expected.metrics
 
 
-def test_parquet_that_changed_since_the_gate_is_not_evaluated(tmp_path):
+def test_parquet_that_changes_after_the_gate_is_evaluated_as_it_was(tmp_path, monkeypatch):
     path = write_night(tmp_path, night(0), "part.parquet")
     served = write_study(tmp_path)
-    ticket = hand_over(gate(served, 0))
+    expected, copied = run(served, 0), hand_over(gate(served, 0))
+    monkeypatch.setattr(snapshot, "MOST_COPIED", 0)
+    too_large = hand_over(gate(served, 0))
     pd.read_parquet(path).assign(propensity=7.0).to_parquet(path)
+    assert finish(claim(served, copied)).metrics == expected.metrics
     with pytest.raises(DataError, match="changed"):
-        finish(claim(served, ticket))
+        finish(claim(served, too_large))
+
+
+@pytest.mark.parametrize("name", ["part.csv", "part.parquet"])
+def test_other_windows_may_have_other_columns(tmp_path, name):
+    write_night(tmp_path, night(0).assign(old=1), name)
+    write_night(tmp_path, night(1).assign(pick="B"), name)
+    (tmp_path / "rule.py").write_text("pick = lambda rows: rows.pick")
+    result = run(write_study(tmp_path, policies={"b": "python:rule.py:pick"}), 1)
+    assert (result.rows.used, result.rows.left_out) == (600, {"outside the window": 600})
+
+
+def test_an_unreadable_time_fails_its_own_window_only(tmp_path):
+    log = pd.concat([night(day) for day in (0, 1, 12)], ignore_index=True)
+    log["time"] = log["time"].dt.strftime("%d/%m/%Y %H:%M").mask(log.index == 5)
+    log.to_csv(tmp_path / "log.csv", index=False)
+    served = write_study(tmp_path, log="log.csv")
+    with pytest.raises(GateError, match="line 7"):
+        gate(served, 0)
+    assert run(served, 1).rows.used == 600
+
+
+def test_windows_that_were_refused_get_another_chance(shop, tmp_path):
+    write_night(tmp_path, night(1).assign(propensity=7))
+    (tmp_path / "logs/date=2026-03-03/part.csv").unlink()
+    run(shop, 0)
+    for day in (1, 2):
+        with pytest.raises(GateError):
+            gate(shop, day)
+    for today, days in [(5, [1, 2]), (9, [2])]:
+        refused = refused_before(shop, shop.calendar.holding(midnight(today)))
+        assert [window.start for window in refused] == [midnight(day) for day in days]
+
+
+def test_a_window_that_awaits_its_evaluation_shows(shop):
+    admitted = gate(shop, 0)
+    assert [each.label for each in trend(shop).waiting] == ["2026-03-01"]
+    finish(admitted)
+    assert trend(shop).waiting == []
+
+
+def test_an_even_choice_does_not_add_up_over_windows_with_other_actions(shop, tmp_path):
+    write_night(tmp_path, night(0).replace({"action": {"A": "C"}}))
+    even = write_study(tmp_path, policies={"even": "uniform"})
+    run(even, 0, 1, 2)
+    (series,) = trend(even).series
+    assert series.verdict == "unreliable" and "lacks 'C'" in series.reasons[0]
 
 
 def test_a_ticket_cannot_name_a_path(shop, tmp_path):

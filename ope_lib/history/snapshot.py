@@ -1,0 +1,71 @@
+"""Copy a window's rows out of a log that lives on: it grows, gains columns and is rewritten."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from ope_lib.arrays import Bools
+from ope_lib.data.table import PART_ROWS, Part, Table
+from ope_lib.data.times import time_format, to_times
+from ope_lib.history.windows import Window
+from ope_lib.read.chunks import Chunk, chunk_rows
+from ope_lib.read.combine import AlignedPart
+from ope_lib.study import Study
+
+MOST_COPIED = 200_000_000  # values; of a larger window, whole parts stay where they lie
+
+
+def snapshot(log: Table, study: Study, window: Window | None, scratch: Path) -> Table:
+    column = log.find(study.time) if study.time else None
+    if window and column:
+        spelling = time_format(log, column, study)  # which the window's own dates may not show
+        log = replace(log, defaults=log.defaults | {"time_format": spelling})
+        kept = [_inside(part, column, spelling, study.timezone, window) for part in log.parts]
+    else:
+        kept = [np.ones(part.rows, bool) for part in log.parts]
+    rows = int(sum(map(np.count_nonzero, kept)))
+    small = rows * len(log.columns) <= MOST_COPIED
+    parts: list[Part] = []
+    held: set[str] = set()
+    for part, keep in zip(log.parts, kept, strict=True):
+        if keep.any():
+            held.update(_columns(part, log))
+            stays = keep.all() and not (small and log.typed)  # text was copied when it was read
+            parts += [part] if stays else _copies(part, list(log.columns), keep, scratch)
+    return replace(
+        log,
+        columns=[name for name in log.columns if name in held or not parts],
+        parts=parts,
+        skipped=log.skipped | ({"outside the window": log.rows - rows} if rows < log.rows else {}),
+    )
+
+
+def _inside(part: Part, column: str, spelling: str | None, zone: str, window: Window) -> Bools:
+    """An unreadable time goes with the row above it, so that it fails one window and not all."""
+    times = (to_times(f[column], spelling, zone) for f in part.frames([column], PART_ROWS))
+    seconds = pd.Series(np.concatenate([np.empty(0), *times])).ffill().bfill().to_numpy()
+    return np.asarray(~((seconds < window.start.timestamp()) | (seconds >= window.end.timestamp())))
+
+
+def _columns(part: Part, log: Table) -> list[str]:
+    return [*part.own_names, *part.keys] if isinstance(part, AlignedPart) else list(log.columns)
+
+
+def _copies(part: Part, columns: list[str], keep: Bools, scratch: Path) -> Iterator[Part]:
+    if isinstance(part, AlignedPart):
+        for copy in _copies(part.part, list(part.own_names.values()), keep, scratch):
+            yield replace(part, part=copy)
+        return
+    start = 0
+    for frame in part.frames(columns, chunk_rows(len(columns))):
+        if len(places := np.flatnonzero(keep[start : start + len(frame)])):
+            table = pa.Table.from_pandas(frame.take(places), preserve_index=False)
+            chunk = Chunk.write(table, start + places, part.locate, scratch)
+            yield replace(chunk, decimal=part.decimal)
+        start += len(frame)
