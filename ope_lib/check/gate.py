@@ -186,7 +186,7 @@ def _action_checks(plan: Plan, survey: Survey, listed: set[str]) -> list[Check]:
         check_actions(name, named, listed, plan.policies[name].lists_every_action)
         for name, named in survey.named.items()
     ]
-    checks += check_spellings(survey.logged, plan.study.action)
+    checks += check_spellings(listed, plan.study.action)
     if plan.study.actions and (extra := survey.logged - set(label_names(plan.study.actions))):
         checks.append(
             Check(

@@ -126,7 +126,7 @@ def _plain_integers(column: pd.Series) -> bool:
 def _spell(distinct: pd.Index) -> pa.Array:
     values = np.asarray(distinct) if isinstance(distinct.dtype, pd.CategoricalDtype) else distinct
     if pd.api.types.is_float_dtype(values) or values.dtype == object:
-        text = pa.array([_written(value) for value in values], pa.string())
+        text = pa.array([_written(value) for value in np.asarray(values)], pa.string())
     else:
         text = pa.array(pd.Index(values).astype("str"), pa.string())
     if isinstance(text, pa.ChunkedArray):
