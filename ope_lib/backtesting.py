@@ -32,7 +32,7 @@ class Imitation(Source):
     actions: pd.Index
 
     def __post_init__(self) -> None:
-        self.columns, self.width = self.encoder.columns, len(self.actions)
+        self.columns, self.width = self.encoder.plain_columns, len(self.actions)
 
     def choose(self, decisions: Decisions) -> Choices:
         choices = Choices.dense(

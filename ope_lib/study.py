@@ -143,7 +143,9 @@ class Study(BaseModel):
         None, "Column that lists the actions open to each row, as a list or as A|B|C.", "COL"
     )
     actions: Names = _option([], "Every action, if the log may lack some.", "ACTION,...")
-    row_weight: Column | None = _option(None, "Column with how many rows each stands for.", "COL")
+    row_weight: Column | None = _option(
+        None, "Column with how many rows each stands for, in a sampled log.", "COL"
+    )
     action_features: Input = _option(None, "Table with a row of features per action.", "FILE")
     pair_features: Names = _option(
         [], "Prefix of a row-by-action feature, which has a column per action.", "PREFIX"

@@ -27,18 +27,19 @@ def audit_candidate(stage: Stage, tally: Tally, name: str) -> tuple[Diagnostics,
         checks.append(
             Check(name=leaks.NAME, status="pass", message="No feature gives a reward away.")
         )
-    checks += overlap.sample_size(weights, ess, stage.survey.used, study.unit)
-    checks.append(
-        overlap.mean_weight(tally, weights, MODEL_ERROR if modelled else overlap.ROUNDING)
-    )
-    unseen = None
+    unseen, by_action = None, []
     if weights.actions:
         unseen = weights.actions.mass[tally.action_rows == 0].sum() / tally.count.sum()
         if weighting != "marginal":  # which borrows from other actions by design
-            checks.append(
-                overlap.unseen_actions(tally, weights, weights.actions.mass, stage.actions)
-            )
-            checks.append(overlap.weight_by_action(tally, weights.actions, stage.actions))
+            mass = weights.actions.mass
+            checks.append(overlap.unseen_actions(tally, weights, mass, stage.actions))
+            by_action = [overlap.weight_by_action(tally, weights.actions, stage.actions)]
+    if weighting == "plain":
+        checks += overlap.forced_rows(tally, weights)
+    # The checks above name a cause, and so come before those that show its symptoms.
+    checks += overlap.sample_size(weights, ess, stage.survey.used, study.unit)
+    tolerance = MODEL_ERROR if modelled else overlap.ROUNDING
+    checks += [overlap.mean_weight(tally, weights, tolerance), *by_action]
     checks += overlap.tail(weights)
     table, balanced = balance(
         tally, weights, stage.fitted.context, study.known_before, modelled, 1 - overlap.ALARM

@@ -35,21 +35,32 @@ def find_leaks(
         values = context.values[::step, place]
         bins = _bins(values, context.levels[place])
         for metric, reward in rewards.items():
-            reward = reward[::step]
-            happened = (reward > reward.min()).astype(float)
-            if 5 <= happened.sum() <= 0.95 * len(reward):  # events, such as clicks or purchases
-                share, limit = _explained(bins, happened), _TOO_GOOD_FOR_EVENTS
-            else:
-                share, limit = max(_explained(bins, reward), _linear(values, reward)), _TOO_GOOD
-            if share >= limit:
+            if found := _gives_away(values, bins, reward[::step]):
                 message = (
-                    f"The feature {column!r} alone explains {share:.0%} of {metric!r}, so it looks "
-                    "like an outcome, which pulls every estimate towards production's value."
+                    f"The feature {column!r} {found} {metric!r}, so it looks like an outcome, "
+                    "which pulls every estimate towards production's value."
                 )
                 leaks.append(
                     Check(name=NAME, status="fail", message=message, remedy=REMEDY, column=column)
                 )
     return leaks
+
+
+def _gives_away(values: Floats, bins: np.ndarray, reward: Floats) -> str | None:
+    """How, in words that lead up to the reward's name."""
+    happened = reward > reward.min()
+    events = happened.sum()
+    if 5 <= events <= 0.95 * len(reward):  # events, such as clicks or purchases
+        share, limit = _explained(bins, happened.astype(float)), _TOO_GOOD_FOR_EVENTS
+    else:
+        share, limit = max(_explained(bins, reward), _linear(values, reward)), _TOO_GOOD
+    if share >= limit:
+        return f"alone explains {share:.0%} of"
+    # A step on the way to the reward, as a cart is to a sale, is mostly absent and then often met.
+    unusual = bins != np.bincount(bins).argmax()
+    if events >= 30 and unusual.mean() <= 0.5 and happened[~unusual].sum() <= 0.01 * events:
+        return "has to leave its usual value for any" if 4 * events >= unusual.sum() else None
+    return None
 
 
 def _bins(values: Floats, levels: int) -> np.ndarray:

@@ -11,7 +11,7 @@ import pandas as pd
 from ope_lib.arrays import Floats
 from ope_lib.errors import listing
 from ope_lib.inference.betting import log_wealth
-from ope_lib.inference.intervals import bounds, simultaneous
+from ope_lib.inference.intervals import bounds, simultaneous, standard_error
 from ope_lib.inference.score import ratio
 from ope_lib.result import Check
 from ope_lib.scoring.tally import ActionOverlap, Overlap, Tally
@@ -21,6 +21,7 @@ ALARM = 0.001  # the chance that each test fires on a sound log
 FEWEST_EFFECTIVE_ROWS = 25
 FEWEST_EFFECTIVE_UNITS = 15
 ROUNDING = 0.025  # propensities rounded on export, such as 0.14 for 1/7, move the mean this far
+FAR_OFF = 0.15
 REAL_MASS = 0.02  # of a candidate's traffic
 ENOUGH_ROWS = 50  # of one action
 
@@ -39,12 +40,21 @@ def effective(total: Floats | float, squares: Floats | float) -> Floats:
 
 def mean_weight(tally: Tally, overlap: Overlap, tolerance: float) -> Check:
     """Weights average 1 if the propensities are right and the logger covers the candidate."""
-    mean, low, high = bounds(ratio(overlap.weight, tally.count), 1 - ALARM)
+    score = ratio(overlap.weight, tally.count)
+    mean, low, high = bounds(score, 1 - ALARM)
     # Betting keeps its power where a few huge weights swamp the standard error.
     above = low > 1 or (
         mean > 1.1 and log_wealth(overlap.weight, tally.count, 1) > -math.log(ALARM / 2)
     )
     below = high < 1 and _beyond_luck((1 - mean) * tally.count.sum(), overlap.span.high, ALARM)
+    if not (above or below) and 1 - mean > max(tolerance, 3.3 * standard_error(score)):
+        return Check(
+            name=MEAN_WEIGHT,
+            status="warn",
+            message=f"The weights average {mean:.4g} where they should average 1. Either a few "
+            "heavy rows failed to turn up, or the propensities are wrong.",
+            remedy=f"{_CHECK_PROPENSITIES} {_EXPLORE}",
+        )
     if not (above or below) or abs(mean - 1) < 1e-6:
         return _passed(MEAN_WEIGHT, f"The weights average {mean:.3f}, within noise of 1.")
     cause = (
@@ -58,6 +68,15 @@ def mean_weight(tally: Tally, overlap: Overlap, tolerance: float) -> Check:
         message=f"The weights average {mean:.4g} where they should average 1, so {cause}.",
         remedy=_CHECK_PROPENSITIES if above else f"{_CHECK_PROPENSITIES} {_EXPLORE}",
     )
+
+
+def drift_matters(drift: float, at_stake: float, gain: tuple[float, float, float]) -> bool:
+    """Whether a mean weight that is off by `drift` could be behind a verdict or, if it is far
+    off, could take the truth out of the interval."""
+    low, _, high = gain
+    if low <= 0 <= high:
+        return drift > FAR_OFF and drift * at_stake > (high - low) / 2
+    return drift * at_stake >= 0.9 * min(abs(low), abs(high))
 
 
 def sample_size(overlap: Overlap, ess: float, rows: int, unit: str | None) -> Iterator[Check]:
@@ -116,6 +135,18 @@ def unseen_actions(tally: Tally, overlap: Overlap, mass: Floats, actions: pd.Ind
         remedy="Have the logger try them, "
         f"or keep to the logged {listing(actions[tally.action_rows > 0], 6)}.",
     )
+
+
+def forced_rows(tally: Tally, overlap: Overlap) -> Iterator[Check]:
+    """Where the logged action was certain, no other can ever be seen. That needs no test."""
+    if (share := overlap.barred / tally.count.sum()) >= 0.001:
+        yield Check(
+            name="rows without exploration",
+            status="fail" if share >= REAL_MASS else "warn",
+            message=f"The candidate sends {share:.1%} of its traffic to other actions in rows "
+            "whose propensity is 1, where the logger never tries them.",
+            remedy="Have the candidate follow the logger in those rows, or leave them out.",
+        )
 
 
 def weight_by_action(tally: Tally, overlap: ActionOverlap, actions: pd.Index) -> Check:

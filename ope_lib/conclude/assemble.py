@@ -5,7 +5,8 @@ from __future__ import annotations
 import numpy as np
 
 from ope_lib.audit.audit import audit_candidate, enough_events
-from ope_lib.audit.overlap import MEAN_WEIGHT
+from ope_lib.audit.balance import balanced_predictions
+from ope_lib.audit.overlap import MEAN_WEIGHT, drift_matters
 from ope_lib.conclude import breakdown
 from ope_lib.conclude.contrast import Contrasts
 from ope_lib.conclude.verdict import Goal, apply_guardrails, decide, overturning_odds
@@ -133,7 +134,8 @@ def _estimate(contrasts: Contrasts, name: str, key: str, level: float) -> Estima
     estimator, baseline = contrasts.plan.estimators[key], contrasts.study.baseline
     if key == "dm":  # its sampling error says nothing of its bias
         point = contrasts.score(name, key).value
-        value, lift = Interval(point=point), Interval(point=point - contrasts.score(baseline).value)
+        base = contrasts.score(baseline, contrasts.counterpart(name, baseline, key)).value
+        value, lift = Interval(point=point), Interval(point=point - base)
     else:
         value = contrasts.value(name, contrasts.study.level, key)
         lift = contrasts.difference(name, baseline, level, key)
@@ -146,6 +148,9 @@ def _checks(
 ) -> list[Check]:
     study = contrasts.study
     checks = [*audits[name][1], enough_events(goal.metric, contrasts.totals.events[None])]
+    if study.features:
+        tested = filter(None, (name, study.baseline))
+        checks += [c for each in tested if (c := _predictions_balanced(contrasts, each, chosen))]
     if study.baseline is not None:
         checks += [
             check.model_copy(
@@ -156,14 +161,8 @@ def _checks(
         ]
     if study.continuous and study.estimator is None:
         checks.append(_UNCHOSEN)
-    # Weights that are only slightly off still veto a lift small enough to be their doing.
     drift, gain = abs((audits[name][0].mean_weight or 0) - 1), goal.gain(chosen.lift)
-    if gain is None or (gain[0] <= 0 <= gain[2]):
-        return checks
-    at_stake = abs(chosen.point or 0)
-    if contrasts.plan.deciding(name).uses_model:
-        at_stake = min(at_stake, np.sqrt(contrasts.totals.errors[0] / contrasts.stage.survey.used))
-    if drift * at_stake < 0.9 * min(abs(gain[0]), abs(gain[2])):
+    if gain is None or not drift_matters(drift, contrasts.at_stake(name), gain):
         return checks
     return [
         check.model_copy(update={"status": "fail"})
@@ -171,6 +170,16 @@ def _checks(
         else check
         for check in checks
     ]
+
+
+def _predictions_balanced(contrasts: Contrasts, name: str, chosen: Estimate) -> Check | None:
+    plan, lift = contrasts.plan, chosen.lift
+    plain = plan.deciding(name).weighting == "plain" and plan.deciding(name).uses_model
+    if not plain or plan.study.slate or plan.study.continuous or plan.estimates_propensity:
+        return None
+    if lift.low is None or lift.high is None:
+        return None
+    return balanced_predictions(contrasts.tally, contrasts.metric, name, (lift.high - lift.low) / 2)
 
 
 def _confounding(contrasts: Contrasts, goal: Goal, name: str, lift: Interval) -> float | None:
@@ -216,6 +225,11 @@ def _notes(stage: Stage) -> list[str]:
         )
     if lacking := stage.fitted.actions.lacking:
         notes.append(f"The table of action features has no row for {listing(lacking, 5)}.")
+    if stage.plan.study.row_weight:
+        notes.append(
+            "Row weights are taken as sampling weights, so intervals reflect the rows present. "
+            "If they count identical rows, the intervals are too wide: repeat the rows instead."
+        )
     if stage.slates:
         notes.append("Values are per slate: the rewards of its slots are summed.")
     return notes

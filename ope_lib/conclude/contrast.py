@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from functools import partial
+
 import numpy as np
 
 from ope_lib.estimators.estimator import select
@@ -13,6 +16,7 @@ from ope_lib.scoring.scene import Stage
 from ope_lib.scoring.tally import Tally
 
 LOGGER = None  # stands where a candidate's name would
+WARY_STEPS = 2  # along a grid: half the bandwidth, or about five times the cap
 
 
 class Contrasts:
@@ -25,11 +29,14 @@ class Contrasts:
             for estimator, variants in outcome.scores.items()
         }
 
-    def score(self, policy: str | None, estimator: str | None = None) -> Score:
+    def score(self, policy: str | None, estimator: str | None = None, back: int = 0) -> Score:
+        """`back` is how many steps less biased than the tuned parameter to take it."""
         if policy is None:
             return self.totals.logged
         estimator = estimator or self.plan.deciding(policy).name
-        return self.totals.outcomes[policy].scores[estimator][self.tuned[policy, estimator]]
+        variants = self.totals.outcomes[policy].scores[estimator]
+        place = list(variants).index(self.tuned[policy, estimator])
+        return list(variants.values())[max(place - back, 0)]
 
     def sliced(self, policy: str | None, cut: str) -> Score:
         if policy is None:
@@ -41,24 +48,41 @@ class Contrasts:
         if self._bounded(policy, estimator):
             return self._bound(policy, level)
         signs = {policy: 1} if self._keeps_weights(policy, estimator) else {}
-        return self._within_range(self._interval(self.score(policy, estimator), level, signs))
+        found = self._allowing_for_tuning(partial(self.score, policy, estimator), level, signs)
+        return self._within_range(found)
 
     def difference(
         self, policy: str, other: str | None, level: float, estimator: str | None = None
     ) -> Interval:
-        score = self.score(policy, estimator) - self.score(other)
+        alike = self.counterpart(policy, other, estimator)
+
+        def score(back: int) -> Score:
+            return self.score(policy, estimator, back) - self.score(other, alike, back)
+
         if self._bounded(policy, estimator):
             ours, theirs = (
                 self._bound(name, intervals.simultaneous(level, 2)) for name in (policy, other)
             )
             low, high = np.subtract(_ends(ours), _ends(theirs)[::-1])
-            return Interval(point=score.value, low=low, high=high)
-        return self._interval(score, level, self._signs(policy, other, estimator))
+            return Interval(point=score(0).value, low=low, high=high)
+        return self._allowing_for_tuning(score, level, self._signs(policy, other, estimator))
+
+    def counterpart(self, policy: str, other: str | None, estimator: str | None) -> str | None:
+        """The estimator of `other` to set against this one; None for the one that decides."""
+        if other is None or estimator == self.plan.deciding(policy).name:
+            return None
+        return estimator if estimator in self.totals.outcomes[other].scores else None
 
     def least_variance(self, policy: str, other: str | None) -> tuple[float, float]:
         """Of the difference between two policies: below its estimate, and above."""
         signs = self._signs(policy, other, None)
         return self._noise(signs) if signs else (0, 0)
+
+    def at_stake(self, policy: str) -> float:
+        """The most that a unit of excess weight can move the estimate."""
+        value = float(abs(self.score(policy).value))
+        error = float(np.sqrt(self.totals.errors[0] / self.stage.survey.used))
+        return min(value, error) if self.plan.deciding(policy).uses_model else value
 
     def relative(self, policy: str, lift: Interval, level: float) -> Interval:
         """The lift as a share of the baseline's size."""
@@ -68,8 +92,19 @@ class Contrasts:
     def _signs(
         self, policy: str, other: str | None, estimator: str | None
     ) -> dict[str | None, int]:
-        both = self._keeps_weights(policy, estimator) and self._keeps_weights(other, None)
+        alike = self.counterpart(policy, other, estimator)
+        both = self._keeps_weights(policy, estimator) and self._keeps_weights(other, alike)
         return {policy: 1, other: -1} if both else {}
+
+    def _allowing_for_tuning(
+        self, score: Callable[[int], Score], level: float, signs: dict[str | None, int]
+    ) -> Interval:
+        """The tuned parameter is the luckiest, and biased, so a warier one's interval is added."""
+        tuned, wary = score(0), score(WARY_STEPS)
+        found = self._interval(tuned, level, signs)
+        if wary.value == tuned.value:
+            return found
+        return intervals.widened(found, self._interval(wary, level, signs))
 
     def _interval(self, score: Score, level: float, signs: dict[str | None, int]) -> Interval:
         if self.study.interval == "bootstrap":

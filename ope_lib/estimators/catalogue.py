@@ -27,9 +27,11 @@ _BANDWIDTHS = tuple(2 ** (step / 2) for step in range(-3, 4))  # times the rule 
 _SHRUNK = "It shrinks large weights, which trades variance for a bias that its interval leaves out."
 _SMOOTHED = "It smooths over nearby amounts, a bias that its interval leaves out."
 _EMBEDDED = "It assumes that an action affects the reward only through its embedding."
+_EMBEDDED += " Unless the logger is given, its weights are fitted, an error that it leaves out."
 _INDEPENDENT = "It assumes that a slot's reward depends on that slot's action alone."
 _CASCADE = "It assumes that a slot's reward does not depend on later slots."
-_PRECISION = "It weighs loggers by variances taken from the same rows, which biases small logs."
+_MIXED = "It assumes that the loggers shared the same traffic at random, not one after the other."
+_PRECISION = f"{_MIXED} It weighs them by variances from the same rows, which biases small logs."
 
 
 def _shrunk(
@@ -44,8 +46,13 @@ def _shrunk(
 
 
 def _smoothed(formula: Formula) -> Estimator:
+    def smoothed(rows: Rows, bandwidth: float) -> Score:
+        # Against the prediction at the candidate's amount, so that its error there is corrected.
+        assert rows.kernel is not None
+        return formula(replace(rows, weight=rows.kernel(bandwidth), q_logged=rows.q_target))
+
     return Estimator(
-        lambda rows, bandwidth: formula(rows.weighted(rows.kernel(bandwidth))),
+        smoothed,
         uses_model=formula is f.dr,
         caveat=_SMOOTHED,
         needs="continuous",
@@ -84,8 +91,8 @@ CATALOGUE = {
     "mdr": _with(f.dr, "marginal", "embedding", _EMBEDDED),
     "naive-ips": _with(f.ips, "plain", "logger", None),
     "naive-dr": _with(f.dr, "plain", "logger", None),
-    "balanced-ips": _with(f.ips, "mixture", "loggers", None),
-    "balanced-dr": _with(f.dr, "mixture", "loggers", None),
+    "balanced-ips": _with(f.ips, "mixture", "loggers", _MIXED),
+    "balanced-dr": _with(f.dr, "mixture", "loggers", _MIXED),
     "weighted-ips": Estimator(f.weighted_ips, caveat=_PRECISION, needs="logger", reweighs=True),
     "weighted-dr": Estimator(
         f.weighted_dr, uses_model=True, caveat=_PRECISION, needs="logger", reweighs=True
@@ -117,8 +124,6 @@ def default_estimator(study: Study, logged_only: bool) -> str:
         return "kernel-dr"
     if study.interval == "bound":
         return "ips"
-    if study.logger and study.loggers:
-        return "balanced-ips" if logged_only else "balanced-dr"
     return "snips" if logged_only else "dr"
 
 

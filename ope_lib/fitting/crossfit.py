@@ -98,9 +98,17 @@ def fit_logger(study: Study, count: int, examples: Examples) -> Any:
     """A model of the chance of each of `count` actions."""
     from ope_lib.models.propensity import fit_propensity_model
 
+    if examples.weight is not None:  # a log that was sampled by outcome misstates the logger
+        examples = _resampled(examples, examples.weight)
     return fit_propensity_model(
         examples.context, examples.action, count, examples.group, study.seed, study.propensity_model
     )
+
+
+def _resampled(examples: Examples, weight: Floats) -> Examples:
+    """As many rows, each about as often as its weight says."""
+    marks = (np.arange(len(weight)) + 0.5) * weight.mean()
+    return examples.where(weight.cumsum().searchsorted(marks))
 
 
 def _contest(examples: Examples, drawn: Floats) -> Examples:

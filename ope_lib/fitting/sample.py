@@ -35,7 +35,9 @@ class Sample:
 
 def draw_sample(checked: Checked) -> Sample:
     plan, study = checked.plan, checked.plan.study
-    columns = list(dict.fromkeys([*plan.context_columns, *study.segment, *plan.logged_embedding]))
+    offered = [study.eligible] if study.eligible and plan.estimates_propensity else []
+    columns = [*plan.context_columns, *study.segment, *plan.logged_embedding, *offered]
+    columns = list(dict.fromkeys(columns))
     size = min(study.train_rows, SAMPLE_CELLS // max(1, len(columns)))
     share = min(1.0, size / checked.survey.used)
     work = partial(_sample_job, plan, checked.actions, checked.buckets, columns, share)

@@ -18,6 +18,8 @@ from ope_lib.models.examples import Examples, Features
 from ope_lib.scoring.slices import segments_of
 from ope_lib.study import describe
 
+MOST_MARKED = 50  # actions whose eligibility is a feature
+
 
 @dataclass(frozen=True, eq=False)
 class Training:
@@ -38,6 +40,9 @@ def prepare_training(checked: Checked) -> Training:
         return Training(fitted)
     sample = draw_sample(checked)
     encoder = Encoder.learn(sample.batches, plan.context_columns, labels=[study.position])
+    if study.eligible and plan.estimates_propensity:  # what was on offer drove the logger
+        commonest = np.argsort(-np.bincount(sample.action), kind="stable")[:MOST_MARKED]
+        encoder = encoder.marking(study.eligible, checked.actions[commonest])
     context = encoder.features(sample.batches)
     rewards = {metric: sample.numbers["reward", metric] for metric in study.metrics}
     fitted = replace(

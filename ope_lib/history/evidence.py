@@ -62,9 +62,6 @@ def _totals(contrasts: Contrasts, name: str) -> Totals:
     tally, baseline, size = contrasts.tally, contrasts.study.baseline, contrasts.tally.opens
     lift = contrasts.score(name) - contrasts.score(baseline)
     below, above = np.nan_to_num(contrasts.least_variance(name, baseline)) * size**2
-    at_stake = abs(contrasts.score(name).value)
-    if contrasts.plan.deciding(name).uses_model:
-        at_stake = min(at_stake, np.sqrt(contrasts.totals.errors[0] / contrasts.stage.survey.used))
     span = contrasts.stage.survey.rewards[contrasts.metric]
     return Totals(
         size=size,
@@ -72,7 +69,7 @@ def _totals(contrasts: Contrasts, name: str) -> Totals:
         deviations=_folded(contrasts, np.nan_to_num(lift.influence()) * size),
         least_variance=(below, above),
         excess_weight=_folded(contrasts, tally.overlap[name].weight - _weight(contrasts, baseline)),
-        at_stake=at_stake,
+        at_stake=contrasts.at_stake(name),
         largest=max(abs(span.low), abs(span.high)),
         bets=_bets(contrasts, name),
     )

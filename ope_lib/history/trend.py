@@ -8,13 +8,14 @@ from typing import Literal
 import numpy as np
 from pydantic import BaseModel
 
+from ope_lib.audit.overlap import drift_matters
 from ope_lib.conclude.verdict import Goal, apply_guardrails, decide
 from ope_lib.errors import listing
 from ope_lib.history.accumulate import Sum
 from ope_lib.history.records import FORMAT, Evidence, Record
 from ope_lib.history.served import Served
 from ope_lib.history.store import in_force
-from ope_lib.inference.intervals import simultaneous
+from ope_lib.inference.intervals import simultaneous, widened
 from ope_lib.result import Check, Diagnostics, Interval, MetricResult, PolicyResult, Verdict
 from ope_lib.study import Study
 
@@ -145,20 +146,13 @@ def _accumulate(series: Series, evidence: list[Evidence], study: Study, level: f
                 trusted.add(window.totals)
         point.so_far = trusted.lift(level)
         if len(every.windows) > len(trusted.windows):
-            point.so_far = _widened(point.so_far, every.lift(level))
+            point.so_far = widened(point.so_far, every.lift(level))
     series.method, series.lift = "exact" if exact else "asymptotic", series.points[-1].so_far
     largest = max((totals.largest for totals in every.windows), default=0)
     goal = Goal.of(study, series.metric, largest)
     checks = [*_doubts(series, evidence), *_weight_checks(trusted, goal, series.lift, level)]
     decision = decide(goal, series.lift, checks, sum(p.rows for p in series.points), level)
     series.verdict, series.reasons = decision.verdict, decision.reasons
-
-
-def _widened(interval: Interval, other: Interval) -> Interval:
-    if interval.low is None or interval.high is None or other.low is None or other.high is None:
-        return interval
-    low, high = min(interval.low, other.low), max(interval.high, other.high)
-    return Interval(point=interval.point, low=low, high=high)
 
 
 def _doubts(series: Series, evidence: list[Evidence]) -> list[Check]:
@@ -190,7 +184,7 @@ def _weight_checks(total: Sum, goal: Goal, lift: Interval, level: float) -> list
         return []
     sizes = [totals.size for totals in total.windows]
     at_stake = np.average([totals.at_stake for totals in total.windows], weights=sizes)
-    if abs(excess.point or 0) * at_stake < 0.9 * min(abs(gain[0]), abs(gain[2])):
+    if not drift_matters(abs(excess.point or 0), float(at_stake), gain):
         return []
     return [
         Check(

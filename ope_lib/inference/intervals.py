@@ -96,6 +96,13 @@ def bootstrap(score: Score, level: float, seed: int) -> Interval:
     return Interval(point=point, low=low, high=high)
 
 
+def widened(interval: Interval, other: Interval) -> Interval:
+    if interval.low is None or interval.high is None or other.low is None or other.high is None:
+        return interval
+    low, high = min(interval.low, other.low), max(interval.high, other.high)
+    return Interval(point=interval.point, low=low, high=high)
+
+
 def simultaneous(level: float, count: int) -> float:
     """The level at which `count` intervals all hold with probability `level` (Bonferroni)."""
     return 1 - (1 - level) / max(count, 1)

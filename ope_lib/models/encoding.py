@@ -22,6 +22,7 @@ class Encoder:
     vocabularies: Sequence[pd.Index | None]  # None for a column of numbers
     centres: Floats = field(default_factory=lambda: np.empty(0))  # roughly, of each column
     spreads: Floats = field(default_factory=lambda: np.empty(0))
+    lists: tuple[str, pd.Index] | None = None  # a column of lists, and the labels to mark in it
 
     @classmethod
     def learn(
@@ -38,13 +39,29 @@ class Encoder:
             ],
         )
 
+    def marking(self, column: str, labels: pd.Index) -> Encoder:
+        """With an indicator for each label, of whether the row's list in `column` has it."""
+        names = [f"{column} has {label}" for label in labels]
+        vocabularies = [*self.vocabularies, *[None] * len(names)]
+        return Encoder([*self.columns, *names], vocabularies, lists=(column, labels))
+
+    @property
+    def plain_columns(self) -> Sequence[str]:
+        return self.columns[: len(self.columns) - len(self.lists[1] if self.lists else ())]
+
     @property
     def levels(self) -> tuple[int, ...]:
         return tuple(0 if names is None else max(len(names), 1) for names in self.vocabularies)
 
     def values(self, batch: Batch) -> Floats:
         values = np.empty((len(batch), len(self.columns)))
-        for place, (column, names) in enumerate(zip(self.columns, self.vocabularies, strict=True)):
+        if self.lists:
+            column, labels = self.lists
+            marks = np.zeros((len(batch), len(labels) + 1))
+            np.put_along_axis(marks, Labels.of_lists(batch.frame[column]).codes_in(labels), 1, 1)
+            values[:, -len(labels) :] = marks[:, :-1]
+        for place, column in enumerate(self.plain_columns):
+            names = self.vocabularies[place]
             if names is None:
                 numbers = _numbers(batch, column)
                 values[:, place] = np.where(np.isinf(numbers), np.nan, numbers)

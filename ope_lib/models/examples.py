@@ -28,7 +28,7 @@ class Examples:
     group: Ints  # rows of one unit share a number; a validation split keeps them together
     weight: Floats | None = None  # of each row in the fit
 
-    def where(self, keep: Bools) -> Examples:
+    def where(self, keep: Bools | Ints) -> Examples:
         return Examples(
             Features(self.context.values[keep], self.context.levels),
             self.actions,

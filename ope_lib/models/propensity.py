@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -22,6 +22,7 @@ MOST_CLASSES = 200
 FEWEST_ROWS_IN_CLASS = 10
 HELD_ROWS = 20_000
 HELD_CELLS = 1_000_000  # rows × classes
+PRIOR_ROWS = 10
 PRIOR_COUNT = 0.5  # the most that an unseen action is counted as
 
 
@@ -35,6 +36,7 @@ class PropensityModel:
     label: Ints  # each action's class
     share: Floats  # each action's share of its class
     background: Floats  # each action's probability from the part of the blend that ignores context
+    correction: Floats | float = 1.0  # so that each class is expected about as often as it is seen
 
     def predict(self, context: Floats) -> Floats:
         """Rows × actions. Every probability is positive, and each row sums to 1."""
@@ -42,7 +44,9 @@ class PropensityModel:
         for i, classifier in enumerate(self.classifiers if len(context) else []):
             logs = classifier.log_probabilities(context)
             by_class += self.weight[i] * softmax(self.sharpness[i] * logs, axis=1)
-        return by_class[:, self.label] * self.share + self.background
+        odds = (by_class[:, self.label] * self.share + self.background) * self.correction
+        chances: Floats = odds / odds.sum(1, keepdims=True)
+        return chances
 
 
 def fit_propensity_model(
@@ -71,7 +75,11 @@ def fit_propensity_model(
     sharpness, weight = calibrate(logs, check.label, share[action[checked]], fixed)
     frequency = _frequency(np.bincount(action, minlength=action_count))
     background = weight[-2] * frequency + weight[-1] / action_count
-    return PropensityModel(classifiers, sharpness, weight[:-2], label, share, background)
+    model = PropensityModel(classifiers, sharpness, weight[:-2], label, share, background)
+    rows = thinned(len(action), min(HELD_ROWS, HELD_CELLS // action_count))
+    seen = np.bincount(label[action[rows]], minlength=classes)
+    expected = np.bincount(label, model.predict(context.values[rows]).sum(0))
+    return replace(model, correction=((seen + PRIOR_ROWS) / (expected + PRIOR_ROWS))[label])
 
 
 def _classes(counts: Ints) -> Ints:

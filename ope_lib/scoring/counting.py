@@ -139,8 +139,15 @@ class _Counter:
             features=self._feature_totals(weight),
             features_matched=matched @ self.features,
             matched=float(matched.sum()),
+            barred=self._barred(name),
             actions=self._action_overlap(name),
         )
+
+    def _barred(self, name: str) -> float:
+        scene = self.scene
+        if scene.study.continuous or not (certain := scene.propensity >= 0.9999).any():
+            return 0.0
+        return self._total(certain * (1 - scene.plays[name].logged))
 
     def _action_overlap(self, name: str) -> ActionOverlap | None:
         scene, count = self.scene, len(self.stage.actions)

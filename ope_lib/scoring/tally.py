@@ -40,6 +40,7 @@ class Overlap:
     features: Floats  # Σ w x: feature indicators × coarse buckets
     features_matched: Floats  # Σ π(a|x) x, for each of them
     matched: float  # Σ π(a|x)
+    barred: float  # Σ (1 − π(a|x)) over rows whose action was certain
     actions: ActionOverlap | None  # None where the candidate's traffic to each is unknown
 
 
