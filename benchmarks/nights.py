@@ -95,4 +95,5 @@ if __name__ == "__main__":
     parser.add_argument("--nights", type=int, default=60)
     args = parser.parse_args()
     for kind in args.kinds:
-        print(f"{kind}: {score(kind, args.studies, args.nights)}", flush=True)
+        found = pd.Series(score(kind, args.studies, args.nights))
+        print(f"{kind}\n{found.to_string()}\n", flush=True)

@@ -41,12 +41,12 @@ LOGGERS = {
     "weighted-dr": ope.MultiLoggersWeightedDoublyRobust,
 }
 SLATES = {
-    "sips": (ope.SlateStandardIPS, ""),
-    "snsips": (ope.SelfNormalizedSlateStandardIPS, ""),
-    "iips": (ope.SlateIndependentIPS, "_item_position"),
-    "sniips": (ope.SelfNormalizedSlateIndependentIPS, "_item_position"),
-    "rips": (ope.SlateRewardInteractionIPS, "_cascade"),
-    "snrips": (ope.SelfNormalizedSlateRewardInteractionIPS, "_cascade"),
+    "sips": ope.SlateStandardIPS,
+    "snsips": ope.SelfNormalizedSlateStandardIPS,
+    "iips": ope.SlateIndependentIPS,
+    "sniips": ope.SelfNormalizedSlateIndependentIPS,
+    "rips": ope.SlateRewardInteractionIPS,
+    "snrips": ope.SelfNormalizedSlateRewardInteractionIPS,
 }
 KERNEL = {
     "kernel-ips": ope.KernelizedInverseProbabilityWeighting,
@@ -130,7 +130,7 @@ def slate_calls(study):
         inputs[f"{prefix}pscore"] = np.repeat(slots.prod(1), 3)
         inputs[f"{prefix}pscore_item_position"] = slots.ravel()
         inputs[f"{prefix}pscore_cascade"] = slots.cumprod(1).ravel()
-    calls = {name: (kind(3), inputs) for name, (kind, _) in SLATES.items()}
+    calls = {name: (kind(3), inputs) for name, kind in SLATES.items()}
     model = {
         "action": log["action"].to_numpy(),
         "q_hat": study["predictions"].ravel(),

@@ -15,7 +15,7 @@ from ope_lib.deployments.flags import by_name, study_from
 from ope_lib.deployments.progress import progress_bar
 from ope_lib.errors import GateError
 from ope_lib.report.terminal import print_result
-from ope_lib.report.text import counted
+from ope_lib.words.text import counted
 
 
 def backtest(args: Namespace) -> int:

@@ -64,7 +64,7 @@ def _evaluation(served: Served) -> dict[str, Any]:
         "description": "\n".join([_HOW_TO_RUN, "", *specs]),
         "parameters": {
             "study": study.name,
-            "candidates": served.contenders,
+            "candidates": study.contenders,
             "metrics": study.reward,
             "model": study.reward_model,
         },

@@ -15,8 +15,8 @@ from ope_lib.history.served import STUDIES, Served
 from ope_lib.history.trend import trend_of
 from ope_lib.history.views import print_trend
 from ope_lib.history.visits import backfill_windows
-from ope_lib.report.text import plain
 from ope_lib.study import Study
+from ope_lib.words.text import plain
 
 
 def serve(args: Namespace) -> int:

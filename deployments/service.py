@@ -20,12 +20,12 @@ from prefect.settings import get_current_settings
 from prefect.states import Crashed
 from prefect.utilities.services import ServiceErrorThresholdExceeded
 
+from ope_lib.check.prepare import check_models
 from ope_lib.deployments.definitions import deploy
 from ope_lib.errors import DataError
 from ope_lib.files import write_atomically
 from ope_lib.history.admission import expire
 from ope_lib.history.served import STUDIES, Served, load_all
-from ope_lib.models.reward import check_reward_model
 from ope_lib.redact import redact
 from ope_lib.tasks.announcing import announce_fault
 from ope_lib.tasks.connection import configured_url, connected, using
@@ -41,14 +41,19 @@ LONGEST_START = timedelta(minutes=5)
 
 def serve(files: list[str], port: int | None) -> None:
     studies = load_all(files)
-    for served in studies:  # so that a slip shows now, and not in the night
-        check_reward_model(served.study.reward_model)
-        if served.study.suite:
-            gx_judge(served.study)
+    for served in studies:
+        _rehearse(served)
     os.environ[STUDIES] = os.pathsep.join(str(served.path) for served in studies)
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with suppress(KeyboardInterrupt), _server(port) as server:
         asyncio.run(_Service(studies, server).run())
+
+
+def _rehearse(served: Served) -> None:
+    """So that a slip shows now, and not in the night."""
+    check_models(served.study)
+    if served.study.suite:
+        gx_judge(served.study)
 
 
 @contextmanager
@@ -104,7 +109,8 @@ class _Service:
     async def _follow_edits(self) -> None:
         for place, served in enumerate(self.studies):
             try:
-                edited = Served.load(served.path)
+                if (edited := Served.load(served.path)).study != served.study:
+                    _rehearse(edited)
             except DataError as slip:
                 if self.slips.get(served.path) != str(slip):
                     self.slips[served.path] = str(slip)
@@ -129,13 +135,17 @@ class _Service:
     async def _watch(self) -> None:
         """Restart our server if it died, and end the runs whose process did, and follow edits."""
         while True:
-            with suppress(httpx.HTTPError, DataError):
+            try:
                 if self.server and not self.server.running:
                     self.server.start()
                     await asyncio.to_thread(self.server.wait)
                 await asyncio.to_thread(crash_dead_runs)
                 await self._crash_unstarted_runs()
                 await self._follow_edits()
+            except httpx.HTTPError:
+                pass  # the server is away, which the runner reports
+            except Exception as error:  # the watch must outlast any fault
+                print(f"While watching: {redact(str(error))}", file=sys.stderr)
             await asyncio.sleep(5 * POLL_SECONDS)
 
     async def _crash_unstarted_runs(self) -> None:

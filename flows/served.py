@@ -10,11 +10,11 @@ from prefect.states import Completed
 from ope_lib.errors import DataError, GateError
 from ope_lib.flows.tracked import tracked_flow
 from ope_lib.history.admission import Admitted, EmptyWindow, opened
-from ope_lib.history.private import remove
 from ope_lib.history.records import Record
 from ope_lib.history.requests import requested
 from ope_lib.history.served import Served
 from ope_lib.history.visits import Visit, missed_before, refused_before, window_of
+from ope_lib.private import remove
 from ope_lib.report.findings import summary
 from ope_lib.tasks.announcing import (
     announce_crash,

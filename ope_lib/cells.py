@@ -42,7 +42,8 @@ def _kind(batch: Batch, column: str) -> Kind:
     filled = text.notna() & ~text.isin(MISSING_WORDS)
     if ((text.str.match(_LABEL) | np.isnan(numbers)) & filled & ~truth).any():
         return "text"
-    return "truth" if truth.all() else "whole" if (numbers == np.round(numbers)).all() else "real"
+    whole = (numbers == np.round(numbers)) & (np.abs(numbers) < 2**53)
+    return "truth" if truth.all() else "whole" if whole.all() else "real"
 
 
 def _common(kinds: set[Kind]) -> Kind:

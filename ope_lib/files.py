@@ -15,6 +15,11 @@ def local(path: str | os.PathLike[str]) -> Path:
     return Path(path)
 
 
+def expanded(path: str) -> Path:
+    """Path's own method raises for a name such as ~logs."""
+    return Path(os.path.expanduser(path))  # noqa: PTH111
+
+
 def write_atomically(path: Path, content: str | bytes) -> None:
     draft = path.with_name(f".{path.name}.{uuid.uuid4().hex}.tmp")
     try:

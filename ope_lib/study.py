@@ -297,6 +297,10 @@ class Study(BaseModel):
         return list(dict.fromkeys([*self.reward, *self.guardrails]))
 
     @property
+    def contenders(self) -> list[str]:
+        return [name for name in self.policies if name != self.baseline]
+
+    @property
     def outcomes(self) -> set[str]:
         """The columns that are not known until the action is taken."""
         return {self.action, self.propensity, *self.metrics}

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from ope_lib.errors import DataError
-from ope_lib.files import local
+from ope_lib.files import expanded, local
 from ope_lib.specs import Spec
 from ope_lib.study import Study, as_mapping
 
@@ -50,7 +50,7 @@ def read_options(path: Path) -> dict[str, Any]:
         raise DataError(f"{path} must hold options, one to a line, such as 'log: decisions.csv'.")
 
     def locate(name: str) -> str:
-        return name if "://" in name else str(path.absolute().parent / Path(name).expanduser())
+        return name if "://" in name else str(path.absolute().parent / expanded(name))
 
     def locate_spec(text: str) -> str:
         spec = Spec.parse(text)

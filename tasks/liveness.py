@@ -15,7 +15,7 @@ from prefect.client.schemas.filters import FlowRunFilter
 from prefect.settings import get_current_settings
 from prefect.states import Crashed
 
-from ope_lib.history.private import KEEP_SECONDS, private_folder, remove
+from ope_lib.private import KEEP_SECONDS, private_folder, remove
 
 _held: dict[UUID, BaseFileLock] = {}
 

@@ -12,8 +12,8 @@ from ope_lib.check.rule import Judge
 from ope_lib.data.table import Table
 from ope_lib.fitting.crossfit import fit_models
 from ope_lib.fitting.fitted import Fitted
+from ope_lib.fitting.kept import KeptFit
 from ope_lib.fitting.training import prepare_training
-from ope_lib.history.fits import KeptFit
 from ope_lib.result import Result
 from ope_lib.study import Study
 from ope_lib.tasks.liveness import own_folder

@@ -1,6 +1,7 @@
 import os
 import shutil
 import tempfile
+from contextlib import closing
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -43,17 +44,13 @@ def prefect_server():
     `env` points a subprocess at it, and `api` is an HTTP client that is signed in.
     `password` is what the UI's sign-in form takes.
     """
-    import httpx
-
     from ope_lib.tasks.server import Server, new_password
+    from tests.serving import Api
 
     server = Server(Path(_HOME.name), new_password())
     try:
         server.wait()
-        auth = tuple(server.password.split(":"))
-        with httpx.Client(base_url=server.api_url, auth=auth, timeout=60) as api:
-            token = api.get("/csrf-token", params={"client": "tests"}).json()["token"]
-            api.headers.update({"Prefect-Csrf-Token": token, "Prefect-Csrf-Client": "tests"})
+        with closing(Api(server.api_url, server.password).http) as api:
             yield SimpleNamespace(
                 api_url=server.api_url,
                 ui_url=server.ui_url,

@@ -11,11 +11,11 @@ from ope_lib.fitting.crossfit import fit_models
 from ope_lib.fitting.training import prepare_training
 from ope_lib.history.admission import admit, opened, read_window
 from ope_lib.history.evidence import evaluate_window
-from ope_lib.history.private import remove
 from ope_lib.history.records import Record
 from ope_lib.history.served import Served
 from ope_lib.history.trend import trend_of
 from ope_lib.history.visits import Visit
+from ope_lib.private import remove
 
 FIRST = date(2026, 3, 1)
 

@@ -112,7 +112,7 @@ class Serving:
         started = self.process.children(recursive=True)
         self.process.send_signal(how)
         code = self.process.wait(PATIENCE)
-        _, left = psutil.wait_procs(started, timeout=10)
+        _, left = psutil.wait_procs(started, timeout=30)
         left = [process for process in left if process.status() != psutil.STATUS_ZOMBIE]
         for process in left:
             process.kill()

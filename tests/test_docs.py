@@ -39,10 +39,7 @@ def test_the_examples_run(page, tmp_path, monkeypatch):
             exec(compile(text, page.name, "exec"), names)
         else:
             for line in re.findall(r"^\$ ope (.*)", text.replace("\\\n", " "), re.MULTILINE):
-                expected = re.search(r"# exits (\d)", line)
-                assert main(shlex.split(line, comments=True)) == (
-                    int(expected[1]) if expected else 0
-                ), line
+                assert main(shlex.split(line)) == 0, line
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
@@ -61,4 +58,4 @@ def test_links_lead_somewhere(page):
 )
 def test_the_reference_is_complete(page, names):
     text = (ROOT / "docs" / page).read_text("utf-8")
-    assert [name for name in names if f"`{name}" not in text] == []
+    assert [name for name in names if not re.search(f"`{re.escape(name)}[`:]", text)] == []

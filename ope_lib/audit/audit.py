@@ -5,8 +5,9 @@ from __future__ import annotations
 import numpy as np
 
 from ope_lib.arrays import Floats
-from ope_lib.audit import leaks, overlap
+from ope_lib.audit import overlap
 from ope_lib.audit.balance import balance
+from ope_lib.fitting import leaks
 from ope_lib.result import Check, Diagnostics, WeightBin
 from ope_lib.scoring.scene import Stage
 from ope_lib.scoring.tally import WEIGHT_EDGES, Tally

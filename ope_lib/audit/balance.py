@@ -2,34 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-
 import numpy as np
 
-from ope_lib.arrays import Floats
 from ope_lib.audit.overlap import ALARM, ROUNDING
+from ope_lib.inference.buckets import folded
 from ope_lib.inference.intervals import bounds, simultaneous
 from ope_lib.inference.score import ratio
 from ope_lib.models.encoding import Encoder
 from ope_lib.result import Balance, Check
 from ope_lib.scoring.tally import Overlap, Tally
 
-_LEVELS = 4  # of a text feature: the commonest are compared
 _SHOWN = 12
 _REMEDY = "Remove any feature that follows the action, and check the propensities."
-
-
-def indicators(context: Floats, encoder: Encoder) -> Floats:
-    """Numbers as they are, standardised and capped, and an indicator for each common label."""
-    places, codes = (
-        np.array([(place, code) for place, code, _ in _terms(encoder)], int).reshape(-1, 2).T
-    )
-    values = context[:, places] if any(encoder.levels) else context
-    scaled = np.clip((values - encoder.centres[places]) / encoder.spreads[places], -5, 5)
-    scaled[np.isnan(scaled)] = 0
-    if any(encoder.levels):
-        scaled[:, codes >= 0] = values[:, codes >= 0] == codes[codes >= 0]
-    return np.ascontiguousarray(scaled)
 
 
 def balance(
@@ -40,13 +24,10 @@ def balance(
     estimated: bool,
     level: float,
 ) -> tuple[list[Balance], Check | None]:
-    terms = list(_terms(encoder))
+    terms = encoder.terms
     if not terms:
         return [], None
-    groups = np.arange(len(tally.count)) % tally.features.shape[1]
-    count, weight = (
-        np.bincount(groups, column).astype(float) for column in (tally.count, overlap.weight)
-    )
+    count, weight = (folded(c, tally.features.shape[1]) for c in (tally.count, overlap.weight))
     plain = ratio(tally.features, count)
     gap, low, high = bounds(
         ratio(overlap.features, weight) - plain, simultaneous(level, len(terms))
@@ -113,16 +94,3 @@ def _noise(tally: Tally, overlap: Overlap) -> float:
     """How far the weights alone would move a mean, in standard deviations."""
     weight, count = max(overlap.weight.sum(), 1e-100), tally.count.sum()
     return float(np.sqrt(max(overlap.squares / weight**2 - 1 / count, 0)))
-
-
-def _terms(encoder: Encoder) -> Iterator[tuple[int, int, str]]:
-    """The column's place, the label's code or -1, and a name."""
-    for place, (column, names) in enumerate(
-        zip(encoder.columns, encoder.vocabularies, strict=True)
-    ):
-        if names is None:
-            yield place, -1, column
-        else:
-            yield from (
-                (place, code, f"{column} = {name}") for code, name in enumerate(names[:_LEVELS])
-            )

@@ -11,6 +11,7 @@ import pandas as pd
 from ope_lib.arrays import Floats
 from ope_lib.errors import listing
 from ope_lib.inference.betting import log_wealth
+from ope_lib.inference.buckets import folded
 from ope_lib.inference.intervals import bounds, simultaneous, standard_error
 from ope_lib.inference.score import ratio
 from ope_lib.result import Check
@@ -153,8 +154,7 @@ def weight_by_action(tally: Tally, overlap: ActionOverlap, actions: pd.Index) ->
     """Each action's weights add up to the traffic that the candidate sends it."""
     mass = overlap.mass
     tested = np.flatnonzero((tally.action_rows >= ENOUGH_ROWS) & (mass > 0))
-    groups = np.arange(len(tally.count)) % overlap.weight.shape[1]
-    count, total = np.bincount(groups, tally.count).astype(float), tally.count.sum()
+    count, total = folded(tally.count, overlap.weight.shape[1]), tally.count.sum()
     score = ratio(overlap.weight[tested], count) * (total / mass[tested])
     mean, low, high = bounds(score, simultaneous(1 - ALARM, len(tested)))
     short = _beyond_luck((1 - mean) * mass[tested], overlap.span.high, ALARM / max(len(tested), 1))

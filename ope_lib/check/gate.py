@@ -29,9 +29,9 @@ from ope_lib.inference.buckets import Buckets
 from ope_lib.parallel import run
 from ope_lib.plan import Job, Plan, jobs
 from ope_lib.provenance import provenance
-from ope_lib.report.text import counted
 from ope_lib.result import Check, Gate, Result, RowCounts
 from ope_lib.study import Study
+from ope_lib.words.text import counted
 
 ROWS_PRESENT = "rows present"
 
@@ -77,9 +77,9 @@ def check(
     result.notes += notes
     result.unit = study.unit
     required = required_columns(study, log, metrics_in(rewards, study))
-    _record(result, _column_checks(required, log, judge))
+    record_checks(result, _column_checks(required, log, judge))
     if not judge.has_rows(log.rows):
-        _record(result, [_empty(study, log)])
+        record_checks(result, [_empty(study, log)])
 
     action_features = read_action_features(study, scratch)
     plan = make_plan(study, log, rewards, action_features, scratch)
@@ -89,16 +89,16 @@ def check(
     survey = reduce(add, run("Checking", partial(survey_job, plan, judge), work, study))
     _count_rows(result.rows, log, survey, study)
     rule_checks = [_rule_check(rule, survey, log, study) for rule in rules_for(plan)]
-    _record(result, [_rows_check(survey, study, log, judge), *rule_checks])
+    record_checks(result, [_rows_check(survey, study, log, judge), *rule_checks])
 
     listed = survey.logged | survey.eligible | set(label_names(study.actions))
-    _record(
+    record_checks(
         result, [*_action_checks(plan, survey, listed), *_reward_checks(survey, rewards, study)]
     )
     dropped = np.concatenate([plan.dropped, *survey.dropped])
     plan = replace(plan, dropped=dropped, open_actions=in_order(listed))
     if study.suite is not None:
-        _record(result, judge.suite_checks(plan, log, survey.used))
+        record_checks(result, judge.suite_checks(plan, log, survey.used))
     actions = in_order(listed.union(*survey.played.values()))
     few = not survey.many_units
     buckets = Buckets.for_units(np.fromiter(survey.unit_keys, np.uint64) if few else None)
@@ -111,7 +111,8 @@ def check(
     return Checked(plan, work, survey, actions, action_features, buckets, scratch, result)
 
 
-def _record(result: Result, checks: list[Check]) -> None:
+def record_checks(result: Result, checks: list[Check]) -> None:
+    """Raises GateError if any has failed."""
     result.gate = Gate.of([*result.gate.checks, *checks])
     if not result.gate.passed:
         result.rows.used = 0

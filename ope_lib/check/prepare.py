@@ -19,7 +19,7 @@ from ope_lib.data.times import time_format
 from ope_lib.decisions import numbers_and_blanks
 from ope_lib.errors import DataError, listing
 from ope_lib.estimators.catalogue import choose_estimators
-from ope_lib.models.reward import check_reward_model
+from ope_lib.models.reward import check_choice
 from ope_lib.plan import Job, Plan
 from ope_lib.policies.choices import Source
 from ope_lib.policies.resolve import Resolver
@@ -120,7 +120,12 @@ def _check_options(study: Study, stated: float | str | None) -> None:
         raise DataError("Slates need the position of each slot. Name that column with --position.")
     if study.fitting != "plain" and (study.continuous or study.predictions is not None):
         raise DataError(f"--fitting {study.fitting} needs discrete actions and a model to fit.")
-    check_reward_model(study.reward_model)
+    check_models(study)
+
+
+def check_models(study: Study) -> None:
+    check_choice(study.reward_model, "reward model")
+    check_choice(study.propensity_model, "propensity model")
 
 
 def _check_sources(plan: Plan) -> None:

@@ -39,7 +39,7 @@ _UNCHOSEN = Check(
 
 def assemble(started: Result, stage: Stage, tally: Tally) -> Result:
     study = stage.plan.study
-    goals = {metric: _goal(stage, metric) for metric in study.metrics}
+    goals = {m: Goal.of(study, m, stage.survey.rewards[m].largest) for m in study.metrics}
     with one_blas_thread():
         audits = {name: audit_candidate(stage, tally, name) for name in study.policies}
         metrics = {
@@ -57,11 +57,6 @@ def assemble(started: Result, stage: Stage, tally: Tally) -> Result:
     return result
 
 
-def _goal(stage: Stage, metric: str) -> Goal:
-    span = stage.survey.rewards[metric]
-    return Goal.of(stage.plan.study, metric, max(abs(span.low), abs(span.high)))
-
-
 def _metric(contrasts: Contrasts, goal: Goal, audits: Audits) -> MetricResult:
     study, metric = contrasts.study, goal.metric
     model = "given" if metric in contrasts.plan.predictions else describe(study.reward_model)
@@ -71,16 +66,12 @@ def _metric(contrasts: Contrasts, goal: Goal, audits: Audits) -> MetricResult:
         guardrail=metric in study.guardrails,
         margin=study.guardrails.get(metric, goal.margin),
         model=breakdown.model_quality(model.strip("<>"), contrasts.totals),
-        policies={name: _policy(contrasts, goal, audits, name) for name in _contenders(contrasts)},
+        policies={name: _policy(contrasts, goal, audits, name) for name in study.contenders},
     )
 
 
-def _contenders(contrasts: Contrasts) -> list[str]:
-    return [name for name in contrasts.plan.policies if name != contrasts.study.baseline]
-
-
 def _policy(contrasts: Contrasts, goal: Goal, audits: Audits, name: str) -> PolicyResult:
-    study, stage, contenders = contrasts.study, contrasts.stage, _contenders(contrasts)
+    study, stage, contenders = contrasts.study, contrasts.stage, contrasts.study.contenders
     level = simultaneous(study.level, len(contenders))
     deciding = contrasts.plan.deciding(name)
     estimates = {
@@ -147,16 +138,18 @@ def _checks(
     contrasts: Contrasts, goal: Goal, audits: Audits, name: str, chosen: Estimate
 ) -> list[Check]:
     study = contrasts.study
-    checks = [*audits[name][1], enough_events(goal.metric, contrasts.totals.events[None])]
-    if study.features:
-        tested = filter(None, (name, study.baseline))
-        checks += [c for each in tested if (c := _predictions_balanced(contrasts, each, chosen))]
+
+    def findings(policy: str) -> list[Check]:
+        unbalanced = _predictions_balanced(contrasts, policy, chosen)
+        return [*audits[policy][1], *filter(None, [unbalanced])]
+
+    checks = [*findings(name), enough_events(goal.metric, contrasts.totals.events[None])]
     if study.baseline is not None:
         checks += [
             check.model_copy(
                 update={"message": f"For the baseline {study.baseline!r}: {check.message}"}
             )
-            for check in audits[study.baseline][1]
+            for check in findings(study.baseline)
             if check.status == "fail" and check not in checks
         ]
     if study.continuous and study.estimator is None:
@@ -177,7 +170,7 @@ def _predictions_balanced(contrasts: Contrasts, name: str, chosen: Estimate) -> 
     plain = plan.deciding(name).weighting == "plain" and plan.deciding(name).uses_model
     if not plain or plan.study.slate or plan.study.continuous or plan.estimates_propensity:
         return None
-    if lift.low is None or lift.high is None:
+    if not plan.study.features or lift.low is None or lift.high is None:
         return None
     return balanced_predictions(contrasts.tally, contrasts.metric, name, (lift.high - lift.low) / 2)
 

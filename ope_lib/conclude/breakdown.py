@@ -7,6 +7,7 @@ import numpy as np
 from ope_lib.audit.audit import FEWEST_EVENTS
 from ope_lib.audit.overlap import FEWEST_EFFECTIVE_ROWS, effective
 from ope_lib.conclude.contrast import Contrasts
+from ope_lib.inference.buckets import folded
 from ope_lib.inference.intervals import bounds
 from ope_lib.inference.score import ratio
 from ope_lib.result import (
@@ -58,17 +59,17 @@ def slices(
 
 
 def clipping(contrasts: Contrasts, name: str) -> list[Clipped]:
+    if contrasts.study.continuous:  # the weights were binned before the bandwidth was tuned
+        return []
     tally, outcome = contrasts.tally, contrasts.totals.outcomes[name]
     weighted, plain = outcome.binned
-    groups = np.arange(len(tally.count)) % weighted.shape[1]
+    groups = weighted.shape[1]
     last = np.flatnonzero(tally.overlap[name].bin_rows)[-1]
     caps = np.arange(WEIGHT_EDGES.searchsorted(1), max(last, WEIGHT_EDGES.searchsorted(1)) + 1)
     terms = (weighted.cumsum(0) + WEIGHT_EDGES[:, None] * (plain.sum(0) - plain.cumsum(0)))[caps]
     if contrasts.plan.deciding(name).uses_model:
-        terms += np.bincount(groups, outcome.q_target)
-    score = ratio(terms, np.bincount(groups, tally.count).astype(float)) * (
-        tally.count.sum() / tally.opens
-    )
+        terms += folded(outcome.q_target, groups)
+    score = ratio(terms, folded(tally.count, groups)) * (tally.count.sum() / tally.opens)
     return [
         Clipped(cap=WEIGHT_EDGES[cap], value=Interval(point=point, low=low, high=high))
         for cap, point, low, high in zip(caps, *bounds(score, contrasts.study.level), strict=True)

@@ -7,6 +7,7 @@ from functools import partial
 
 import numpy as np
 
+from ope_lib.arrays import Floats
 from ope_lib.estimators.estimator import select
 from ope_lib.inference import intervals
 from ope_lib.inference.betting import bounded_value
@@ -16,7 +17,7 @@ from ope_lib.scoring.scene import Stage
 from ope_lib.scoring.tally import Tally
 
 LOGGER = None  # stands where a candidate's name would
-WARY_STEPS = 2  # along a grid: half the bandwidth, or about five times the cap
+HALF_THE_BANDWIDTH = 2  # steps along its grid
 
 
 class Contrasts:
@@ -29,14 +30,16 @@ class Contrasts:
             for estimator, variants in outcome.scores.items()
         }
 
-    def score(self, policy: str | None, estimator: str | None = None, back: int = 0) -> Score:
-        """`back` is how many steps less biased than the tuned parameter to take it."""
+    def score(self, policy: str | None, estimator: str | None = None, wary: bool = False) -> Score:
+        """`wary` takes a tuned estimator with its weights unshrunk, or half its bandwidth."""
         if policy is None:
             return self.totals.logged
         estimator = estimator or self.plan.deciding(policy).name
         variants = self.totals.outcomes[policy].scores[estimator]
         place = list(variants).index(self.tuned[policy, estimator])
-        return list(variants.values())[max(place - back, 0)]
+        if wary:
+            place = max(place - HALF_THE_BANDWIDTH, 0) if self.study.continuous else 0
+        return list(variants.values())[place]
 
     def sliced(self, policy: str | None, cut: str) -> Score:
         if policy is None:
@@ -45,7 +48,7 @@ class Contrasts:
         return self.totals.outcomes[policy].slices[cut][parameter]
 
     def value(self, policy: str | None, level: float, estimator: str | None = None) -> Interval:
-        if self._bounded(policy, estimator):
+        if self._bounded(estimator):
             return self._bound(policy, level)
         signs = {policy: 1} if self._keeps_weights(policy, estimator) else {}
         found = self._allowing_for_tuning(partial(self.score, policy, estimator), level, signs)
@@ -56,15 +59,15 @@ class Contrasts:
     ) -> Interval:
         alike = self.counterpart(policy, other, estimator)
 
-        def score(back: int) -> Score:
-            return self.score(policy, estimator, back) - self.score(other, alike, back)
+        def score(wary: bool) -> Score:
+            return self.score(policy, estimator, wary) - self.score(other, alike, wary)
 
-        if self._bounded(policy, estimator):
+        if self._bounded(estimator):
             ours, theirs = (
                 self._bound(name, intervals.simultaneous(level, 2)) for name in (policy, other)
             )
             low, high = np.subtract(_ends(ours), _ends(theirs)[::-1])
-            return Interval(point=score(0).value, low=low, high=high)
+            return Interval(point=score(False).value, low=low, high=high)
         return self._allowing_for_tuning(score, level, self._signs(policy, other, estimator))
 
     def counterpart(self, policy: str, other: str | None, estimator: str | None) -> str | None:
@@ -77,6 +80,14 @@ class Contrasts:
         """Of the difference between two policies: below its estimate, and above."""
         signs = self._signs(policy, other, None)
         return self._noise(signs) if signs else (0, 0)
+
+    def weight(self, policy: str | None) -> Floats:
+        return self.tally.count if policy is None else self.tally.overlap[policy].weight
+
+    def weighted_reward(self, policy: str | None) -> Floats:
+        return (
+            self.totals.reward if policy is None else self.totals.outcomes[policy].weighted_reward
+        )
 
     def at_stake(self, policy: str) -> float:
         """The most that a unit of excess weight can move the estimate."""
@@ -97,10 +108,10 @@ class Contrasts:
         return {policy: 1, other: -1} if both else {}
 
     def _allowing_for_tuning(
-        self, score: Callable[[int], Score], level: float, signs: dict[str | None, int]
+        self, score: Callable[[bool], Score], level: float, signs: dict[str | None, int]
     ) -> Interval:
         """The tuned parameter is the luckiest, and biased, so a warier one's interval is added."""
-        tuned, wary = score(0), score(WARY_STEPS)
+        tuned, wary = score(False), score(True)
         found = self._interval(tuned, level, signs)
         if wary.value == tuned.value:
             return found
@@ -122,18 +133,13 @@ class Contrasts:
             return value
         return Interval(point=value.point, low=max(value.low, least), high=min(value.high, most))
 
-    def _bounded(self, policy: str | None, estimator: str | None) -> bool:
+    def _bounded(self, estimator: str | None) -> bool:
         return self.study.interval == "bound" and estimator in (None, "ips")
 
     def _bound(self, policy: str | None, level: float) -> Interval:
         assert self.study.reward_range is not None
-        count, reward, weight = self.tally.count, self.totals.reward, self.tally.count
-        if policy is not None:
-            reward, weight = (
-                self.totals.outcomes[policy].weighted_reward,
-                self.tally.overlap[policy].weight,
-            )
-        return bounded_value(reward, weight, count, self.study.reward_range, level)
+        totals = self.weighted_reward(policy), self.weight(policy), self.tally.count
+        return bounded_value(*totals, self.study.reward_range, level)
 
     def _keeps_weights(self, policy: str | None, estimator: str | None) -> bool:
         """Whether the estimator gives each reward the weight that the noise was tallied with."""

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 
 from scipy.special import ndtri
 
-from ope_lib.report import numbers
 from ope_lib.result import Check, Interval, MetricResult, PolicyResult, Verdict
 from ope_lib.study import Study
+from ope_lib.words import numbers
 
 POWER = 0.8  # with which the rows asked for would decide
 

@@ -17,6 +17,10 @@ class Span:
     low: float = float("inf")
     high: float = float("-inf")
 
+    @property
+    def largest(self) -> float:
+        return max(abs(self.low), abs(self.high))
+
     @classmethod
     def of(cls, values: Any) -> Span:
         return cls(float(values.min()), float(values.max())) if len(values) else cls()

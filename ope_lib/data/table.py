@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -85,7 +86,7 @@ class Shard:
     def batches(self, columns: Sequence[str], width: int = 0) -> Iterator[Batch]:
         """`width` is how many more values a row will need in memory, beside its columns."""
         columns = list(dict.fromkeys(columns))
-        size = min(PART_ROWS, max(1, BATCH_CELLS // max(1, len(columns) + width)))
+        size = batch_rows(len(columns) + width)
         start = self.start
         for frame in self.part.frames(columns, size):
             yield Batch(frame, np.arange(start, start + len(frame)), self.part.decimal)
@@ -105,10 +106,7 @@ class Table:
 
     @classmethod
     def from_frame(cls, frame: pd.DataFrame, name: str = "the table") -> Table:
-        columns = [str(column).strip() for column in frame.columns]
-        if len(set(columns)) < len(columns):
-            twice = next(column for column in columns if columns.count(column) > 1)
-            raise DataError(f"Two columns of {name} are named {twice!r}. Rename or drop one.")
+        columns = distinct([str(column).strip() for column in frame.columns], name)
         frame = frame.set_axis(pd.Index(columns, dtype=object), axis=1)
         frame.columns.get_indexer(columns[:1])  # builds the lookup table before threads share it
         count = -(-len(frame) // PART_ROWS)
@@ -170,6 +168,16 @@ class Cells:
                     where = self.table.locate(int(batch.rows[unread.argmax()]))
                     return f"{where} has {text.iloc[unread.argmax()][:60]!r} in column {column!r}."
         return None
+
+
+def batch_rows(width: int) -> int:
+    return min(PART_ROWS, max(1, BATCH_CELLS // max(1, width)))
+
+
+def distinct(columns: list[str], table: str) -> list[str]:
+    if twice := [column for column, count in Counter(columns).items() if count > 1]:
+        raise DataError(f"Two columns of {table} are named {twice[0]!r}. Rename or drop one.")
+    return columns
 
 
 def fold(name: str) -> str:

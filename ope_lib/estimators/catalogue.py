@@ -24,7 +24,7 @@ _SQUARED_CAPS = tuple(cap**2 for cap in _CAPS)
 _STRENGTHS = tuple(1 / cap for cap in _CAPS)
 _BANDWIDTHS = tuple(2 ** (step / 2) for step in range(-3, 4))  # times the rule of thumb
 
-_SHRUNK = "It shrinks large weights, which trades variance for a bias that its interval leaves out."
+_SHRUNK = "It shrinks large weights, a bias that its interval allows for only if it is tuned."
 _SMOOTHED = "It smooths over nearby amounts, a bias that its interval leaves out."
 _EMBEDDED = "It assumes that an action affects the reward only through its embedding."
 _EMBEDDED += " Unless the logger is given, its weights are fitted, an error that it leaves out."

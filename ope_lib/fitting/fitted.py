@@ -10,9 +10,9 @@ import numpy as np
 
 from ope_lib.arrays import Floats, Ints
 from ope_lib.fitting.actions import ActionTable
+from ope_lib.fitting.slices import Segments
 from ope_lib.models.encoding import Encoder
 from ope_lib.result import Check
-from ope_lib.scoring.slices import Segments
 
 PROPENSITY_CELLS = 2_000_000  # rows × actions predicted at a time
 

@@ -17,7 +17,7 @@ from ope_lib.decisions import Decisions
 from ope_lib.inference.buckets import Buckets
 from ope_lib.parallel import run
 from ope_lib.plan import Job, Plan
-from ope_lib.scoring.play import Lookup, Play
+from ope_lib.policies.play import Lookup, Play
 
 SAMPLE_CELLS = 12_000_000  # so a log with many features gives fewer rows
 

@@ -7,15 +7,15 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from ope_lib.arrays import Floats
-from ope_lib.audit.leaks import find_leaks
 from ope_lib.check.gate import Checked
 from ope_lib.errors import DataError
 from ope_lib.fitting.actions import action_table
 from ope_lib.fitting.fitted import Fitted
+from ope_lib.fitting.leaks import find_leaks
 from ope_lib.fitting.sample import Sample, draw_sample
+from ope_lib.fitting.slices import segments_of
 from ope_lib.models.encoding import Encoder
 from ope_lib.models.examples import Examples, Features
-from ope_lib.scoring.slices import segments_of
 from ope_lib.study import describe
 
 MOST_MARKED = 50  # actions whose eligibility is a feature
@@ -45,13 +45,14 @@ def prepare_training(checked: Checked) -> Training:
         encoder = encoder.marking(study.eligible, checked.actions[commonest])
     context = encoder.features(sample.batches)
     rewards = {metric: sample.numbers["reward", metric] for metric in study.metrics}
+    implied = set(encoder.columns) - set(study.features)  # such as the position
     fitted = replace(
         fitted,
         trained=0 if unmodelled else len(sample),
         context=encoder.scaled_to(context),
         embedding=Encoder.learn(sample.batches, plan.logged_embedding),
         segments={name: segments_of(sample.batches, name) for name in study.segment},
-        leaks=find_leaks(context, encoder.columns, rewards, study.known_before),
+        leaks=find_leaks(context, encoder.columns, rewards, [*study.known_before, *implied]),
     )
     if study.continuous:
         amount = sample.numbers["log", "amount"]

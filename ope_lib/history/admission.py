@@ -11,7 +11,7 @@ from pathlib import Path
 
 import cloudpickle
 
-from ope_lib.check.gate import ROWS_PRESENT, Checked, check
+from ope_lib.check.gate import ROWS_PRESENT, Checked, check, record_checks
 from ope_lib.check.rule import Judge
 from ope_lib.data.table import Table
 from ope_lib.errors import DataError, GateError
@@ -19,15 +19,15 @@ from ope_lib.evaluation import read_log
 from ope_lib.files import write_atomically
 from ope_lib.history.drift import compare, profile_of
 from ope_lib.history.ids import keep_ids
-from ope_lib.history.private import private_folder, remove, remove_stale
 from ope_lib.history.records import Record
 from ope_lib.history.served import Served
 from ope_lib.history.snapshot import snapshot
 from ope_lib.history.store import in_force
 from ope_lib.history.visits import Visit
 from ope_lib.history.windows import Window
+from ope_lib.private import private_folder, remove, remove_stale
 from ope_lib.provenance import versions
-from ope_lib.result import Check, Gate, Result
+from ope_lib.result import Check, Result
 
 _HANDED_OVER = "admitted.pickle"
 
@@ -139,11 +139,7 @@ def _against_history(
         for old in counted
         if old.window == window and record.profile.rows < 0.9 * old.rows
     ]
-    result = checked.result
-    result.gate = Gate.of([*result.gate.checks, *found])
-    if not result.gate.passed:
-        result.rows.used = 0
-        raise GateError(result)
+    record_checks(checked.result, found)
     return checked
 
 

@@ -10,7 +10,7 @@ from ope_lib.conclude.contrast import Contrasts
 from ope_lib.fitting.fitted import Fitted
 from ope_lib.history.admission import Admitted
 from ope_lib.history.records import Bets, Evidence, Record, Totals
-from ope_lib.history.sequences import log_wealth
+from ope_lib.history.sequences import wealth_by_stake
 from ope_lib.history.visits import Visit
 from ope_lib.result import PolicyResult, Result
 from ope_lib.scoring.counting import set_stage, tally_log
@@ -59,18 +59,17 @@ def _evidence(
 
 
 def _totals(contrasts: Contrasts, name: str) -> Totals:
-    tally, baseline, size = contrasts.tally, contrasts.study.baseline, contrasts.tally.opens
-    lift = contrasts.score(name) - contrasts.score(baseline)
+    baseline, size = contrasts.study.baseline, contrasts.tally.opens
+    lift = contrasts.score(name, wary=True) - contrasts.score(baseline, wary=True)
     below, above = np.nan_to_num(contrasts.least_variance(name, baseline)) * size**2
-    span = contrasts.stage.survey.rewards[contrasts.metric]
     return Totals(
         size=size,
         lift=lift.value * size,
         deviations=_folded(contrasts, np.nan_to_num(lift.influence()) * size),
         least_variance=(below, above),
-        excess_weight=_folded(contrasts, tally.overlap[name].weight - _weight(contrasts, baseline)),
+        excess_weight=_folded(contrasts, contrasts.weight(name) - contrasts.weight(baseline)),
         at_stake=contrasts.at_stake(name),
-        largest=max(abs(span.low), abs(span.high)),
+        largest=contrasts.stage.survey.rewards[contrasts.metric].largest,
         bets=_bets(contrasts, name),
     )
 
@@ -82,14 +81,10 @@ def _folded(contrasts: Contrasts, by_bucket: Floats) -> list[float]:
     return [float(total) for total in np.bincount(places, by_bucket, KEPT_BUCKETS)]
 
 
-def _weight(contrasts: Contrasts, policy: str | None) -> Floats:
-    return contrasts.tally.count if policy is None else contrasts.tally.overlap[policy].weight
-
-
 def _bets(contrasts: Contrasts, name: str) -> Bets | None:
     """Only for bounded rewards, known propensities, and rows that are independent."""
     plan, study, count = contrasts.plan, contrasts.study, contrasts.tally.count
-    special = study.unit or study.slate or study.row_weight or study.continuous or study.loggers
+    special = study.unit or study.slate or study.row_weight or study.continuous
     chosen = study.estimator is not None and plan.deciding(name).name != "ips"
     if study.reward_range is None or plan.estimates_propensity or special or chosen:
         return None
@@ -97,13 +92,13 @@ def _bets(contrasts: Contrasts, name: str) -> Bets | None:
 
     def won(policy: str | None) -> Floats:
         """Σ w r, with r scaled to lie from 0 to 1."""
-        totals = contrasts.totals
-        reward = totals.reward if policy is None else totals.outcomes[policy].weighted_reward
-        return (reward - least * _weight(contrasts, policy)) / (most - least)
+        return (contrasts.weighted_reward(policy) - least * contrasts.weight(policy)) / (
+            most - least
+        )
 
     def bet_on(winner: str | None, loser: str | None) -> list[float]:
         # w r + w' (1 − r) − 1 is at least −1, and its mean is the lift of w over w'.
-        return log_wealth(won(winner) + _weight(contrasts, loser) - won(loser) - count, count)
+        return wealth_by_stake(won(winner) + contrasts.weight(loser) - won(loser) - count, count)
 
     return Bets(
         total=float((won(name) - won(study.baseline)).sum()),

@@ -36,7 +36,7 @@ def asymptotic(
     return analytic(score, 1 - 2 * max(ndtr(-errors), 1e-14), (below, above))
 
 
-def log_wealth(gains: Floats, counts: Floats) -> list[float]:
+def wealth_by_stake(gains: Floats, counts: Floats) -> list[float]:
     """After betting on each bucket's gain, which is at least −1 a row, at each safe stake."""
     stakes = STAKES[counts.max() * STAKES < 1]
     return [float(wealth) for wealth in np.log1p(stakes[:, None] * gains).sum(1)]

@@ -1,4 +1,4 @@
-"""A study that runs again and again, and what a single run of it may ask for."""
+"""A study that runs again and again."""
 
 from __future__ import annotations
 
@@ -64,10 +64,6 @@ class Served:
     def windowed(self) -> bool:
         """Whether a run that names no window takes the latest, or else the whole log."""
         return bool(self.study.time and (self.study.schedule or self.study.window))
-
-    @property
-    def contenders(self) -> list[str]:
-        return [name for name in self.study.policies if name != self.study.baseline]
 
     def series(self, candidate: str, metric: str) -> str:
         """The same for all windows whose evidence may be added up."""

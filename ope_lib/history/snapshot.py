@@ -11,10 +11,10 @@ import pandas as pd
 import pyarrow as pa
 
 from ope_lib.arrays import Bools
-from ope_lib.data.table import PART_ROWS, Part, Table
+from ope_lib.data.table import PART_ROWS, Part, Table, batch_rows
 from ope_lib.data.times import time_format, to_times
 from ope_lib.history.windows import Window
-from ope_lib.read.chunks import Chunk, chunk_rows
+from ope_lib.read.chunks import Chunk
 from ope_lib.read.combine import AlignedPart
 from ope_lib.study import Study
 
@@ -26,7 +26,7 @@ def snapshot(log: Table, study: Study, window: Window | None, scratch: Path) -> 
     if window and column:
         spelling = time_format(log, column, study)  # which the window's own dates may not show
         log = replace(log, defaults=log.defaults | {"time_format": spelling})
-        kept = [_inside(part, column, spelling, study.timezone, window) for part in log.parts]
+        kept = list(_inside(log, column, spelling, study.timezone, window))
     else:
         kept = [np.ones(part.rows, bool) for part in log.parts]
     rows = int(sum(map(np.count_nonzero, kept)))
@@ -46,11 +46,18 @@ def snapshot(log: Table, study: Study, window: Window | None, scratch: Path) -> 
     )
 
 
-def _inside(part: Part, column: str, spelling: str | None, zone: str, window: Window) -> Bools:
+def _inside(
+    log: Table, column: str, spelling: str | None, zone: str, window: Window
+) -> Iterator[Bools]:
     """An unreadable time goes with the row above it, so that it fails one window and not all."""
-    times = (to_times(f[column], spelling, zone) for f in part.frames([column], PART_ROWS))
-    seconds = pd.Series(np.concatenate([np.empty(0), *times])).ffill().bfill().to_numpy()
-    return np.asarray(~((seconds < window.start.timestamp()) | (seconds >= window.end.timestamp())))
+    above = np.nan
+    for part in log.parts:
+        times = (to_times(f[column], spelling, zone) for f in part.frames([column], PART_ROWS))
+        seconds = pd.Series(np.concatenate([np.empty(0), *times])).ffill().bfill().fillna(above)
+        above = seconds.iloc[-1] if part.rows else above
+        outside = (seconds < window.start.timestamp()) | (seconds >= window.end.timestamp())
+        # A part with none of the window's rows needs no memory.
+        yield np.broadcast_to(False, part.rows) if outside.all() else ~outside.to_numpy()
 
 
 def _columns(part: Part, log: Table) -> list[str]:
@@ -63,7 +70,7 @@ def _copies(part: Part, columns: list[str], keep: Bools, scratch: Path) -> Itera
             yield replace(part, part=copy)
         return
     start = 0
-    for frame in part.frames(columns, chunk_rows(len(columns))):
+    for frame in part.frames(columns, batch_rows(len(columns))):
         if len(places := np.flatnonzero(keep[start : start + len(frame)])):
             table = pa.Table.from_pandas(frame.take(places), preserve_index=False)
             chunk = Chunk.write(table, start + places, part.locate, scratch)

@@ -65,7 +65,7 @@ def trend_of(served: Served, records: Sequence[Record]) -> Trend:
     runs = [_run(served, record) for record in shown]
     series = []
     for metric in study.metrics:
-        for name in served.contenders:
+        for name in study.contenders:
             if found := _evidence(served.series(name, metric), runs, shown):
                 series.append(_series(served, name, metric, found, accumulates=bool(windows)))
     if windows:
@@ -126,7 +126,7 @@ def _series(
         ],
     )
     if accumulates:
-        level = simultaneous(study.level, len(served.contenders))
+        level = simultaneous(study.level, len(study.contenders))
         _accumulate(series, [evidence for _, evidence in found], study, level)
     return series
 

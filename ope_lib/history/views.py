@@ -7,7 +7,6 @@ from rich.table import Table as Grid
 from rich.text import Text as Plain
 
 from ope_lib.history.trend import Series, Trend
-from ope_lib.report import numbers
 from ope_lib.report.blocks import (
     Badge,
     Block,
@@ -21,7 +20,8 @@ from ope_lib.report.blocks import (
 )
 from ope_lib.report.markdown import escape
 from ope_lib.report.pages import render
-from ope_lib.report.text import counted, label, plain
+from ope_lib.words import numbers
+from ope_lib.words.text import counted, label, plain
 
 MOST_SHOWN = 60  # windows; `ope history --json` has them all
 MOST_CHARTS = 8

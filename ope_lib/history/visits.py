@@ -69,10 +69,15 @@ def missed_before(served: Served, window: Window) -> list[Window]:
     now = datetime.now(UTC)
     known = [(record.window, record) for record in served.store.records() if record.window]
     began = min((visited.start for visited, _ in known), default=window.start)
+    latest = dict(known)
     done = [
         visited
         for visited, record in known
-        if record.status != "passed" or now - record.gated < PATIENCE
+        if record.status == "evaluated"
+        or (
+            record is latest[visited]
+            and (record.status != "passed" or now - record.gated < PATIENCE)
+        )
     ]
     missed = []
     for _ in range(MOST_CAUGHT_UP):

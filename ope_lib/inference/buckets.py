@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ope_lib.arrays import Ints, Keys
+from ope_lib.arrays import Floats, Ints, Keys
 from ope_lib.data.labels import scramble
 
 BUCKETS = 16_384
@@ -35,3 +35,8 @@ class Buckets:
     def folds(self, folds: int, seed: int) -> Ints:
         """The cross-fitting fold of each bucket: random, and as even as can be."""
         return np.argsort(scramble(np.arange(self.count), seed)) % folds
+
+
+def folded(by_bucket: Floats, groups: int) -> Floats:
+    """Totals for fewer groups, each of every `groups`-th bucket."""
+    return np.bincount(np.arange(len(by_bucket)) % groups, by_bucket).astype(float)

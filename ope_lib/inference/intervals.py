@@ -9,6 +9,7 @@ import numpy as np
 from scipy.special import ndtr, ndtri, stdtrit
 
 from ope_lib.arrays import Floats
+from ope_lib.inference.buckets import folded
 from ope_lib.inference.score import Score
 from ope_lib.result import Interval
 
@@ -81,8 +82,7 @@ def bootstrap(score: Score, level: float, seed: int) -> Interval:
     point, buckets = score.value, score.columns[0].shape[-1]
     if buckets < 2 or not np.isfinite(point):
         return Interval(point=point)
-    groups = np.arange(buckets) % RESAMPLED_BUCKETS
-    score = score.map(lambda column: np.bincount(groups, column).astype(float))
+    score = score.map(lambda column: folded(column, RESAMPLED_BUCKETS))
     draws = _resamples(min(buckets, RESAMPLED_BUCKETS), seed)
     with np.errstate(all="ignore"):
         values = score.formula(*(draws @ column for column in score.columns))

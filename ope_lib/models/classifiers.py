@@ -17,7 +17,7 @@ from ope_lib.models.estimator import is_trees, seeded_copy, wants_standard_scale
 from ope_lib.models.evidence import telling_first
 from ope_lib.models.examples import MAX_LEVELS, Features
 from ope_lib.models.numbers import thinned
-from ope_lib.models.tables import AsCodes, AsIndicators, Encoder, dense_levels
+from ope_lib.models.tables import AsCodes, AsIndicators, Transform, dense_levels
 from ope_lib.models.terms import STRAIGHT, Basis
 
 # Limits on rows × classes, to which the time of a fit is proportional
@@ -47,7 +47,7 @@ class Labelled:
 
 @dataclass(frozen=True)
 class Classifier:
-    encoder: Encoder
+    encoder: Transform
     estimator: Any
     classes: int
 
@@ -102,7 +102,9 @@ def _fit_logistics(
     ]
 
 
-def _fit_logistic(encoder: Encoder, fitted: Labelled, check: Labelled, classes: int) -> Classifier:
+def _fit_logistic(
+    encoder: Transform, fitted: Labelled, check: Labelled, classes: int
+) -> Classifier:
     """Loosen the penalty for as long as the held-out rows gain."""
     table = encoder(fitted.context.values)
     estimator = LogisticRegression(warm_start=True, max_iter=2_000)
@@ -132,7 +134,7 @@ def _fit_trees(fitted: Labelled, check: Labelled, classes: int, seed: int) -> li
 def _fit_given(choice: Any, fitted: Labelled, classes: int, seed: int) -> Classifier:
     estimator, context = seeded_copy(choice, seed), fitted.context
     takes = get_tags(estimator).input_tags
-    encoder: Encoder
+    encoder: Transform
     if is_trees(estimator):
         encoder = AsCodes.of(context, takes.allow_nan)
     else:

@@ -15,6 +15,8 @@ from ope_lib.data.numbers import MISSING_WORDS
 from ope_lib.data.table import Batch
 from ope_lib.models.examples import MAX_LEVELS, Features
 
+INDICATED_LEVELS = 4
+
 
 @dataclass(frozen=True, eq=False)
 class Encoder:
@@ -69,6 +71,28 @@ class Encoder:
                 codes = Labels.of(batch.frame[column]).codes_in(names)
                 values[:, place] = np.where(codes < 0, np.nan, codes)
         return values
+
+    @property
+    def terms(self) -> list[tuple[int, int, str]]:
+        """For each indicator: the column's place, the label's code or -1, and a name."""
+        terms = []
+        for place, (column, names) in enumerate(zip(self.columns, self.vocabularies, strict=True)):
+            if names is None:
+                terms.append((place, -1, column))
+            else:
+                labels = enumerate(names[:INDICATED_LEVELS])
+                terms += [(place, code, f"{column} = {name}") for code, name in labels]
+        return terms
+
+    def indicators(self, values: Floats) -> Floats:
+        """Numbers standardised and capped, and an indicator for each common label."""
+        places, codes = np.array([term[:2] for term in self.terms], int).reshape(-1, 2).T
+        values = values[:, places] if any(self.levels) else values
+        scaled = np.clip((values - self.centres[places]) / self.spreads[places], -5, 5)
+        scaled[np.isnan(scaled)] = 0
+        if any(self.levels):
+            scaled[:, codes >= 0] = values[:, codes >= 0] == codes[codes >= 0]
+        return np.ascontiguousarray(scaled)
 
     def scaled_to(self, features: Features) -> Encoder:
         table = pd.DataFrame(features.values[:: 1 + len(features.values) // 20_000])

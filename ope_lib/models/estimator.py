@@ -18,7 +18,7 @@ from ope_lib.models.fast_linear import fast_linear, is_linear
 from ope_lib.models.numbers import thinned
 from ope_lib.models.parts import Rescaled, average, is_binary
 from ope_lib.models.rows import in_batches, relative_weights
-from ope_lib.models.tables import Layout, Training, with_codes, with_indicators
+from ope_lib.models.tables import Layout, TrainingTable, with_codes, with_indicators
 
 TREE_MODULES = (
     "sklearn.ensemble._forest",
@@ -42,7 +42,7 @@ class PlainModel:
     columns: int  # values stored per row of the table
 
     @classmethod
-    def of(cls, estimator: Any, training: Training) -> PlainModel:
+    def of(cls, estimator: Any, training: TrainingTable) -> PlainModel:
         return cls(estimator, training.layout, 1 + training.table.size // training.table.shape[0])
 
     def predict(self, context: Floats, actions: Ints, pair: Floats | None = None) -> Floats:
@@ -163,7 +163,7 @@ def _weight_keyword(estimator: Any) -> str:
     return "sample_weight"
 
 
-def _lay_out(estimator: Any, examples: Examples) -> Training:
+def _lay_out(estimator: Any, examples: Examples) -> TrainingTable:
     takes = get_tags(estimator).input_tags
     if not is_trees(estimator):
         return with_indicators(examples, wants_standard_scale(estimator), takes.sparse)

@@ -15,10 +15,6 @@ from ope_lib.models.smooth import fit_smooth
 NAMES = ("auto", "linear", "boosting")
 
 
-def check_reward_model(choice: Any) -> None:
-    check_choice(choice, "reward model")
-
-
 def check_choice(choice: Any, role: str) -> None:
     if not isinstance(choice, str):
         from ope_lib.models.estimator import check_estimator
@@ -30,7 +26,7 @@ def check_choice(choice: Any, role: str) -> None:
 
 def fit_reward_model(choice: Any, examples: Examples, seed: int) -> RewardModel:
     """`choice` is one of NAMES, or a scikit-learn estimator, which is left as it was."""
-    check_reward_model(choice)
+    check_choice(choice, "reward model")
     if examples.weight is not None and not examples.weight.all():
         examples = examples.where(examples.weight > 0)
     reward = examples.reward

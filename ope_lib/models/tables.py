@@ -24,7 +24,7 @@ MEAN_FOLDS = 5
 FEWEST_KNOWN = 100
 
 
-class Encoder(Protocol):
+class Transform(Protocol):
     def __call__(self, values: Floats) -> Any:
         """A dense or sparse table with a row for each row of `values`."""
 
@@ -95,9 +95,9 @@ class AsIndicators:
 
 @dataclass(frozen=True)
 class Layout:
-    context: Encoder
-    action: Encoder
-    pair: Encoder
+    context: Transform
+    action: Transform
+    pair: Transform
     actions: Floats  # what describes each action, before it is encoded
     sparse: bool
 
@@ -114,17 +114,17 @@ class Layout:
 
 
 @dataclass(frozen=True)
-class Training:
+class TrainingTable:
     layout: Layout
     table: Any
     levels: tuple[int, ...]  # of each column before it was encoded
 
 
-def with_codes(examples: Examples, takes_gaps: bool) -> Training:
+def with_codes(examples: Examples, takes_gaps: bool) -> TrainingTable:
     return _training(examples, MAX_LEVELS, lambda part: AsCodes.of(part, takes_gaps), sparse=False)
 
 
-def with_indicators(examples: Examples, standardise: bool, takes_sparse: bool) -> Training:
+def with_indicators(examples: Examples, standardise: bool, takes_sparse: bool) -> TrainingTable:
     levels = [*examples.context.levels, *examples.actions.levels, len(examples.actions.values)]
     dense = dense_levels(levels, len(examples.reward))
     mostly_indicators = sum(levels) > 2 * len(levels) + FEWEST_INDICATORS
@@ -142,8 +142,8 @@ def dense_levels(levels: Sequence[int], rows: int) -> int:
 
 
 def _training(
-    examples: Examples, most_actions: int, encoder_of: Callable[[Features], Encoder], sparse: bool
-) -> Training:
+    examples: Examples, most_actions: int, encoder_of: Callable[[Features], Transform], sparse: bool
+) -> TrainingTable:
     actions, logged = _describe_actions(examples, most_actions)
     pair = Features(examples.pair, (0,) * examples.pair.shape[1])
     of_action = encoder_of(Features(logged, actions.levels))
@@ -151,7 +151,7 @@ def _training(
         encoder_of(examples.context), of_action, encoder_of(pair), actions.values, sparse
     )
     table = layout.table(examples.context.values, logged, examples.pair)
-    return Training(layout, table, (*examples.context.levels, *actions.levels, *pair.levels))
+    return TrainingTable(layout, table, (*examples.context.levels, *actions.levels, *pair.levels))
 
 
 def _describe_actions(examples: Examples, most: int) -> tuple[Features, Floats]:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
@@ -96,7 +96,7 @@ class Source:
         return np.where(choices.values[:, 0] == 1, chosen, np.nan)
 
 
-def action_names(headers: Sequence[object], owner: str) -> pd.Index:
+def action_names(headers: Iterable[object], owner: str) -> pd.Index:
     names = pd.Index(label_names(headers), dtype="str")
     if names.has_duplicates:
         twice = names[names.duplicated()][0]

@@ -39,7 +39,7 @@ class Computed(Source):
             return Choices.single(Labels.of(pd.Series(answer)))
         table = pd.DataFrame(answer)
         values = table.apply(pd.to_numeric, errors="coerce").to_numpy(float, na_value=np.nan)
-        names = action_names(list(table.columns), self.name)
+        names = action_names(table.columns.to_numpy(), self.name)
         return Choices.dense(names, values).blank_where_closed(decisions)
 
     def _aligned(self, frame: pd.DataFrame) -> Any:

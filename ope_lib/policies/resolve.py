@@ -110,7 +110,7 @@ class Resolver:
         return simple.ChosenArray(given if given.ndim == 1 else given.iloc[:, 0])
 
     def _wide(self, frame: pd.DataFrame) -> Source:
-        names = action_names(list(frame.columns), "Its table")
+        names = action_names(frame.columns.to_numpy(), "Its table")
         if all(isinstance(kind, np.dtype) and kind.kind in "fiub" for kind in frame.dtypes):
             return simple.WideArray(frame.to_numpy(float), names)
         batch = Batch(frame.set_axis(names, axis=1), np.arange(len(frame)), self.study.decimal)

@@ -131,7 +131,9 @@ class Joiner:
         rest = [column for column in table.named_columns if column != action]
         batch = next(table.batches(table.named_columns))
         if action and len(rest) == 1 and batch.frame[action].nunique() == table.rows:
-            source = Fixed(action_names(batch.frame[action], table.name), batch.numbers(rest[0]))
+            source = Fixed(
+                action_names(batch.frame[action].to_numpy(), table.name), batch.numbers(rest[0])
+            )
             source.table = Cells(table, rest)
             return source
         raise DataError(

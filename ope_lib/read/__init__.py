@@ -15,6 +15,7 @@ from ope_lib.read.decimals import with_decimal_mark
 from ope_lib.read.memory import read_object
 from ope_lib.read.open_bandit import with_open_bandit_roles
 from ope_lib.redact import redact
+from ope_lib.specs import Spec
 from ope_lib.study import Study
 
 _DATABASE = re.compile(r"(?:postgres(?:ql)?|mysql|mariadb|mssql|oracle|sqlite|\w+\+\w+)://")
@@ -78,7 +79,7 @@ def _read_paths(urls: list[str], study: Study, scratch: Path, is_log: bool) -> T
 
 def _other_inputs(study: Study) -> list[object]:
     specs = [spec for spec in study.policies.values() if isinstance(spec, str)]
-    paths = [spec.split(":", depth)[-1] for spec in specs for depth in range(4)]
+    paths = [Spec.parse(spec).innermost.argument for spec in specs]
     return [study.reward_file, study.action_features, *paths]
 
 

@@ -10,7 +10,7 @@ from typing import Any
 import pandas as pd
 import pyarrow as pa
 
-from ope_lib.errors import DataError
+from ope_lib.data.table import distinct
 from ope_lib.read.faults import check_width
 
 _TEXT_TYPES = ("string", "large_string", "string_view", "null")
@@ -33,10 +33,7 @@ def column_names(header: Iterable[object], name: str) -> list[str]:
         for place, cell in enumerate(header)
     ]
     check_width(len(columns), name)
-    if len(set(columns)) < len(columns):
-        twice = pd.Index(columns)[pd.Index(columns).duplicated()][0]
-        raise DataError(f"Two columns of {name} are named {twice!r}. Rename or drop one.")
-    return columns
+    return distinct(columns, name)
 
 
 def to_frame(table: pa.Table) -> pd.DataFrame:

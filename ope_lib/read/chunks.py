@@ -11,7 +11,6 @@ import pyarrow as pa
 from numpy.typing import ArrayLike
 from pyarrow import feather
 
-from ope_lib.data.table import BATCH_CELLS, PART_ROWS
 from ope_lib.read.arrow import to_frame
 from ope_lib.read.faults import reading
 from ope_lib.read.sources import scratch_file
@@ -70,7 +69,3 @@ class Numbered:
 
     def __call__(self, place: int) -> str:
         return f"{self.prefix} {self.first + place}"
-
-
-def chunk_rows(width: int) -> int:
-    return min(PART_ROWS, max(1, BATCH_CELLS // max(1, width)))

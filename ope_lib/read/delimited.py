@@ -15,11 +15,11 @@ import pyarrow.compute as pc
 
 from ope_lib.arrays import Bools
 from ope_lib.data.numbers import EITHER_MARK
-from ope_lib.data.table import Table
+from ope_lib.data.table import Table, batch_rows
 from ope_lib.errors import DataError
 from ope_lib.limits import MAX_LINE_BYTES
 from ope_lib.read.arrow import column_names
-from ope_lib.read.chunks import Chunk, Numbered, chunk_rows
+from ope_lib.read.chunks import Chunk, Numbered
 from ope_lib.read.decimals import shown_mark
 from ope_lib.read.dialect import Dialect, find_dialect
 from ope_lib.read.faults import Skips
@@ -89,7 +89,7 @@ class _Body:
         blocks = self._blocks()
         while size := self._write_segment(blocks, copy):
             result = database.sql(query, params={"path": str(copy), "size": size + 1024, **marks})
-            yield from result.to_arrow_reader(chunk_rows(dialect.width))
+            yield from result.to_arrow_reader(batch_rows(dialect.width))
 
     def account_for(self, records: int, skips: Skips) -> None:
         """DuckDB reports nothing when an open quotation mark takes the rest of a file, so count."""

@@ -6,9 +6,9 @@ from pathlib import Path
 
 import pyarrow as pa
 
-from ope_lib.data.table import Table
+from ope_lib.data.table import Table, batch_rows
 from ope_lib.read.arrow import column_names, flatten, text_columns
-from ope_lib.read.chunks import Chunk, Numbered, chunk_rows
+from ope_lib.read.chunks import Chunk, Numbered
 from ope_lib.read.decimals import with_decimal_mark
 from ope_lib.read.sources import Source
 from ope_lib.study import Study
@@ -21,7 +21,7 @@ def read_feather(source: Source, study: Study, scratch: Path) -> Table:
         file = pa.ipc.open_file(stream)
         schema = flatten(file.schema.empty_table()).schema
         columns = column_names(schema.names, source.name)
-        size = chunk_rows(len(columns))
+        size = batch_rows(len(columns))
         for batch in map(file.get_batch, range(file.num_record_batches)):
             whole = flatten(pa.table(batch)).rename_columns(columns)
             for start in range(0, len(whole), size):

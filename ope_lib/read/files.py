@@ -46,7 +46,7 @@ def read_files(sources: Sequence[Source], study: Study, scratch: Path, is_log: b
         if not isinstance(found, Table):
             events.append(found)
         elif found.columns:
-            pieces.append((found, source.keys))
+            pieces.append((without_totals(found) if is_log else found, source.keys))
         else:
             empty.append(source.name)
     if events:
@@ -78,7 +78,7 @@ def _open(
             else:
                 from ope_lib.read.workbook import read_workbook
 
-                yield source, without_totals(read_workbook(source, study, scratch))
+                yield source, read_workbook(source, study, scratch)
         else:
             for magic, what in _UNREAD.items():
                 if re.match(magic, head):
@@ -108,7 +108,7 @@ def _open_text(source: Source, study: Study, scratch: Path, is_log: bool) -> Tab
     else:
         from ope_lib.read.delimited import read_delimited
 
-        table = without_totals(read_delimited(file, study, scratch))
+        table = read_delimited(file, study, scratch)
     if study.encoding or file.encoding.startswith(("utf", "ascii")):
         return table
     note = f"Text was read as {file.encoding}. If letters look wrong, give --encoding."

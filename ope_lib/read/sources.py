@@ -19,6 +19,7 @@ from fsspec.compression import compr
 from fsspec.implementations.local import LocalFileSystem
 
 from ope_lib.errors import DataError, nearest
+from ope_lib.files import expanded
 from ope_lib.read.faults import reading
 from ope_lib.read.partitions import partition_keys
 from ope_lib.redact import redact
@@ -226,7 +227,7 @@ def _filesystem(url: str) -> tuple[Any, str]:
         fs, path = fsspec.url_to_fs(url)
         fs.invalidate_cache()  # a listing from an earlier run would hide new files
         return fs, path
-    path = Path(url).expanduser().absolute()
+    path = expanded(url).absolute()
     if not (url and (has_magic(url) or path.exists())):
         close = nearest(path.name, [entry.name for entry in path.parent.glob("*")])
         hint = f"Did you mean {close!r}?" if close else "Check the path."

@@ -2,24 +2,27 @@
 
 from __future__ import annotations
 
+import re
 from dataclasses import replace
 
 from ope_lib.data.table import Table
 from ope_lib.read.chunks import Chunk
 
-_LABEL = r"(?:grand |sub)?(?:totals?|totale|totaal|sum|summe|somme|suma|gesamt\w*|合計|合计):?$"
+_LABEL = r"(?:grand |sub)?(?:totals?|totale|totaal|sum|summe|somme|suma|gesamt\w*|合計|合计):?"
 _LABEL_COLUMNS = 3
 
 
 def without_totals(table: Table) -> Table:
     """A label that other rows have too is a value, such as the name of a brand."""
-    if table.rows < 3 or not isinstance(last := table.parts[-1], Chunk):
+    if table.typed or table.rows < 3 or not isinstance(last := table.parts[-1], Chunk):
         return table
     frame = next(last.frames(table.columns[:_LABEL_COLUMNS], last.rows))
-    for _, cells in frame.astype("str").items():
-        text = cells.str.strip().str.lower()
-        if text.tail(1).str.match(_LABEL).all() and (text == text.iloc[-1]).sum() == 1:
-            kept = [replace(last, rows=last.rows - 1)] if last.rows > 1 else []
-            skipped = table.skipped | {"rows of totals": 1}
-            return replace(table, parts=[*table.parts[:-1], *kept], skipped=skipped)
-    return table
+    columns = (cells.astype("str").fillna("").str.strip().str.lower() for _, cells in frame.items())
+    first = next((cells for cells in columns if cells.iloc[-1]), None)
+    if first is None or not re.fullmatch(_LABEL, first.iloc[-1]):
+        return table
+    if (first == first.iloc[-1]).sum() > 1:
+        return table
+    kept = [replace(last, rows=last.rows - 1)] if last.rows > 1 else []
+    skipped = table.skipped | {"rows of totals": 1}
+    return replace(table, parts=[*table.parts[:-1], *kept], skipped=skipped)

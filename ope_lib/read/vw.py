@@ -9,9 +9,9 @@ from pathlib import Path
 
 import pyarrow as pa
 
-from ope_lib.data.table import Table
+from ope_lib.data.table import Table, batch_rows
 from ope_lib.errors import DataError
-from ope_lib.read.chunks import Chunk, Numbered, chunk_rows
+from ope_lib.read.chunks import Chunk, Numbered
 from ope_lib.read.faults import reading
 from ope_lib.read.sources import find_files
 from ope_lib.read.text import TextFile
@@ -31,7 +31,7 @@ def read_predictions(path: str | Path, study: Study, scratch: Path) -> Table:
     for source in sources:
         with reading(source.name, source.url):
             file = TextFile.of(source, study.encoding, is_log=False)
-            size = chunk_rows(8 * max((line.count(":") for line in file.top), default=1))
+            size = batch_rows(8 * max((line.count(":") for line in file.top), default=1))
             predictions = _predictions(file)
             while rows := list(islice(predictions, size)):
                 *values, lines = zip(*rows, strict=True)

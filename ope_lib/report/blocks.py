@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from ope_lib.report.text import counted
+from ope_lib.words.text import counted
 
 
 @dataclass(frozen=True)

@@ -22,8 +22,8 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 from rich.cells import cell_len, chop_cells
 
-from ope_lib.report.numbers import at_place, magnitude
-from ope_lib.report.text import plain
+from ope_lib.words.numbers import at_place, magnitude
+from ope_lib.words.text import plain
 
 Arguments = ParamSpec("Arguments")
 

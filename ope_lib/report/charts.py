@@ -25,8 +25,8 @@ from ope_lib.report.canvas import (
     ticks,
     width_of,
 )
-from ope_lib.report.text import plain
 from ope_lib.result import Interval
+from ope_lib.words.text import plain
 
 # Colour, marker and the marker's filling.
 _LOOKS = {

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from ope_lib.report.blocks import Badge, Block, Card, Group, Section, Table, Text, left_out
 from ope_lib.report.findings import gate_note
-from ope_lib.report.text import label
 from ope_lib.result import Check, Result
+from ope_lib.words.text import label
 
 MOST_CHECKS = 40
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from itertools import combinations
 
-from ope_lib.report import charts, numbers
+from ope_lib.report import charts
 from ope_lib.report.blocks import (
     Badge,
     Block,
@@ -31,8 +31,9 @@ from ope_lib.report.findings import (
     tally,
     terms,
 )
-from ope_lib.report.text import label, quoted
 from ope_lib.result import Result
+from ope_lib.words import numbers
+from ope_lib.words.text import label, quoted
 
 OPEN_CARDS, MOST_CARDS = 6, 60
 MOST_CANDIDATES = 25

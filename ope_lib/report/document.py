@@ -11,8 +11,8 @@ from ope_lib.report.decision import comparison, decision, notes
 from ope_lib.report.evidence import evidence
 from ope_lib.report.findings import findings, interval_note, rows_note
 from ope_lib.report.origins import origins
-from ope_lib.report.text import label
 from ope_lib.result import Result
+from ope_lib.words.text import label
 
 MOST_DETAILED = 4  # verdicts whose evidence is drawn; this is what bounds the page's size
 

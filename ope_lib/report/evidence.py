@@ -5,12 +5,13 @@ from __future__ import annotations
 from collections import defaultdict
 from math import ceil
 
-from ope_lib.report import charts, numbers
+from ope_lib.report import charts
 from ope_lib.report.blocks import Block, Bullets, Exhibit, Group, Section, Table, Text, left_out
 from ope_lib.report.checks import check_list, gate_group
 from ope_lib.report.findings import Finding, findings
-from ope_lib.report.text import label, quoted
 from ope_lib.result import Estimate, ModelQuality, Result
+from ope_lib.words import numbers
+from ope_lib.words.text import label, quoted
 
 MOST_ESTIMATORS = 20
 MOST_WEIGHT_BARS = 8

@@ -6,9 +6,9 @@ import re
 from collections import Counter
 from dataclasses import dataclass
 
-from ope_lib.report import numbers
-from ope_lib.report.text import counted, label, plain, quoted
 from ope_lib.result import Check, MetricResult, PolicyResult, Result
+from ope_lib.words import numbers
+from ope_lib.words.text import counted, label, plain, quoted
 
 ESTIMATED = (
     "The propensities are estimated, not logged. Verdicts hold only if the features cover all "

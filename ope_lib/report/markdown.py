@@ -7,8 +7,8 @@ from typing import Any
 
 from ope_lib.report.findings import against, findings, summary
 from ope_lib.report.pages import render
-from ope_lib.report.text import label, plain
 from ope_lib.result import Result
+from ope_lib.words.text import label, plain
 
 # Only what could act as markup, so that the source stays readable and can be searched.
 _MARKUP = re.compile(

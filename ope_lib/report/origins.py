@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from ope_lib.report import charts, numbers
+from ope_lib.report import charts
 from ope_lib.report.blocks import Block, Exhibit, Group, Section, Table, Text, folded, left_out
 from ope_lib.report.findings import Finding
-from ope_lib.report.text import label, quoted, some
 from ope_lib.result import ActionShift, Interval, Result, Slice
+from ope_lib.words import numbers
+from ope_lib.words.text import label, quoted, some
 
 MOST_SEGMENT_COLUMNS = 3
 MOST_ACTIONS = 10

@@ -10,8 +10,8 @@ from markupsafe import Markup
 
 from ope_lib.report.blocks import Document
 from ope_lib.report.document import document
-from ope_lib.report.text import plain
 from ope_lib.result import Result
+from ope_lib.words.text import plain
 
 _SYMBOLS = {
     "better": "✓",

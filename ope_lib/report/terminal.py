@@ -10,7 +10,6 @@ from rich.padding import Padding
 from rich.table import Column, Table
 from rich.text import Text
 
-from ope_lib.report import numbers
 from ope_lib.report.findings import (
     ESTIMATED,
     Finding,
@@ -24,8 +23,9 @@ from ope_lib.report.findings import (
     metric_title,
     rows_note,
 )
-from ope_lib.report.text import label, plain, some
 from ope_lib.result import Check, Result
+from ope_lib.words import numbers
+from ope_lib.words.text import label, plain, some
 
 _STYLES = {
     "better": "bold blue",

@@ -7,12 +7,12 @@ from functools import partial
 import numpy as np
 
 from ope_lib.arrays import Bools, Floats, Ints
-from ope_lib.audit.balance import indicators
 from ope_lib.check.gate import Checked
 from ope_lib.data.merge import Span, merge_all
 from ope_lib.estimators.estimator import Estimator, Variants
 from ope_lib.estimators.rows import Rows
 from ope_lib.fitting.fitted import Fitted
+from ope_lib.fitting.slices import periods_of
 from ope_lib.inference.buckets import COARSE_BUCKETS
 from ope_lib.inference.score import Score, Totals, mean, ones, ratio
 from ope_lib.parallel import run
@@ -21,7 +21,6 @@ from ope_lib.provenance import checksum
 from ope_lib.scoring.expect import Expected
 from ope_lib.scoring.scene import Scene, Stage
 from ope_lib.scoring.slates import gather_slates
-from ope_lib.scoring.slices import periods_of
 from ope_lib.scoring.tally import (
     CALIBRATION_BINS,
     PERIODS,
@@ -94,7 +93,7 @@ class _Counter:
                 stage.periods.of(decisions.time), len(stage.periods.labels)
             )
         self.rows = {metric: scene.rows(metric) for metric in scene.study.metrics}
-        self.features = indicators(scene.context, stage.fitted.context)
+        self.features = stage.fitted.context.indicators(scene.context)
         self.audited = {
             name: weights.by_kind[self.plan.deciding(name).audited]
             for name, weights in scene.weights.items()

@@ -9,7 +9,7 @@ import numpy as np
 
 from ope_lib.arrays import Bools, Floats, Ints
 from ope_lib.kernels import add_by_cell, one_from_each_row, weigh_predictions
-from ope_lib.scoring.play import Play, pick
+from ope_lib.policies.play import Play, pick
 
 BLOCK_CELLS = 250_000
 

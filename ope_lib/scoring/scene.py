@@ -17,14 +17,14 @@ from ope_lib.errors import DataError, listing
 from ope_lib.estimators.formulas import KERNELS
 from ope_lib.estimators.rows import Rows, Weighting
 from ope_lib.fitting.fitted import Fitted
+from ope_lib.fitting.slices import Periods
 from ope_lib.inference.buckets import Buckets
 from ope_lib.lazy import lazy
 from ope_lib.models.examples import RewardModel
 from ope_lib.plan import Plan
+from ope_lib.policies.play import Lookup, Play
 from ope_lib.scoring.expect import Expected, Predict, expect
-from ope_lib.scoring.play import Lookup, Play
 from ope_lib.scoring.slates import Slates
-from ope_lib.scoring.slices import Periods
 
 
 @dataclass(frozen=True, eq=False)

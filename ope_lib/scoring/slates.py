@@ -15,7 +15,7 @@ from ope_lib.data.join import OnDisk
 from ope_lib.data.labels import to_keys
 from ope_lib.decisions import Decisions
 from ope_lib.estimators.rows import Weighting
-from ope_lib.scoring.play import Play
+from ope_lib.policies.play import Play
 
 
 @dataclass(frozen=True)

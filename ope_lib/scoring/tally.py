@@ -67,7 +67,7 @@ class MetricTally:
     events: dict[str | None, Floats]  # rows above the lowest reward, and below the highest
     action_reward: Floats
     residual: Floats  # by bucket
-    errors: Floats  # Σ (r − q)², Σ (r − mid)², Σ (r − mid) and Σ v(q)
+    errors: Floats  # Σ (r − q)², Σ (r − lowest)², Σ (r − lowest) and Σ v(q)
     # Over the logger and then each candidate: Σ w w' v(q), and Σ w w' (r − q)².
     expected_noise: Floats
     observed_noise: Floats

@@ -69,5 +69,5 @@ def test_no_kill_loses_or_halves_a_result(tmp_path, prefect_server):
         runs = api.post("/flow_runs/filter", flows={"name": {"any_": ["ope-run"]}})
         return [run["state_type"] for run in runs if run["parameters"]["study"] == "killed"]
 
-    until(lambda: set(states()) == {"COMPLETED", "CRASHED"}, 10)
+    until(lambda: set(states()) == {"COMPLETED", "CRASHED"})
     assert states().count("CRASHED") >= MOMENTS - 3

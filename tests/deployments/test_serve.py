@@ -1,4 +1,7 @@
-"""One `ope serve` with its own server, several studies, and then its faults and its end."""
+"""One `ope serve` with its own server, several studies, and then its faults and its end.
+
+The tests are steps of one story, and must run in order.
+"""
 
 import json
 import re
@@ -128,12 +131,13 @@ def test_a_late_run_takes_its_own_window_and_catches_up_on_a_missed_one(serving,
 
 
 def test_a_new_user_starts_a_run_from_the_form_and_reaches_its_report(serving, folder, program):
-    from playwright.sync_api import expect, sync_playwright
+    from playwright.sync_api import expect
+
+    from scripts.screenshot import open_browser
 
     before = windows(folder, "shop")
-    quiet = ["--disable-background-networking", "--disable-component-update", "--disable-sync"]
-    with sync_playwright() as driver:
-        page = driver.chromium.launch(executable_path=program("chromium"), args=quiet).new_page()
+    with open_browser(program("chromium")) as browser:
+        page = browser.new_page()
         page.set_default_timeout(120_000)
         page.route(re.compile(r"^(?!http://127\.0\.0\.1)"), lambda route: route.abort())
         page.goto(re.search(r"shop runs .*: (\S+)", serving.output.read_text())[1])
@@ -202,7 +206,7 @@ def test_a_killed_run_crashes_and_the_next_reuses_its_models(serving, folder):
     (folder / "hold").unlink()
     assert serving.api.ended(started)["type"] == "CRASHED"
     assert windows(folder, "slow") == ["2026-03-01"]
-    assert "crashed" in until(lambda: serving.api.events("slow", "ope.run.failed"), 30)[0]["reason"]
+    assert "crashed" in until(lambda: serving.api.events("slow", "ope.run.failed"))[0]["reason"]
     again = serving.api.start("slow", start="2026-03-02T00:00:00Z")
     assert serving.api.ended(again)["type"] == "COMPLETED"
     until(lambda: "Reused the models" in serving.api.logs(again))

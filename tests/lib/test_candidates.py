@@ -218,6 +218,7 @@ def test_long_scores_may_be_named_like_the_reward(value, tmp_path):
 def test_a_single_precision_price_is_spelled_as_it_was_written():
     log = LOG.assign(action=np.float32([9.9, 19.9, 19.9, 9.9]))
     assert ips("always:9.9", log) == pytest.approx(18 / 4)
+    assert ips(pd.DataFrame(PICKS, LOG.index, np.float32([9.9, 19.9])), log) == pytest.approx(2.5)
 
 
 def test_a_fixed_split_needs_no_key():

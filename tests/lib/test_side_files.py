@@ -62,3 +62,4 @@ def test_a_row_of_totals_is_skipped_and_counted(evaluate, last):
 
 def test_an_action_may_be_named_total(evaluate):
     assert evaluate(log=LOG.replace("B", "Total")).rows.used == 4
+    assert evaluate(log=LOG + "5;Total;0,5;1").rows.used == 5

@@ -6,7 +6,7 @@ import pytest
 from playwright.sync_api import expect
 
 from ope_lib.report.markdown import headline, render_markdown, table_rows
-from ope_lib.report.text import plain
+from ope_lib.words.text import plain
 from tests.lib.report import results
 
 expect.set_options(timeout=30_000)

@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 from ope_lib import DataError, GateError
-from ope_lib.history import snapshot
+from ope_lib.history import snapshot, visits
 from ope_lib.history.admission import EmptyWindow, claim, hand_over
 from ope_lib.history.changes import untold
 from ope_lib.history.requests import requested
@@ -98,7 +98,7 @@ def test_the_forms_own_defaults_are_no_trial(shop):
 
 
 def test_a_window_that_is_still_open_is_a_trial(shop):
-    assert Visit.of(shop, shop.study, shop.calendar.holding(datetime.now(UTC))).trial
+    assert Visit.of(shop, shop.study, shop.calendar.holding(datetime.now(UTC) + timedelta(1))).trial
     assert window_of(shop, None, None, datetime(2999, 1, 1, tzinfo=UTC)).end < (
         datetime.now(UTC) + timedelta(minutes=1)
     )
@@ -237,6 +237,16 @@ def test_windows_that_were_refused_get_another_chance(shop, tmp_path):
     for today, days in [(5, [1, 2]), (9, [2])]:
         refused = refused_before(shop, shop.calendar.holding(midnight(today)))
         assert [window.start for window in refused] == [midnight(day) for day in days]
+
+
+def test_a_mended_window_whose_evaluation_died_is_caught_up(shop, tmp_path, monkeypatch):
+    write_night(tmp_path, night(1).assign(propensity=7))
+    with pytest.raises(GateError):
+        gate(shop, 1)
+    write_night(tmp_path, night(1))
+    abandoned = gate(shop, 1)
+    monkeypatch.setattr(visits, "PATIENCE", timedelta(0))
+    assert missed_before(shop, shop.calendar.holding(midnight(2))) == [abandoned.visit.window]
 
 
 def test_a_window_that_awaits_its_evaluation_shows(shop):

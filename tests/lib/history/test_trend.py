@@ -37,7 +37,7 @@ def test_a_sequence_rarely_ever_misses_a_mean_that_drifts(exact):
         gains = random.poisson(1 + means[:, None], (30, 256)) - 1.0
         truth = means.cumsum() / np.arange(1, 31)
         if exact:
-            wealth = np.cumsum([sequences.log_wealth(row, np.ones(256)) for row in gains], 0)
+            wealth = np.cumsum([sequences.wealth_by_stake(row, np.ones(256)) for row in gains], 0)
             lows = [sequences.least_mean(w, 256 * k, 0.025) for k, w in enumerate(wealth, 1)]
         else:
             sums = enumerate(gains.cumsum(0), 1)

@@ -16,7 +16,7 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.svm import LinearSVC
 
 from ope_lib.errors import DataError
-from ope_lib.models.reward import check_reward_model, fit_reward_model
+from ope_lib.models.reward import check_choice, fit_reward_model
 from tests.lib.models.simulated import all_actions, examples_of, messy
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
@@ -158,7 +158,7 @@ def test_the_estimator_given_is_left_as_it_was():
 )
 def test_a_choice_that_cannot_work_is_refused_at_once(choice, message):
     with pytest.raises(DataError, match=message):
-        check_reward_model(choice)
+        check_choice(choice, "reward model")
 
 
 @pytest.mark.parametrize(

@@ -13,12 +13,13 @@ from markdown_it import MarkdownIt
 
 import ope_lib
 from ope_lib.deployments.demo import write_example
-from ope_lib.report import charts, numbers
+from ope_lib.report import charts
 from ope_lib.report.document import document
 from ope_lib.report.markdown import escape, headline, render_markdown, table_rows
-from ope_lib.report.text import plain
 from ope_lib.result import Interval
 from ope_lib.simulate.examples import EXAMPLES
+from ope_lib.words import numbers
+from ope_lib.words.text import plain
 from tests.lib.report import results
 from tests.lib.report.test_terminal import printed
 

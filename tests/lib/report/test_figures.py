@@ -2,8 +2,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ope_lib.report import numbers
 from ope_lib.result import Interval
+from ope_lib.words import numbers
 
 
 @pytest.mark.parametrize(

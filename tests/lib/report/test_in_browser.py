@@ -1,6 +1,6 @@
 import pytest
 
-from ope_lib.report.text import plain
+from ope_lib.words.text import plain
 from tests.lib.report import results
 
 UNFOLD = "document.querySelectorAll('details').forEach(part => part.open = true)"

@@ -6,8 +6,8 @@ import pytest
 from rich.cells import cell_len
 from rich.console import Console
 
-from ope_lib.report import numbers
 from ope_lib.report.terminal import print_result
+from ope_lib.words import numbers
 from tests.lib.report import results
 
 

@@ -15,7 +15,7 @@ from ope_lib.check.gate import Checked
 from ope_lib.files import write_atomically
 from ope_lib.fitting.fitted import Fitted
 from ope_lib.fitting.training import Training
-from ope_lib.history.private import remove, remove_stale
+from ope_lib.private import remove, remove_stale
 from ope_lib.provenance import versions
 
 

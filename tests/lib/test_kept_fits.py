@@ -4,9 +4,9 @@ from sklearn.linear_model import Ridge
 from ope_lib import Study
 from ope_lib.check.gate import check
 from ope_lib.evaluation import estimate, read_log
+from ope_lib.fitting import kept as fits
 from ope_lib.fitting.crossfit import fit_models
 from ope_lib.fitting.training import prepare_training
-from ope_lib.history import fits
 from tests.nights import night
 
 

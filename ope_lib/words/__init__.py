@@ -1,0 +1,1 @@
+"""Numbers and names as they appear in sentences, in messages and reports alike."""
