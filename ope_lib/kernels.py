@@ -72,3 +72,24 @@ def weigh_predictions(
             row_gain[slot] += row_factor * product
         by_row[row] = total
     return by_row, mass, gain
+
+
+@compiled()
+def edges_below(values: Floats, edges: Floats) -> Ints:
+    """As numpy's searchsorted. For a few edges, counting beats a search that must branch."""
+    counts = np.zeros(len(values), np.int64)
+    for edge in edges:
+        for row in range(len(values)):
+            counts[row] += edge < values[row]
+    return counts
+
+
+@compiled()
+def interpolated(values: Floats, knots: Floats, heights: Floats) -> Floats:
+    """As numpy's interp, for a few knots."""
+    places, found = edges_below(values, knots), np.empty(len(values))
+    for row, place in enumerate(places):
+        left, right = max(place - 1, 0), min(place, len(knots) - 1)
+        share = (values[row] - knots[left]) / (knots[right] - knots[left]) if right > left else 0.0
+        found[row] = heights[left] + share * (heights[right] - heights[left])
+    return found

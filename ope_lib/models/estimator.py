@@ -29,7 +29,7 @@ TREE_MODULES = (
     "xgboost",
 )
 FEW_EXAMPLES = 20  # with fewer of a kind, an estimator that refuses them is not at fault
-CELLS_WORTH_COMPILING = 400_000  # examples × actions; below, loading numba costs more than it saves
+CELLS_WORTH_COMPILING = 400_000  # examples × actions; below, compiling costs more than it saves
 CHECKED_CELLS = 2_000
 
 

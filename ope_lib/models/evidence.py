@@ -8,6 +8,7 @@ from itertools import combinations
 import numpy as np
 
 from ope_lib.arrays import Floats, Ints
+from ope_lib.kernels import edges_below
 from ope_lib.models.examples import Features
 
 FINE_BINS = 32
@@ -81,7 +82,7 @@ def _bins(features: Features, count: int) -> Iterator[Ints]:
         edges = known[np.arange(1, count) * len(known) // count]
         # An edge at the largest value would put a feature that is mostly 1 all in one bin.
         edges = np.unique(edges.clip(max=np.nextafter(known[-1], -np.inf)))
-        yield np.where(missing, 0, np.searchsorted(edges, column) + 1)
+        yield np.where(missing, 0, edges_below(np.ascontiguousarray(column), edges) + 1)
 
 
 def _cross(first: Ints, second: Ints) -> Ints:

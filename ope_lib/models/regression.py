@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ope_lib.arrays import Floats, Ints
+from ope_lib.kernels import add_by_cell
 from ope_lib.models.shrinkage import Moments, Prior, Solution, solve, tune
 
 RUN_ROWS = 1024  # of the design at a time, to stay in the processor's cache
@@ -79,11 +80,12 @@ def regress(problem: Problem, prior: Prior) -> tuple[Floats, Floats]:
 def _moments(problem: Problem, prior: Prior, target: Floats, precision: Floats) -> Moments:
     used, place = np.unique(prior.function, return_inverse=True)
     pooled, own = place[~prior.is_own], place[prior.is_own]
-    root = np.sqrt(precision)
+    # Clicks are far noisier than single precision. Other rewards may have next to no noise.
+    root = np.sqrt(precision).astype(np.float32 if problem.logistic else np.float64)
     total = np.zeros((len(used) + 1, len(used) + 1))
     by_action = np.zeros((problem.action[-1] + 1, len(own), len(used) + 1))
     for action, rows in problem.runs():
-        block = np.empty((len(used) + 1, rows.stop - rows.start))
+        block = np.empty((len(used) + 1, rows.stop - rows.start), root.dtype)
         block[:-1], block[-1] = problem.design[used, rows], target[rows]
         block *= root[rows]
         products = block @ block.T
@@ -137,4 +139,6 @@ def _unit_noise(problem: Problem, prior: Prior, rate: float) -> Floats:
 
 def _pairs(unit: Ints, values: Floats) -> float:
     """The sum of products over all pairs of different rows in the same unit."""
-    return float((np.bincount(unit, values) ** 2).sum() - (values**2).sum())
+    totals = np.zeros(unit.max() + 1)
+    add_by_cell(totals, unit, values)
+    return float(totals @ totals - values @ values)

@@ -192,4 +192,14 @@ def _side_by_side(parts: list[Any], as_sparse: bool) -> Any:
         return np.hstack(parts)
     from scipy import sparse
 
-    return sparse.hstack([sparse.csr_matrix(part) for part in parts], format="csr")
+    def stored(part: Any) -> Any:
+        """With its zeros kept: looking for them is slow."""
+        if sparse.issparse(part):
+            return part
+        rows, width = part.shape
+        layout = np.tile(np.arange(width, dtype=np.int32), rows), np.arange(rows + 1) * width
+        return sparse.csr_matrix((part.ravel(), *layout), part.shape)
+
+    return sparse.hstack(
+        [stored(part) for part in parts if part.shape[1]] or [stored(parts[0])], format="csr"
+    )

@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ope_lib.arrays import Floats, Ints
+from ope_lib.kernels import interpolated
 from ope_lib.models.examples import Features
 from ope_lib.models.numbers import Scale
 
@@ -145,7 +146,7 @@ class Basis:
         """Functions × rows."""
         raw = np.asfortranarray(values[:, self.columns])
         standard = self.scale.standardise(raw).T
-        angle = {j: np.interp(standard[j], *a).astype(np.float32) for j, a in self.axes.items()}
+        angle = {j: interpolated(standard[j], *a).astype(np.float32) for j, a in self.axes.items()}
         features = Views(raw.T, standard, angle)
         out = np.empty((width(self.terms), len(values)))
         start = 0

@@ -182,7 +182,7 @@ from ope_lib.models.reward import fit_reward_model
 from tests.lib.models.simulated import examples_of, np
 x = np.random.default_rng(0).normal(size=(5000, 3))
 fit_reward_model("auto", examples_of(x[:, :2], np.arange(5000) % 4, x[:, 0] + x[:, 2]), 0)
-print(sorted({"sklearn", "numba", "treelite"} & set(sys.modules)))
+print(sorted({"sklearn", "treelite"} & set(sys.modules)))
 """
     done = subprocess.run(
         [sys.executable, "-c", script], capture_output=True, text=True, check=True
