@@ -8,6 +8,7 @@ import sys
 import time
 from contextlib import suppress
 from pathlib import Path
+from uuid import uuid4
 
 import httpx
 import psutil
@@ -31,9 +32,11 @@ def ope(*words, env, **options):
 
 class Api:
     def __init__(self, url, password):
-        self.http = httpx.Client(base_url=url, auth=tuple(password.split(":")), timeout=60)
-        token = self.get("/csrf-token?client=driver")["token"]
-        self.http.headers.update({"Prefect-Csrf-Token": token, "Prefect-Csrf-Client": "driver"})
+        auth, closing = tuple(password.split(":")), {"Connection": "close"}
+        self.http = httpx.Client(base_url=url, auth=auth, headers=closing, timeout=60)
+        client = uuid4().hex  # a new token for a client ends its earlier one
+        token = self.get(f"/csrf-token?client={client}")["token"]
+        self.http.headers.update({"Prefect-Csrf-Token": token, "Prefect-Csrf-Client": client})
 
     def get(self, path):
         return self.http.get(path).raise_for_status().json()
