@@ -30,10 +30,24 @@ def ope(*words, env, **options):
     return subprocess.run(command, env=env, capture_output=True, text=True, timeout=600, **options)
 
 
+class Patient(httpx.HTTPTransport):
+    """A server whose database is busy answers 503, and Prefect's own client tries again too."""
+
+    def handle_request(self, request):
+        for _ in range(40):
+            if (answer := super().handle_request(request)).status_code != 503:
+                break
+            answer.read()
+            time.sleep(0.25)
+        return answer
+
+
 class Api:
     def __init__(self, url, password):
         auth, closing = tuple(password.split(":")), {"Connection": "close"}
-        self.http = httpx.Client(base_url=url, auth=auth, headers=closing, timeout=60)
+        self.http = httpx.Client(
+            base_url=url, auth=auth, headers=closing, timeout=60, transport=Patient()
+        )
         client = uuid4().hex  # a new token for a client ends its earlier one
         token = self.get(f"/csrf-token?client={client}")["token"]
         self.http.headers.update({"Prefect-Csrf-Token": token, "Prefect-Csrf-Client": client})
