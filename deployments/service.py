@@ -6,7 +6,7 @@ import asyncio
 import os
 import signal
 import sys
-from collections.abc import Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager, suppress
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
@@ -91,14 +91,16 @@ class _Service:
     async def run(self) -> None:
         await self._register()
         self._say_where()
-        watching = asyncio.create_task(self._watch())
+        # Apart, since tidying can be left waiting on the very server that needs reviving.
+        watches = [asyncio.create_task(_repeat(c)) for c in (self._revive_server, self._tidy)]
         while not await _ran_until_stopped(self.runner):
             print("The Prefect server does not answer. Waiting for it.", file=sys.stderr)
             async with get_client() as client:
                 while await client.api_healthcheck():
                     await asyncio.sleep(POLL_SECONDS)
             await self._register()
-        watching.cancel()
+        for watch in watches:
+            watch.cancel()
 
     async def _register(self) -> None:
         # Left unpaused, the runs that fall due while we are away wait for our return.
@@ -132,21 +134,15 @@ class _Service:
             print(f"{study.name} runs {when}: {ui}/deployments/deployment/{deployment}")
         print("Serving. Stop with Ctrl-C.", flush=True)
 
-    async def _watch(self) -> None:
-        """Restart our server if it died, and end the runs whose process did, and follow edits."""
-        while True:
-            try:
-                if self.server and not self.server.running:
-                    self.server.start()
-                    await asyncio.to_thread(self.server.wait)
-                await asyncio.to_thread(crash_dead_runs)
-                await self._crash_unstarted_runs()
-                await self._follow_edits()
-            except httpx.HTTPError:
-                pass  # the server is away, which the runner reports
-            except Exception as error:  # the watch must outlast any fault
-                print(f"While watching: {redact(str(error))}", file=sys.stderr)
-            await asyncio.sleep(5 * POLL_SECONDS)
+    async def _revive_server(self) -> None:
+        if self.server and not self.server.running:
+            self.server.start()
+            await asyncio.to_thread(self.server.wait)
+
+    async def _tidy(self) -> None:
+        await asyncio.to_thread(crash_dead_runs)
+        await self._crash_unstarted_runs()
+        await self._follow_edits()
 
     async def _crash_unstarted_runs(self) -> None:
         async with get_client() as client:
@@ -157,6 +153,17 @@ class _Service:
                 if run.state and datetime.now(UTC) - run.state.timestamp > LONGEST_START:
                     why = "Its process died before it started."
                     await client.set_flow_run_state(run.id, Crashed(message=why), force=True)
+
+
+async def _repeat(chore: Callable[[], Awaitable[None]]) -> None:
+    while True:
+        try:
+            await chore()
+        except httpx.HTTPError:
+            pass  # the server is away, which the runner reports
+        except Exception as error:  # a watch must outlast any fault
+            print(f"While watching: {redact(str(error))}", file=sys.stderr)
+        await asyncio.sleep(5 * POLL_SECONDS)
 
 
 async def _ran_until_stopped(runner: Runner) -> bool:
