@@ -18,10 +18,10 @@ def check_actions(name: str, named: set[str], known: set[str], complete: bool) -
     """
     title = f"candidate {name!r} names the log's actions"
     foreign, lacking = in_order(named - known).tolist(), in_order(known - named).tolist()
-    remedy = _remedy(foreign, lacking, named, known, complete) if foreign and lacking else None
-    remedy = remedy or _sure_slip(foreign, known, complete)
     if not foreign:
         return Check(name=title, status="pass", message=f"The actions of {name!r} fit the log's.")
+    remedy = _remedy(foreign, lacking, named, known, complete) if lacking else None
+    remedy = remedy or _sure_slip(foreign, known, complete)
     found = f"Candidate {name!r} has {listing(foreign, 5)}, which the log lacks"
     if remedy is None:
         return Check(name=title, status="warn", message=f"{found}, and which counts as new.")
@@ -49,7 +49,7 @@ def check_spellings(logged: set[str], column: str) -> list[Check]:
 def _sure_slip(foreign: list[str], known: set[str], complete: bool) -> str | None:
     if complete and (extra := [label for label in foreign if label.lower() in _NO_ACTIONS]):
         return f"If the column {extra[0]!r} is no action, take it out."
-    spellings = {_plain(label): label for label in in_order(known)} if foreign else {}
+    spellings = {_plain(label): label for label in in_order(known)}
     for label in foreign:
         if twin := spellings.get(_plain(label)):
             return f"Did you mean {twin!r} for {label!r}? Spell each action alike in both."

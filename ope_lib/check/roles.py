@@ -112,7 +112,7 @@ def _metric(name: str, metrics: list[str]) -> str:
 
 
 def _features(study: Study, log: Table) -> list[str]:
-    labels = {study.id, study.unit, study.eligible, study.row_weight}
+    never_matched = {*study.outcomes, study.id, study.unit, study.eligible, study.row_weight}
     features = []
     for pattern in study.features:
         if (column := log.find(pattern)) or not set(pattern) & set("*?["):
@@ -129,7 +129,7 @@ def _features(study: Study, log: Table) -> list[str]:
             raise DataError(
                 f"No column matches the features {pattern!r}. The log has {listing(log.columns)}."
             )
-        features += [name for name in matched if name not in study.outcomes | labels]
+        features += [name for name in matched if name not in never_matched]
     features = list(dict.fromkeys(features))
     if len(features) > MAX_FEATURES:
         raise DataError(

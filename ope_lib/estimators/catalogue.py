@@ -26,8 +26,10 @@ _BANDWIDTHS = tuple(2 ** (step / 2) for step in range(-3, 4))  # times the rule 
 
 _SHRUNK = "It shrinks large weights, a bias that its interval allows for only if it is tuned."
 _SMOOTHED = "It smooths over nearby amounts, a bias that its interval leaves out."
-_EMBEDDED = "It assumes that an action affects the reward only through its embedding."
-_EMBEDDED += " Unless the logger is given, its weights are fitted, an error that it leaves out."
+_EMBEDDED = (
+    "It assumes that an action affects the reward only through its embedding. "
+    "Unless the logger is given, its weights are fitted, an error that it leaves out."
+)
 _INDEPENDENT = "It assumes that a slot's reward depends on that slot's action alone."
 _CASCADE = "It assumes that a slot's reward does not depend on later slots."
 _MIXED = "It assumes that the loggers shared the same traffic at random, not one after the other."
