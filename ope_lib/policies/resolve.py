@@ -11,7 +11,7 @@ import pandas as pd
 
 from ope_lib.data.table import Batch, Table
 from ope_lib.errors import DataError, listing, suggest
-from ope_lib.policies import code, scores, simple
+from ope_lib.policies import code, loading, scores, simple
 from ope_lib.policies.choices import Source, action_names
 from ope_lib.policies.tables import Joiner
 from ope_lib.read import read_table
@@ -62,9 +62,9 @@ class Resolver:
                     read_predictions(spec.argument, self.study, self.scratch)
                 )
             case "skops":
-                return self._from_object(code.load_skops(spec.argument))
+                return self._from_object(loading.load_skops(spec.argument))
             case "python":
-                return self._from_object(code.load_object(spec.argument))
+                return self._from_object(loading.load_object(spec.argument))
         rule = scores.softmax if spec.kind == "softmax" else scores.epsilon_greedy
         explores = spec.kind == "epsilon-greedy" and spec.parameter > 0
         scored = self.values(spec.argument, "Its scores")
