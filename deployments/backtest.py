@@ -13,6 +13,7 @@ from ope_lib import backtesting
 from ope_lib.deployments.commands import GATE_FAILED
 from ope_lib.deployments.flags import by_name, study_from
 from ope_lib.deployments.progress import progress_bar
+from ope_lib.deployments.stopping import stoppable
 from ope_lib.errors import GateError
 from ope_lib.report.terminal import print_result
 from ope_lib.words.text import counted
@@ -21,7 +22,7 @@ from ope_lib.words.text import counted
 def backtest(args: Namespace) -> int:
     logs = by_name("log", vars(args).pop("log", []))
     try:
-        with progress_bar():
+        with stoppable(), progress_bar():
             errors = backtesting.backtest(logs, study=study_from(args))
     except GateError as failure:
         print_result(failure.result, Console(stderr=True))

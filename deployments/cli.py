@@ -7,12 +7,14 @@ import traceback
 from argparse import ArgumentParser, Namespace, RawDescriptionHelpFormatter
 from collections.abc import Sequence
 from importlib import import_module
+from importlib.metadata import version
 from importlib.resources import files
 from typing import Any, NoReturn
 
 from ope_lib.deployments.flags import add_study_flags
+from ope_lib.deployments.stopping import Stopped
 from ope_lib.errors import DataError
-from ope_lib.files import local
+from ope_lib.outputs import OutputFolder
 from ope_lib.redact import redact
 from ope_lib.specs import FORMS
 from ope_lib.study import Study
@@ -37,9 +39,16 @@ class _Parser(ArgumentParser):
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    args = build_parser().parse_args(argv)
+    parser = build_parser()
+    args, unknown = parser.parse_known_args(argv)
     try:
+        if "saves" in args and args.out:  # first, so that no failure leaves an old verdict there
+            OutputFolder.claim(args.out, inputs=[vars(args), unknown])
+        if unknown:
+            parser.error(f"unrecognized arguments: {' '.join(unknown)}")
         return _run(args)
+    except Stopped as stop:
+        return 128 + int(stop.args[0])
     except KeyboardInterrupt:
         return 130
     except DataError as error:
@@ -58,6 +67,7 @@ def build_parser() -> ArgumentParser:
     parser = _Parser(
         prog="ope", description="Would a candidate policy beat production, and can you trust that?"
     )
+    parser.add_argument("--version", action="version", version=f"ope {version('ope')}")
     commands = parser.add_subparsers(title="commands", required=True, metavar="COMMAND")
 
     def command(name: str, handler: str, summary: str, **settings: Any) -> ArgumentParser:
@@ -105,6 +115,7 @@ def build_parser() -> ArgumentParser:
     )
     demo.add_argument("--rows", type=int, default=30_000, metavar="N", help="The log's size.")
     _add_run_flags(demo)
+    demo.set_defaults(out="ope-demo")
 
     init = command("init", "commands:init", "Inspect a log and write a study file to edit.")
     init.add_argument(
@@ -149,13 +160,13 @@ def build_parser() -> ArgumentParser:
 
 
 def _add_run_flags(parser: ArgumentParser) -> None:
+    parser.set_defaults(saves=True)
     parser.add_argument("--out", metavar="DIR", help="Folder for result.json and report.html.")
     parser.add_argument("--json", action="store_true", help="Print the result alone, as JSON.")
     parser.add_argument("--no-track", action="store_true", help="Run without Prefect.")
 
 
 def _run(args: Namespace) -> int:
-    local(getattr(args, "out", None) or "")  # before the work, not after it
     module, function = args.handler.split(":")
     code: int = getattr(import_module(f"{__package__}.{module}"), function)(args)
     return code

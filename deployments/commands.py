@@ -11,8 +11,10 @@ from pathlib import Path
 
 from ope_lib.deployments.flags import study_from
 from ope_lib.deployments.progress import progress_bar
+from ope_lib.deployments.stopping import stoppable
 from ope_lib.errors import DataError, GateError
-from ope_lib.files import local, write_atomically
+from ope_lib.files import holds, local, write_atomically
+from ope_lib.outputs import REPORT, RESULT, OutputFolder
 from ope_lib.result import Result
 from ope_lib.study import Study
 
@@ -33,21 +35,24 @@ def validate(args: Namespace) -> int:
 def init(args: Namespace) -> int:
     from ope_lib.draft import draft_study
 
-    path = Path(args.out)
-    if path.exists():
-        raise DataError(f"{path} exists already. Name another file with --out.")
+    path = local(args.out)
     reading = {"query": args.query, "sheet": args.sheet, "encoding": args.encoding}
-    write_atomically(path, draft_study(args.log, path.absolute().parent, **reading))
+    with stoppable():
+        draft = draft_study(args.log, path.absolute().parent, **reading).encode()
+    if os.path.lexists(path) and not holds(path, draft):
+        raise DataError(f"{path} exists already. Name another file with --out.")
+    write_atomically(path, draft)
     print(f"Wrote {path}. Edit it, then run: ope evaluate --study {path}")
     return 0
 
 
 def report(args: Namespace) -> int:
     path = local(args.result)
-    path = path / "result.json" if path.is_dir() else path
-    result, page = Result.load(path), Path(args.out or path.parent, "report.html")
-    write_atomically(page, result.to_html())
-    _show(result, page)
+    result, folder = Result.load(path), local(args.out or (path if path.is_dir() else path.parent))
+    if (folder / RESULT).exists() and Result.load(folder) != result:
+        raise DataError(f"{folder} holds another run's {RESULT}. Name another folder with --out.")
+    OutputFolder(folder).write({REPORT: result.to_html()})
+    _show(result, folder / REPORT)
     return 0
 
 
@@ -65,8 +70,8 @@ def run_study(study: Study, args: Namespace, gate_only: bool = False) -> Result:
         sys.stdout.buffer.write(f"{result.to_json()}\n".encode())
         sys.stdout.flush()
     else:
-        _show(result, Path(args.out, "report.html") if args.out else None)
-    if args.json and not result.gate.passed:
+        _show(result, Path(args.out, REPORT) if args.out else None)
+    if args.json and not result.gate.passed:  # with the bad values, which the JSON withholds
         _show(result, None, to_stderr=True)
     return result
 
@@ -87,7 +92,8 @@ def _untracked(study: Study, args: Namespace, gate_only: bool) -> Result:
         from ope_lib.tasks.expectations import GXJudge
 
         judge = GXJudge(study.suite)
-    return (evaluation.validate if gate_only else evaluation.evaluate)(study=study, judge=judge)
+    with stoppable():
+        return (evaluation.validate if gate_only else evaluation.evaluate)(study=study, judge=judge)
 
 
 def _tracked(study: Study, args: Namespace, gate_only: bool) -> Result:

@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import os
 from argparse import Namespace
+from collections.abc import Iterable
+from hashlib import sha256
 from importlib.resources import files
 from pathlib import Path
 
@@ -11,7 +14,7 @@ from rich.table import Table
 
 from ope_lib.deployments.commands import GATE_FAILED, run_study
 from ope_lib.errors import DataError
-from ope_lib.files import write_atomically
+from ope_lib.files import holds, local, write_atomically, writing
 from ope_lib.result import Result
 from ope_lib.simulate.examples import EXAMPLES, true_values
 from ope_lib.study_file import make_study
@@ -22,8 +25,7 @@ FEWEST_ROWS, MOST_ROWS = 100, 5_000_000
 def demo(args: Namespace) -> int:
     if not FEWEST_ROWS <= args.rows <= MOST_ROWS:
         raise DataError(f"--rows is {args.rows:,}. Choose from {FEWEST_ROWS} to {MOST_ROWS:,}.")
-    args.out = args.out or "ope-demo"
-    study = write_example(args.example, Path(args.out), args.rows)
+    study = write_example(args.example, local(args.out), args.rows)
     result = run_study(make_study(study), args)
     if not result.gate.passed:
         return GATE_FAILED
@@ -39,11 +41,32 @@ def demo(args: Namespace) -> int:
 def write_example(example: str, folder: Path, rows: int, seed: int = 0) -> Path:
     """Write the simulated log and its study file, and return the latter."""
     simulation = EXAMPLES[example](rows, seed)
-    for name, table in {f"{example}-log.csv": simulation.log, **simulation.tables}.items():
-        write_atomically(folder / name, table.to_csv(index=False))
+    tables = {f"{example}-log.csv": simulation.log, **simulation.tables}
+    contents = {folder / name: table.to_csv(index=False).encode() for name, table in tables.items()}
     study = folder / f"{example}.yaml"
-    write_atomically(study, (files(__package__) / "examples" / study.name).read_bytes())
+    options = (files(__package__) / "examples" / study.name).read_bytes()
+    stamped = contents | {study: options + _stamp(contents.values())}
+    if not _untouched(study, options, list(contents)):
+        for path, content in stamped.items():
+            if os.path.lexists(path) and not (holds(path, content) or holds(path, options)):
+                raise DataError(
+                    f"{path} exists, and is not as the demo wrote it. Move it, or name another "
+                    "folder with --out."
+                )
+    for path, content in stamped.items():
+        write_atomically(path, content)
     return study
+
+
+def _stamp(tables: Iterable[bytes]) -> bytes:
+    """Lets a later demo, of any size, know these files for its own."""
+    return f"# Written by ope demo: {sha256(b''.join(tables)).hexdigest()[:16]}\n".encode()
+
+
+def _untouched(study: Path, options: bytes, tables: list[Path]) -> bool:
+    with writing(study.parent):
+        present = all(path.is_file() for path in [study, *tables])
+        return present and holds(study, options + _stamp(map(Path.read_bytes, tables)))
 
 
 def _beside_truth(result: Result, truth: dict[str, float]) -> Table:

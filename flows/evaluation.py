@@ -6,6 +6,7 @@ from ope_lib.check.gate import Checked
 from ope_lib.errors import GateError
 from ope_lib.evaluation import require_candidates, workspace
 from ope_lib.flows.tracked import tracked_flow
+from ope_lib.outputs import OutputFolder
 from ope_lib.result import Result
 from ope_lib.study import Study
 from ope_lib.tasks.publishing import publish, save
@@ -15,6 +16,7 @@ from ope_lib.tasks.stages import check_log, cross_fit, estimate, read_log
 @tracked_flow("ope-evaluate")
 def evaluate_flow(study: Study, out: str | Path | None = None) -> Result:
     """Would each candidate beat production? `out` receives result.json and report.html."""
+    _claim(study, out)
     require_candidates(study)
     with workspace(study) as scratch:
         checked = _gate(study, scratch, out)
@@ -28,10 +30,16 @@ def evaluate_flow(study: Study, out: str | Path | None = None) -> Result:
 @tracked_flow("ope-validate")
 def validate_flow(study: Study, out: str | Path | None = None) -> Result:
     """Can the log be used? If not, the run fails with a GateError."""
+    _claim(study, out)
     with workspace(study) as scratch:
         result = _gate(study, scratch, out).result
     _deliver(result, out, "gate")
     return result
+
+
+def _claim(study: Study, out: str | Path | None) -> None:
+    if out:
+        OutputFolder.claim(out, inputs=dict(study))
 
 
 def _gate(study: Study, scratch: Path, out: str | Path | None) -> Checked:
@@ -45,4 +53,4 @@ def _gate(study: Study, scratch: Path, out: str | Path | None) -> Checked:
 def _deliver(result: Result, out: str | Path | None, label: str = "") -> None:
     if out:
         save(result, out)  # first, so that the result is on disk even if publishing fails
-    publish(result, out, label)
+    publish(result.stored(), out, label)

@@ -2,15 +2,36 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from difflib import get_close_matches
-from typing import TYPE_CHECKING
+from functools import wraps
+from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar
+
+from ope_lib.redact import WITHHELD, public, redact
 
 if TYPE_CHECKING:
     from ope_lib.result import Result
 
+P = ParamSpec("P")
+R = TypeVar("R")
 
-class DataError(ValueError):
+
+class _Error(Exception):
+    whole: Exception | None = None  # the error that this one stands in for
+
+    def __str__(self) -> str:
+        return redact(super().__str__())
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), self.args
+
+
+class UnexpectedError(_Error):
+    """Stands in for an error whose text is not ours, and so may hold anything."""
+
+
+class DataError(_Error, ValueError):
     """Input that cannot be used. The message says where, what value, and what to do."""
 
 
@@ -26,7 +47,46 @@ class GateError(DataError):
         self.result = result
 
     def __str__(self) -> str:
-        return "\n".join(check.text for check in self.result.gate.failures)
+        return redact("\n".join(check.text for check in self.result.gate.failures))
+
+
+def discreet(error: Exception) -> Exception:
+    """A stand-in that may be stored or sent: the same place and cause, with no row or secret."""
+    stand_in: _Error
+    if isinstance(error, _Error) and error.whole:
+        return error
+    if isinstance(error, GateError):
+        stand_in = type(error)(error.result.stored())
+    elif isinstance(error, DataError):
+        stand_in = type(error)(public(str(error)))
+    else:
+        cause = getattr(error, "strerror", None) or WITHHELD
+        stand_in = UnexpectedError(public(f"{type(error).__name__}: {cause}"))
+    stand_in.whole = error
+    return stand_in.with_traceback(error.__traceback__)
+
+
+def discreetly(work: Callable[P, R]) -> Callable[P, R]:
+    """For a task or a flow, whose errors Prefect stores. Call it inside `in_full`."""
+
+    @wraps(work)
+    def guarded(*args: P.args, **kwargs: P.kwargs) -> R:
+        try:
+            return work(*args, **kwargs)
+        except Exception as error:
+            raise discreet(error) from None
+
+    return guarded
+
+
+@contextmanager
+def in_full() -> Iterator[None]:
+    """Raise the error itself in place of its stand-in."""
+    try:
+        yield
+    except _Error as error:
+        whole = error.whole or error
+        raise whole from whole.__cause__
 
 
 def nearest(name: str, known: Iterable[str], cutoff: float = 0.6) -> str | None:

@@ -4,17 +4,21 @@ from __future__ import annotations
 
 import math
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal, TypeVar
 
-from pydantic import AfterValidator, BaseModel, ValidationError
+from pydantic import AfterValidator, BaseModel, ValidationError, field_serializer
 
-from ope_lib.errors import DataError
-from ope_lib.files import local, write_atomically
+from ope_lib.errors import DataError, GateError, suggest
+from ope_lib.files import local
+from ope_lib.outputs import REPORT, RESULT, OutputFolder
+from ope_lib.redact import public, throughout
 
 if TYPE_CHECKING:
     import pandas as pd
 
 FORMAT = 1
+
+T = TypeVar("T")
 
 Verdict = Literal["better", "worse", "inconclusive", "unreliable"]
 # What is undefined is None, never NaN or infinity.
@@ -46,7 +50,11 @@ class Check(BaseModel):
     remedy: str | None = None
     column: str | None = None
     rows: int | None = None  # how many rows broke the rule
-    example: str | None = None
+    example: str | None = None  # "where: what", with any cells in quotes
+
+    @field_serializer("message", "remedy", "example", when_used="json-unless-none")
+    def _without_cells(self, text: str) -> str:
+        return public(text, self.example)
 
     @property
     def text(self) -> str:
@@ -204,6 +212,14 @@ class Result(BaseModel):
     notes: list[str] = []  # what was assumed, rescaled or left out
     provenance: Provenance = Provenance()
 
+    @field_serializer("notes", when_used="json")
+    def _without_cells(self, notes: list[str]) -> Any:
+        return throughout(notes)
+
+    def stored(self) -> Result:
+        """As it is written out: a bad row's place is kept, and its text is not."""
+        return self.model_validate_json(self.model_dump_json())
+
     @property
     def all_better(self) -> bool:
         """Whether every candidate is better on every metric that is not a guardrail."""
@@ -213,8 +229,14 @@ class Result(BaseModel):
 
     def policy(self, name: str | None = None, metric: str | None = None) -> PolicyResult:
         """One candidate on one metric; by default the first of each."""
-        policies = self.metrics[metric or next(iter(self.metrics))].policies
-        return policies[name or next(iter(policies))]
+        if not self.gate.passed:
+            raise GateError(self)
+        if not self.metrics:
+            raise DataError("The gate ran alone, so nothing was estimated. Call evaluate.")
+        outcome = _pick("metric", metric, self.metrics)
+        if name is not None and name == self.baseline:
+            raise DataError(f"{name!r} is the baseline. Its value is the metric's `baseline`.")
+        return _pick("candidate", name, outcome.policies)
 
     def to_dict(self) -> dict[str, Any]:
         return self.model_dump(mode="json")
@@ -226,24 +248,21 @@ class Result(BaseModel):
         """A row per metric, candidate and estimator."""
         import pandas as pd
 
-        return pd.DataFrame(
-            {
-                "metric": metric,
-                "policy": name,
-                "estimator": estimator,
-                "verdict": policy.verdict if estimator == policy.estimator else None,
-                "value": estimate.point,
-                "value_low": estimate.low,
-                "value_high": estimate.high,
-                "lift": estimate.lift.point,
-                "lift_low": estimate.lift.low,
-                "lift_high": estimate.lift.high,
-                "propensity": self.propensity,
-            }
+        rows = [
+            (
+                *(metric, name, estimator),
+                policy.verdict if estimator == policy.estimator else None,
+                *(estimate.point, estimate.low, estimate.high),
+                *(estimate.lift.point, estimate.lift.low, estimate.lift.high),
+                self.propensity,
+            )
             for metric, outcome in self.metrics.items()
             for name, policy in outcome.policies.items()
             for estimator, estimate in policy.estimates.items()
-        )
+        ]
+        figures = [f"{kind}{end}" for kind in ("value", "lift") for end in ("", "_low", "_high")]
+        columns = ["metric", "policy", "estimator", "verdict", *figures, "propensity"]
+        return pd.DataFrame(rows, columns=columns)
 
     def to_html(self) -> str:
         from ope_lib.report.html import render_html
@@ -264,18 +283,34 @@ class Result(BaseModel):
         return f"<Result {self.name!r}: {' '.join(str(self).splitlines())}>"
 
     def save(self, folder: str | Path) -> None:
-        """Write result.json and report.html."""
-        write_atomically(local(folder) / "result.json", self.to_json())
-        write_atomically(local(folder) / "report.html", self.to_html())
+        """Write result.json and report.html, over no file but an earlier run's."""
+        OutputFolder(local(folder)).write(self.files())
+
+    def files(self) -> dict[str, str]:
+        """What `save` writes, by name."""
+        return {REPORT: self.to_html(), RESULT: self.to_json()}
 
     @classmethod
     def load(cls, path: str | Path) -> Result:
+        """From a result.json, or the folder that holds it."""
+        path = local(path) / RESULT if local(path).is_dir() else local(path)
         try:
-            result = cls.model_validate_json(local(path).read_bytes())
+            content = path.read_bytes()
+            if (format := _Stamp.model_validate_json(content).format) <= FORMAT:
+                return cls.model_validate_json(content)
         except OSError as error:
             raise DataError(f"Cannot read {path}: {error.strerror}.") from None
         except ValidationError:
             raise DataError(f"{path} is not a result.json that this ope can read.") from None
-        if result.format > FORMAT:
-            raise DataError(f"{path} has format {result.format}. Upgrade ope to read it.")
-        return result
+        raise DataError(f"{path} has format {format}. Upgrade ope to read it.")
+
+
+class _Stamp(BaseModel):
+    format: int
+
+
+def _pick(kind: str, name: object, options: dict[str, T]) -> T:
+    chosen = next(iter(options)) if name is None else str(name)
+    if chosen not in options:
+        raise DataError(f"The result has no {kind} {name!r}. {suggest(chosen, options)}")
+    return options[chosen]

@@ -19,13 +19,15 @@ from pydantic import (
     PlainSerializer,
     ValidationError,
     WithJsonSchema,
+    field_serializer,
     field_validator,
+    model_serializer,
     model_validator,
 )
 
 from ope_lib.errors import DataError, suggest
 from ope_lib.limits import MAX_CANDIDATES
-from ope_lib.redact import redact
+from ope_lib.redact import redact, redact_sql, throughout
 
 
 def describe(value: object) -> str:
@@ -287,6 +289,14 @@ class Study(BaseModel):
             return isinstance(value, type(default)) and value == default
 
         return self.but(**{name: value for name, value in defaults.items() if untouched(name)})
+
+    @model_serializer(mode="wrap", when_used="json")
+    def _without_secrets(self, dump: Any) -> Any:
+        return throughout(dump(self), redact)
+
+    @field_serializer("query", when_used="json-unless-none")
+    def _without_values(self, query: str) -> str:
+        return redact_sql(query)
 
     def __repr_args__(self) -> Any:
         return self.model_dump(mode="json", include=self.model_fields_set).items()

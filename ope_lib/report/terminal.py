@@ -10,6 +10,7 @@ from rich.padding import Padding
 from rich.table import Column, Table
 from rich.text import Text
 
+from ope_lib.redact import redact
 from ope_lib.report.findings import (
     ESTIMATED,
     Finding,
@@ -65,7 +66,9 @@ class _Screen:
 
     def text(self, words: str, style: str = "") -> Text:
         encoding = self.console.encoding
-        return Text(plain(words).encode(encoding, "backslashreplace").decode(encoding), style)
+        return Text(
+            plain(redact(words)).encode(encoding, "backslashreplace").decode(encoding), style
+        )
 
     def say(self, words: str, style: str = "", indent: int = 0, gap: bool = False) -> None:
         if gap:

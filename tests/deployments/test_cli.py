@@ -80,7 +80,6 @@ def test_flags_build_the_same_study_as_a_file(ope, tmp_path):
 
 def test_init_then_evaluate_then_report(ope, tmp_path):
     assert ope("init log.csv")[0] == 0
-    assert ope("init log.csv")[0] == 2
     assert ope("evaluate --study study.yaml --no-track --out out")[0] == 0
     page = (tmp_path / "out/report.html").read_text()
     (tmp_path / "log.csv").unlink()

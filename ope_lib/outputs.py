@@ -1,0 +1,84 @@
+"""The folder that a run writes to. It holds one run's files, and a user's own are never lost."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Collection, Mapping
+from contextlib import ExitStack
+from dataclasses import dataclass
+from pathlib import Path
+from tempfile import TemporaryFile
+
+from ope_lib.errors import DataError
+from ope_lib.files import drafted, expanded, local, writing
+from ope_lib.redact import throughout
+
+RESULT, REPORT = "result.json", "report.html"
+
+# Each file that a run may write, and how to tell one of ours by its first bytes.
+_SIGNS = {
+    RESULT: rb'\A\{\s*"format": ?\d+,\s*"name":',
+    REPORT: rb"(?is)content=\"default-src 'none'.*off-policy evaluation",
+}
+
+
+@dataclass(frozen=True)
+class OutputFolder:
+    path: Path
+
+    @classmethod
+    def claim(
+        cls, folder: str | Path, names: Collection[str] = (RESULT, REPORT), inputs: object = ()
+    ) -> OutputFolder:
+        """Before a run: remove the last run's files, and refuse a folder that cannot take these.
+
+        `inputs` holds the run's options, in lists and dicts. A file that they name is kept.
+        """
+        claimed, options = cls(local(folder)), list[str]()
+        throughout(inputs, options.append)
+        with writing(claimed.path):
+            claimed.path.mkdir(parents=True, exist_ok=True)
+            paths = [claimed.path / name for name in names]
+            read = [path for path in paths if any(_names(text, path) for text in options)]
+            for path in paths:
+                if path not in read and _is_ours(path):
+                    path.unlink()
+            if read:
+                raise DataError(f"{read[0]} is an input of this run. Choose another folder.")
+            claimed._spare_others(names)
+            TemporaryFile(dir=claimed.path).close()
+        return claimed
+
+    def write(self, files: Mapping[str, str | bytes]) -> None:
+        """Stopped at any point, it leaves no two runs' files together. result.json comes last."""
+        paths = [self.path / name for name in sorted(files, key=lambda name: name != RESULT)]
+        with writing(self.path), ExitStack() as drafts:
+            self._spare_others(files)
+            for path in paths:
+                drafts.enter_context(drafted(path, files[path.name]))
+            for path in paths:
+                path.unlink(missing_ok=True)
+
+    def _spare_others(self, names: Collection[str]) -> None:
+        for path in (self.path / name for name in names):
+            if os.path.lexists(path) and not _is_ours(path):
+                raise DataError(
+                    f"{path} exists, and ope did not write it. Move it, or choose another folder."
+                )
+
+
+def _is_ours(path: Path) -> bool:
+    if not path.is_file():
+        return False
+    with path.open("rb") as file:
+        start = file.read(4096)
+    return not start or bool(re.search(_SIGNS[path.name], start))
+
+
+def _names(option: str, path: Path) -> bool:
+    """Whether an option such as `new=file:out/result.json` ends in this file."""
+    starts = [0, *(mark.end() for mark in re.finditer("[:=]", option))]
+    return option.endswith(path.name) and any(
+        os.path.realpath(expanded(option[start:])) == os.path.realpath(path) for start in starts
+    )
