@@ -4,21 +4,26 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from dataclasses import replace
 from datetime import date, datetime, time
 from pathlib import Path
 from typing import Any
+from zoneinfo import ZoneInfo
 
 import pandas as pd
+from great_expectations.core.suite_parameters import build_suite_parameters
 from great_expectations.exceptions import ExpectationNotFoundError
 from great_expectations.expectations.registry import (
     get_expectation_impl,
     list_registered_expectation_implementations,
 )
+from pandas._libs.parsers import STR_NA_VALUES
 
-from ope_lib.cells import Kind, kinds_of, typed_frame
 from ope_lib.check.rule import shown
-from ope_lib.data.table import Table
+from ope_lib.data.kinds import Clock, Schema
+from ope_lib.data.table import Batch, Table
+from ope_lib.data.times import time_format
 from ope_lib.errors import DataError, suggest
 from ope_lib.plan import LARGEST_JOB, Plan
 from ope_lib.result import Check
@@ -49,7 +54,8 @@ def load_suite(given: Any) -> list[Any]:
     entries = suite.get("expectations") if isinstance(suite, dict) else None
     if not entries or not isinstance(entries, list):
         raise DataError(f"{name} has no expectations, so it would pass any log. Add one.")
-    return [_load(entry, f"{name}, expectation {n}") for n, entry in enumerate(entries, 1)]
+    parameters = suite.get("suite_parameters") or {}
+    return [_load(e, parameters, f"{name}, expectation {n}") for n, e in enumerate(entries, 1)]
 
 
 def run_expectation(expectation: Any, plan: Plan, log: Table, rows: int) -> Check:
@@ -62,18 +68,18 @@ def run_expectation(expectation: Any, plan: Plan, log: Table, rows: int) -> Chec
         message=f"{kind}({settings}) holds.",
         column=options.get("column"),
     )
+    expectation = _with_times(expectation, plan.study.timezone)
     if _OF_THE_HEADER.match(kind):
         found = _judge_whole(expectation, pd.DataFrame(columns=list(log.columns)))
     elif lacking := [column for column in named if column not in log.columns]:
         found = f"there is no column {lacking[0]!r}. {suggest(lacking[0], log.columns)[:-1]}"
     elif _ROW_BY_ROW.match(kind):
-        frames = _frames(plan, log, _kinds(expectation, named, plan, log), LARGEST_JOB)
+        frames = _frames(expectation, named, plan, log, LARGEST_JOB)
         found = _judge_rows(expectation, frames, log, check)
     elif not named:
         found = _judge_whole(expectation, pd.DataFrame(index=pd.RangeIndex(rows)))
     elif rows * len(named) <= MOST_CELLS:
-        kinds = _kinds(expectation, named, plan, log)
-        found = _judge_whole(expectation, next(_frames(plan, log, kinds, rows)))
+        found = _judge_whole(expectation, next(_frames(expectation, named, plan, log, rows)))
     else:
         raise DataError(
             f"{kind} needs all {rows * len(named):,} of its values in memory, and the limit is "
@@ -86,11 +92,18 @@ def run_expectation(expectation: Any, plan: Plan, log: Table, rows: int) -> Chec
     return check
 
 
-def _load(entry: Any, where: str) -> Any:
+def _load(entry: Any, parameters: dict[str, Any], where: str) -> Any:
     if not isinstance(entry, dict) or not isinstance(options := entry.get("kwargs", {}), dict):
         raise DataError(f"{where} must be an object with a 'type' and 'kwargs'.")
     if not isinstance(kind := entry.get("type"), str):
         raise DataError(f"{where} has no 'type'. Save the suite with Great Expectations 1.")
+    try:
+        options = build_suite_parameters(options, parameters)[0]
+    except Exception as error:
+        raise DataError(
+            f"{where} has a $PARAMETER without a value ({' '.join(str(error).split())}). "
+            "Give it one in the suite's suite_parameters."
+        ) from None
     if _holds_code(options.get("row_condition")):
         raise DataError(
             f"{where} has a row_condition given as text, which would run as code. "
@@ -100,7 +113,7 @@ def _load(entry: Any, where: str) -> Any:
         raise DataError(f"{where}: {kind} runs only in a database. Take it out of the suite.")
     try:
         severity = {"severity": entry["severity"]} if entry.get("severity") else {}
-        return _with_midnights(get_expectation_impl(kind)(**options | severity))
+        return get_expectation_impl(kind)(**options | severity)
     except ExpectationNotFoundError:
         hint = suggest(kind, list_registered_expectation_implementations())
         raise DataError(f"{where}: there is no expectation {kind!r}. {hint}") from None
@@ -108,12 +121,22 @@ def _load(entry: Any, where: str) -> Any:
         raise DataError(f"{where} cannot be used: {' '.join(str(error).split())}") from None
 
 
-def _with_midnights(expectation: Any) -> Any:
+def _time_bounds(expectation: Any) -> dict[str, datetime]:
     """GX reads a bound such as 2026-03-01 as a date, which pandas will not compare with times."""
-    for bound in ("min_value", "max_value"):
-        if type(day := getattr(expectation, bound, None)) is date:
-            setattr(expectation, bound, datetime.combine(day, time()))
-    return expectation
+    bounds = {name: getattr(expectation, name, None) for name in ("min_value", "max_value")}
+    return {
+        name: bound if isinstance(bound, datetime) else datetime.combine(bound, time())
+        for name, bound in bounds.items()
+        if isinstance(bound, date)
+    }
+
+
+def _with_times(expectation: Any, zone: str) -> Any:
+    """Bounds that name no zone are in the study's, as such times in the log are."""
+    bounds = _time_bounds(expectation).items()
+    return expectation.copy(
+        update={name: at.replace(tzinfo=at.tzinfo or ZoneInfo(zone)) for name, at in bounds}
+    )
 
 
 def _holds_code(condition: Any) -> bool:
@@ -145,29 +168,73 @@ def _conditions(options: dict[str, Any]) -> list[dict[str, Any]]:
     return list(filter(None, [options.get("row_condition"), *options.get("conditions", [])]))
 
 
-def _compared_with_text(options: dict[str, Any]) -> Iterator[str]:
-    values = options.get("value_set") or options.get("parameter")
-    if any(isinstance(value, str) for value in (values if isinstance(values, list) else [values])):
-        yield _name(options["column"])
+def _compared_with(column: str, options: dict[str, Any]) -> Iterator[Any]:
+    if "column" in options and _name(options["column"]) == column:
+        for option in ("value_set", "parameter", "min_value", "max_value"):
+            if (values := options.get(option)) is not None:
+                yield from values if isinstance(values, list) else [values]
     for condition in _conditions(options):
-        yield from _compared_with_text(condition)
+        yield from _compared_with(column, condition)
 
 
-def _kinds(expectation: Any, columns: list[str], plan: Plan, log: Table) -> dict[str, Kind]:
-    options = _options(expectation)
-    text = set(_compared_with_text(options)) - {plan.study.time}
-    if _OF_TEXT.search(expectation.expectation_type):
-        text.add(options["column"])
-    batches = (rows.batch for rows in plan.decisions(log.shards, columns=columns))
-    kinds = kinds_of(batches, columns, plan.study.time)
-    return {column: "text" if column in text else kind for column, kind in kinds.items()}
+def _reader(expectation: Any, column: str, plan: Plan, log: Table) -> Callable[[Batch], pd.Series]:
+    """A column as GX gets it from pandas: as it is stored or, from text, as the suite implies."""
+    study, options = plan.study, _options(expectation)
+    judged = column == options.get("column")
+    types = str([options.get("type_"), options.get("type_list")]).lower()
+    timed = judged and not log.typed and re.search("datetime|timestamp", types)
+    if timed or (judged and _time_bounds(expectation)):
+        spelling = (
+            plan.time_format
+            if column == study.time
+            else time_format(log, column, study.but(time_format=None))
+        )
+        clock = Clock(column, spelling, study.timezone)
+        return lambda batch: _times(clock, batch.frame[column], bounded=not timed)
+    if log.typed:
+        stored = Schema.of_table(log, [column])
+        return lambda batch: stored.column(batch, column)
+    values = list(_compared_with(column, options))
+    is_time = column == study.time and not (
+        judged and (values or "type" in expectation.expectation_type)
+    )
+    clock = Clock(column if is_time else None, plan.time_format, study.timezone)
+    schema = Schema.of(
+        (rows.batch for rows in plan.decisions(log.shards, columns=[column])), [column], clock
+    )
+    kind, textual = schema.kinds[column], [isinstance(value, str) for value in values]
+    if judged and _OF_TEXT.search(expectation.expectation_type):
+        return lambda batch: _as_written(batch.frame[column])
+    if kind == "digits" and (not all(textual) or (judged and re.search("int|float", types))):
+        return lambda batch: pd.to_numeric(batch.frame[column], errors="coerce")
+    if kind in ("text", "digits", "list") or (textual and all(textual) and not is_time):
+        return lambda batch: _as_written(batch.frame[column])
+    return lambda batch: schema.column(batch, column)
 
 
-def _frames(plan: Plan, log: Table, kinds: dict[str, Kind], size: int) -> Iterator[pd.DataFrame]:
+def _as_written(cells: pd.Series) -> pd.Series:
+    return cells.mask(cells.isin(STR_NA_VALUES)) if cells.dtype == "str" else cells
+
+
+def _times(clock: Clock, cells: pd.Series, bounded: bool) -> pd.Series:
+    """A cell that is no time must not pass as an empty one, so GX gets such a column unparsed."""
+    times, written = clock.times(cells), _as_written(cells)
+    if (times.isna() & written.notna()).any():
+        return written
+    elsewhere = replace(clock, zone="Etc/GMT+12").seconds(cells)
+    names_its_zone = (elsewhere == clock.seconds(cells)).any()
+    return times if bounded or names_its_zone else times.dt.tz_localize(None)
+
+
+def _frames(
+    expectation: Any, columns: list[str], plan: Plan, log: Table, size: int
+) -> Iterator[pd.DataFrame]:
     """The rows in use, indexed by their numbers. Each frame but the last has at least `size`."""
+    readers = {column: _reader(expectation, column, plan, log) for column in columns}
     held: list[pd.DataFrame] = []
-    for rows in plan.decisions(log.shards, columns=kinds):
-        held.append(typed_frame(rows, kinds))
+    for rows in plan.decisions(log.shards, columns=columns):
+        read = {column: reader(rows.batch).array for column, reader in readers.items()}
+        held.append(pd.DataFrame(read, rows.batch.rows))
         if sum(map(len, held)) >= size:
             yield pd.concat(held)
             held = []

@@ -5,9 +5,10 @@ from __future__ import annotations
 import json
 import re
 import unicodedata
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
+from decimal import Decimal
 
 import numpy as np
 import pandas as pd
@@ -15,9 +16,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ope_lib.arrays import Ints, Keys
+from ope_lib.errors import DataError
 
 _WHOLE_NUMBER = r"^(0|-?[1-9]\d{0,17})$"
 _ITEM = re.compile(r"""'([^']*)'|"([^"]*)"|([^,|\s][^,|]*)""")  # as Python and SQL print lists
+_LISTS = (list, tuple, set, np.ndarray)
 
 
 @dataclass(frozen=True)
@@ -32,7 +35,7 @@ class Labels:
         if _plain_integers(column):  # the usual case, and their spelling needs no care
             codes, numbers = pd.factorize(column.to_numpy())
             return cls(codes, pd.Index(pa.array(numbers).cast(pa.string()), dtype="str"))
-        codes, distinct = pd.factorize(column)
+        codes, distinct = _factorize(column)
         merged, names = pd.factorize(_spell(distinct).to_pandas())
         if len(names) < len(distinct):
             codes = np.append(merged, -1)[codes]
@@ -40,17 +43,9 @@ class Labels:
 
     @classmethod
     def of_lists(cls, column: pd.Series) -> Labels:
-        """A row of codes per list, padded with -1. Text is a list as `A|B`, `A,B` or `["A"]`."""
-        if column.dtype == object:
-            lists = pa.array(column.map(_items), pa.list_(pa.string()))
-        elif hasattr(getattr(column.dtype, "pyarrow_dtype", None), "value_field"):
-            lists = pa.array(column)
-        else:
-            codes, distinct = pd.factorize(column, use_na_sentinel=False)
-            lists = pa.array(map(_items, distinct.tolist()), pa.list_(pa.string())).take(codes)
-        if isinstance(lists, pa.ChunkedArray):
-            lists = lists.combine_chunks()
-        flat = cls.of(lists.flatten().to_pandas(types_mapper=pd.ArrowDtype))
+        """A row of codes per list, padded with -1."""
+        lists = to_lists(column)
+        flat = cls.of(lists.flatten().to_pandas(types_mapper=pd.ArrowDtype).rename(column.name))
         rows = pc.list_parent_indices(lists).to_numpy()
         return cls(_once_each(pad(rows, flat.codes, len(column), -1)), flat.names)
 
@@ -60,6 +55,35 @@ class Labels:
         found = pc.index_in(pa.array(self.names), value_set=pa.array(vocabulary.astype("str")))
         places: Ints = np.append(found.fill_null(-1).to_numpy(), -1)[self.codes]
         return places
+
+
+def holds_lists(column: pd.Series) -> bool:
+    """Or other cells that have parts, such as maps."""
+    if isinstance(column.dtype, pd.ArrowDtype):
+        return bool(pa.types.is_nested(column.dtype.pyarrow_dtype))
+    return column.dtype == object and any(
+        issubclass(kind, (*_LISTS, Mapping)) for kind in set(map(type, column))
+    )
+
+
+def to_lists(column: pd.Series) -> pa.Array:
+    """Text is a list as `A|B`, `A,B` or `["A"]`."""
+    if column.dtype == object:
+        if any(isinstance(cell, Mapping) for cell in column):
+            raise _nested(column)
+        lists = pa.array(map(_items, column), pa.list_(pa.string()))
+    elif holds_lists(column):
+        lists = pa.array(column)
+        if pa.types.is_map(lists.type) or not hasattr(lists.type, "value_field"):
+            raise _nested(column)
+    else:
+        codes, distinct = pd.factorize(column, use_na_sentinel=False)
+        lists = pa.array(map(_items, distinct.tolist()), pa.list_(pa.string())).take(codes)
+    lists = lists.combine_chunks() if isinstance(lists, pa.ChunkedArray) else lists
+    if pa.types.is_list(lists.type):
+        return lists
+    offsets = np.append(0, pc.list_value_length(lists).fill_null(0).to_numpy().cumsum())
+    return pa.ListArray.from_arrays(offsets, lists.flatten())
 
 
 def label_names(values: Iterable[object]) -> list[str]:
@@ -88,7 +112,7 @@ def to_keys(column: pd.Series) -> Keys:
         values = column.to_numpy(np.int64)
         if np.abs(values).max(initial=0) < 10**18:
             return scramble(values)
-    codes, distinct = pd.factorize(column)
+    codes, distinct = _factorize(column)
     names = _spell(distinct)
     whole = pc.match_substring_regex(names, _WHOLE_NUMBER)
     keys = np.zeros(len(names) + 1, np.uint64)
@@ -119,13 +143,34 @@ def pad(rows: Ints, values: np.ndarray, height: int, filler: float) -> np.ndarra
     return table
 
 
+def _factorize(column: pd.Series) -> tuple[Ints, pd.Index]:
+    try:
+        codes, distinct = pd.factorize(column)
+    except (TypeError, pa.ArrowNotImplementedError):
+        raise _nested(column) from None
+    return codes, distinct
+
+
+def _nested(column: pd.Series) -> DataError:
+    where = "A column" if column.name is None else f"Column {column.name!r}"
+    cell = next((cell for cell in column if isinstance(cell, (*_LISTS, Mapping))), column.dtype)
+    return DataError(
+        f"{where} holds lists or maps, such as {str(cell)[:60]}, where single values are needed. "
+        "Give each part a column or a row of its own."
+    )
+
+
 def _plain_integers(column: pd.Series) -> bool:
     return isinstance(column.dtype, np.dtype) and column.dtype.kind == "i"
 
 
 def _spell(distinct: pd.Index) -> pa.Array:
     values = np.asarray(distinct) if isinstance(distinct.dtype, pd.CategoricalDtype) else distinct
-    if pd.api.types.is_float_dtype(values) or values.dtype == object:
+    if (
+        pd.api.types.is_float_dtype(values)
+        or values.dtype == object
+        or values.dtype.type is Decimal
+    ):
         text = pa.array([_written(value) for value in np.asarray(values)], pa.string())
     else:
         text = pa.array(pd.Index(values).astype("str"), pa.string())
@@ -146,11 +191,11 @@ def _spell(distinct: pd.Index) -> pa.Array:
 def _written(value: object) -> str:
     if isinstance(value, float | np.floating) and float(value).is_integer():
         return str(int(value))
-    return str(value)
+    return format(value, "f") if isinstance(value, Decimal) else str(value)
 
 
 def _items(value: object) -> list[str]:
-    if isinstance(value, list | tuple | set | np.ndarray):
+    if isinstance(value, _LISTS):
         return [_written(item) for item in value]
     text = "" if pd.isna(value) else _written(value).strip()
     if text[:1] + text[-1:] not in ("[]", "{}", "()"):

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
@@ -47,10 +47,12 @@ def action_table(checked: Checked) -> ActionTable:
     lacking = np.delete(checked.actions, codes[codes >= 0]).tolist()
     if lacking and any(map(table.find, study.embedding)):
         raise DataError(f"{table.name} lacks {listing(lacking, 5)}. Give each its embedding.")
-    encoded = Encoder.learn(batches, columns).features(batches)
-    values = np.full((count, len(columns)), np.nan)
+    encoder = Encoder.learn(batches, columns)
+    encoded = encoder.features(batches)
+    values = np.full((count, len(encoded.levels)), np.nan)
     values[codes[codes >= 0]] = encoded.values[codes >= 0]
-    chosen = [columns.index(name) for name in map(table.find, study.embedding) if name in columns]
+    named = set(map(table.find, study.embedding))
+    chosen = [place for place, column in enumerate(encoder.columns) if column in named]
     embedding = Features(values[:, chosen], tuple(encoded.levels[place] for place in chosen))
     _, cells = np.unique(np.nan_to_num(embedding.values, nan=-np.inf), axis=0, return_inverse=True)
-    return ActionTable(Features(values, encoded.levels), embedding, cells, lacking)
+    return ActionTable(replace(encoded, values=values), embedding, cells, lacking)

@@ -59,8 +59,8 @@ class Fitted:
     folds: Ints  # of each bucket
     actions: ActionTable
     trained: int = 0
-    context: Encoder = field(default_factory=lambda: Encoder((), ()))
-    embedding: Encoder = field(default_factory=lambda: Encoder((), ()))  # the log's columns of it
+    context: Encoder = field(default_factory=Encoder)
+    embedding: Encoder = field(default_factory=Encoder)  # the log's columns of it
     segments: dict[str, Segments] = field(default_factory=dict)
     leaks: list[Check] = field(default_factory=list)
     bandwidth: float = 1.0  # a rule of thumb, for continuous actions

@@ -10,10 +10,11 @@ import numpy as np
 import pandas as pd
 
 from ope_lib.arrays import Floats, Ints
+from ope_lib.data.kinds import NUMERIC, Schema
 from ope_lib.data.labels import Labels, in_order
 from ope_lib.data.merge import Span
 from ope_lib.data.table import Batch
-from ope_lib.models.encoding import commonest, holds_numbers
+from ope_lib.models.encoding import commonest
 
 MOST_SEGMENTS = 24
 MOST_PERIODS = 48
@@ -21,20 +22,30 @@ MOST_PERIODS = 48
 
 @dataclass(frozen=True, eq=False)
 class Segments:
-    """The commonest values of a column or, for numbers with many values, their quintiles."""
+    """The commonest values of a column or, for many numbers, quintiles and the words among them."""
 
     column: str
     labels: list[str]
+    schema: Schema
     edges: Floats | None = None
 
     def of(self, batch: Batch) -> Ints:
-        last = len(self.labels) - 1
-        if self.edges is not None:
-            numbers = batch.numbers(self.column)
-            return np.where(np.isnan(numbers), last, self.edges.searchsorted(numbers, "right"))
-        values = Labels.of(batch.frame[self.column])
+        if self.edges is None:
+            return self._places(batch.frame[self.column])
+        numbers = self.schema.numbers(batch, self.column)
+        places = self.edges.searchsorted(numbers, "right")
+        places[np.isnan(numbers)] = self._places(batch.frame[self.column][np.isnan(numbers)])
+        return places
+
+    def _places(self, cells: pd.Series) -> Ints:
+        values, last = Labels.of(cells), len(self.labels) - 1
         codes = values.codes_in(pd.Index(self.labels[:-2], dtype="str"))
-        return np.where(values.codes < 0, last, np.where(codes < 0, last - 1, codes))
+        other = (
+            last
+            if self.edges is not None and self.schema.kinds[self.column] in NUMERIC
+            else last - 1
+        )
+        return np.where(values.codes < 0, last, np.where(codes < 0, other, codes))
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,15 +58,22 @@ class Periods:
 
 
 def segments_of(batches: Sequence[Batch], column: str) -> Segments:
-    names = commonest(batches, column, MOST_SEGMENTS + 1)
-    if len(names) <= MOST_SEGMENTS or not holds_numbers(batches, column):
-        return Segments(column, [*in_order(names[:MOST_SEGMENTS]), "(other)", "(empty)"])
-    numbers = np.concatenate([batch.numbers(column) for batch in batches])
+    schema, rest = Schema.of(batches, [column]), ["(other)", "(empty)"]
+    names, kind = (
+        commonest(Labels.of(batch.frame[column]) for batch in batches),
+        schema.kinds[column],
+    )
+    by_label = Segments(column, [*in_order(names[:MOST_SEGMENTS]), *rest], schema)
+    if len(names) <= MOST_SEGMENTS or kind in ("category", "time", "list"):
+        return by_label
+    numbers = np.concatenate([schema.numbers(batch, column) for batch in batches])
+    words = [] if kind in NUMERIC else commonest(schema.words(batch, column) for batch in batches)
+    if len(words) > MOST_SEGMENTS - 5 or np.isnan(numbers).all():
+        return by_label
     edges = np.unique(np.nanquantile(numbers, [0.2, 0.4, 0.6, 0.8], method="higher"))
     between = [f"{low:.6g} to under {high:.6g}" for low, high in pairwise(edges)]
-    return Segments(
-        column, [f"under {edges[0]:.6g}", *between, f"{edges[-1]:.6g} and over", "(empty)"], edges
-    )
+    ranges = [f"under {edges[0]:.6g}", *between, f"{edges[-1]:.6g} and over"]
+    return Segments(column, [*ranges, *in_order(words), *rest], schema, edges)
 
 
 def periods_of(span: Span, zone: str) -> Periods:

@@ -8,6 +8,7 @@ import numpy as np
 
 from ope_lib.arrays import Floats
 from ope_lib.check.gate import Checked
+from ope_lib.data.kinds import Clock
 from ope_lib.errors import DataError
 from ope_lib.fitting.actions import action_table
 from ope_lib.fitting.fitted import Fitted
@@ -39,7 +40,10 @@ def prepare_training(checked: Checked) -> Training:
     if unmodelled and not wanted:
         return Training(fitted)
     sample = draw_sample(checked)
-    encoder = Encoder.learn(sample.batches, plan.context_columns, labels=[study.position])
+    clock = Clock(study.time, plan.time_format, study.timezone)
+    encoder = Encoder.learn(sample.batches, plan.context_columns, [study.position], clock)
+    if plan.estimates_propensity:
+        encoder.refuse_hidden_confounders(sample.batches, sample.action)
     if study.eligible and plan.estimates_propensity:  # what was on offer drove the logger
         commonest = np.argsort(-np.bincount(sample.action), kind="stable")[:MOST_MARKED]
         encoder = encoder.marking(study.eligible, checked.actions[commonest])

@@ -3,80 +3,114 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 import numpy as np
 import pandas as pd
 
-from ope_lib.arrays import Floats
+from ope_lib.arrays import Floats, Ints
+from ope_lib.data.kinds import NO_CLOCK, NUMERIC, Clock, Schema
 from ope_lib.data.labels import Labels
-from ope_lib.data.numbers import MISSING_WORDS
 from ope_lib.data.table import Batch
+from ope_lib.errors import DataError
+from ope_lib.limits import MAX_FEATURES
+from ope_lib.models.evidence import tells_apart
 from ope_lib.models.examples import MAX_LEVELS, Features
 
 INDICATED_LEVELS = 4
 
 
 @dataclass(frozen=True, eq=False)
+class Numbers:
+    """One or more encoded columns, all from one column of the log."""
+
+    column: str
+    names: Sequence[str]
+    read: Callable[[Batch, str], Floats]
+    vocabulary = None
+
+    def values(self, batch: Batch) -> Floats:
+        numbers = self.read(batch, self.column).reshape(len(batch), len(self.names))
+        return np.where(np.isinf(numbers), np.nan, numbers)
+
+
+@dataclass(frozen=True, eq=False)
+class Codes:
+    column: str
+    names: Sequence[str]
+    read: Callable[[Batch, str], Labels]
+    vocabulary: pd.Index
+
+    def values(self, batch: Batch) -> Floats:
+        codes = self.read(batch, self.column).codes_in(self.vocabulary)
+        return np.where(codes < 0, np.nan, codes)[:, None]
+
+
+@dataclass(frozen=True, eq=False)
 class Encoder:
-    columns: Sequence[str]
-    vocabularies: Sequence[pd.Index | None]  # None for a column of numbers
+    parts: Sequence[Numbers | Codes] = ()
     centres: Floats = field(default_factory=lambda: np.empty(0))  # roughly, of each column
     spreads: Floats = field(default_factory=lambda: np.empty(0))
-    lists: tuple[str, pd.Index] | None = None  # a column of lists, and the labels to mark in it
 
     @classmethod
     def learn(
-        cls, batches: Sequence[Batch], columns: Sequence[str], labels: Sequence[str | None] = ()
+        cls,
+        batches: Sequence[Batch],
+        columns: Sequence[str],
+        labels: Sequence[str | None] = (),
+        clock: Clock = NO_CLOCK,
     ) -> Encoder:
         """`labels` are columns whose numbers are only names."""
-        return cls(
-            columns,
-            [
-                None
-                if name not in labels and holds_numbers(batches, name)
-                else commonest(batches, name, MAX_LEVELS)
-                for name in columns
-            ],
+        schema = Schema.of(batches, columns, clock)
+        encoder = cls(
+            [part for name in columns for part in _parts(schema, batches, name, name in labels)]
         )
+        if len(encoder.names) > MAX_FEATURES + len(columns):
+            raise DataError(
+                f"With its lists spread out, {Counter(encoder.columns).most_common(1)[0][0]!r} "
+                f"brings the features to {len(encoder.names):,}; the limit is {MAX_FEATURES:,}. "
+                "Name fewer, or shorten the lists."
+            )
+        return encoder
 
     def marking(self, column: str, labels: pd.Index) -> Encoder:
         """With an indicator for each label, of whether the row's list in `column` has it."""
-        names = [f"{column} has {label}" for label in labels]
-        vocabularies = [*self.vocabularies, *[None] * len(names)]
-        return Encoder([*self.columns, *names], vocabularies, lists=(column, labels))
+        return Encoder([*self.parts, _marks(column, labels)])
 
     @property
-    def plain_columns(self) -> Sequence[str]:
-        return self.columns[: len(self.columns) - len(self.lists[1] if self.lists else ())]
+    def columns(self) -> list[str]:
+        """For each encoded column, the one of the log that it comes from."""
+        return [part.column for part in self.parts for _ in part.names]
+
+    @property
+    def plain_columns(self) -> list[str]:
+        return list(dict.fromkeys(self.columns))
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return tuple(name for part in self.parts for name in part.names)
+
+    @property
+    def vocabularies(self) -> tuple[pd.Index | None, ...]:
+        return tuple(part.vocabulary for part in self.parts for _ in part.names)
 
     @property
     def levels(self) -> tuple[int, ...]:
         return tuple(0 if names is None else max(len(names), 1) for names in self.vocabularies)
 
     def values(self, batch: Batch) -> Floats:
-        values = np.empty((len(batch), len(self.columns)))
-        if self.lists:
-            column, labels = self.lists
-            marks = np.zeros((len(batch), len(labels) + 1))
-            np.put_along_axis(marks, Labels.of_lists(batch.frame[column]).codes_in(labels), 1, 1)
-            values[:, -len(labels) :] = marks[:, :-1]
-        for place, column in enumerate(self.plain_columns):
-            names = self.vocabularies[place]
-            if names is None:
-                numbers = _numbers(batch, column)
-                values[:, place] = np.where(np.isinf(numbers), np.nan, numbers)
-            else:
-                codes = Labels.of(batch.frame[column]).codes_in(names)
-                values[:, place] = np.where(codes < 0, np.nan, codes)
+        values, start = np.empty((len(batch), len(self.names))), 0
+        for part in self.parts:
+            values[:, start : (start := start + len(part.names))] = part.values(batch)
         return values
 
     @property
     def terms(self) -> list[tuple[int, int, str]]:
         """For each indicator: the column's place, the label's code or -1, and a name."""
         terms = []
-        for place, (column, names) in enumerate(zip(self.columns, self.vocabularies, strict=True)):
+        for place, (column, names) in enumerate(zip(self.names, self.vocabularies, strict=True)):
             if names is None:
                 terms.append((place, -1, column))
             else:
@@ -102,40 +136,89 @@ class Encoder:
         )
 
     def features(self, batches: Sequence[Batch]) -> Features:
-        return Features(np.concatenate([self.values(batch) for batch in batches]), self.levels)
+        values = np.concatenate([self.values(batch) for batch in batches])
+        return Features(values, self.levels, self.names, self.vocabularies)
+
+    def refuse_hidden_confounders(self, batches: Sequence[Batch], action: Ints) -> None:
+        """Models take a column's rarer values for one, so the logger must have done so too."""
+        for part in self.parts:
+            if isinstance(part, Codes) and len(part.vocabulary) == MAX_LEVELS:
+                labels = [part.read(batch, part.column) for batch in batches]
+                every = commonest(labels)
+                codes = np.concatenate([each.codes_in(every) for each in labels])
+                if tells_apart(codes[rare := codes >= MAX_LEVELS], action[rare]):
+                    raise DataError(
+                        f"The feature {part.column!r} has {len(every):,} values, and models tell "
+                        f"apart only the {MAX_LEVELS} commonest. The action depends on the others "
+                        "too, which estimated propensities would pass off as lift. Group the "
+                        "values, replace them by the numbers that the logger read, or give "
+                        "logged propensities."
+                    )
 
 
-def holds_numbers(batches: Sequence[Batch], column: str) -> bool:
-    """Whether nearly all of the values that are not missing are numbers."""
-    numbers = words = 0
-    for batch in batches:
-        values = batch.frame[column]
-        if isinstance(values.dtype, pd.CategoricalDtype):
-            return False
-        unread = np.isnan(_numbers(batch, column))
-        numbers += int((~unread).sum())
-        if unread.any():
-            labels = Labels.of(values[unread])
-            words += int(
-                np.append(~labels.names.str.lower().isin(MISSING_WORDS), False)[labels.codes].sum()
-            )
-        if words > 1000 and not numbers:
-            return False
-    return numbers >= 0.95 * (numbers + words)
-
-
-def commonest(batches: Sequence[Batch], column: str, most: int) -> pd.Index:
+def commonest(batches: Iterable[Labels]) -> pd.Index:
+    """All the labels, the most frequent first."""
     counts: Counter[str] = Counter()
-    for batch in batches:
-        labels = Labels.of(batch.frame[column])
-        seen = np.bincount(labels.codes + 1, minlength=len(labels.names) + 1)[1:]
+    for labels in batches:
+        seen = np.bincount(labels.codes.ravel() + 1, minlength=len(labels.names) + 1)[1:]
         counts.update(dict(zip(labels.names.tolist(), seen.tolist(), strict=True)))
-    return pd.Index(sorted(counts, key=lambda name: (-counts[name], name))[:most], dtype="str")
+    return pd.Index(sorted(counts, key=lambda name: (-counts[name], name)), dtype="str")
 
 
-def _numbers(batch: Batch, column: str) -> Floats:
-    values = batch.frame[column]
-    if pd.api.types.is_datetime64_any_dtype(values):
-        since = pd.to_datetime(values, utc=True) - pd.Timestamp(0, tz="UTC")
-        return np.asarray(since.dt.total_seconds(), float)
-    return batch.numbers(column)
+def _parts(
+    schema: Schema, batches: Sequence[Batch], column: str, only_names: bool
+) -> list[Numbers | Codes]:
+    def codes(read: Callable[[Batch, str], Labels]) -> Codes:
+        vocabulary = commonest(read(batch, column) for batch in batches)[:MAX_LEVELS]
+        return Codes(column, [column], read, vocabulary)
+
+    kind, numbers = schema.kinds[column], Numbers(column, [column], schema.numbers)
+    if only_names or kind == "category":
+        return [codes(_labels)]
+    if kind in NUMERIC or kind == "time":
+        return [numbers]
+    if kind == "list":
+        return [_spread(schema, batches, column)]
+    if all(np.isnan(schema.numbers(batch, column)).all() for batch in batches):
+        return [codes(_labels)]
+    return [numbers, codes(schema.words)]
+
+
+def _spread(schema: Schema, batches: Sequence[Batch], column: str) -> Numbers:
+    """A column for each place of a vector, or else for each label that the lists hold."""
+    vectors = (schema.vectors(batch, column) for batch in batches)
+    widths = {None if found is None else found.shape[1] for found in vectors} - {0}
+    if len(widths) == 1 and (width := widths.pop()):
+        names = [f"{column}[{place}]" for place in range(width)]
+        return Numbers(column, names, partial(_vectors, schema, width))
+    labels = commonest(Labels.of_lists(batch.frame[column]) for batch in batches)
+    if len(labels) > MAX_LEVELS:
+        raise DataError(
+            f"The feature {column!r} holds lists with {len(labels):,} different items. Give lists "
+            f"of numbers that are equally long, or lists of at most {MAX_LEVELS} labels in all."
+        )
+    return _marks(column, labels)
+
+
+def _marks(column: str, labels: pd.Index) -> Numbers:
+    return Numbers(column, [f"{column} has {label}" for label in labels], partial(_marked, labels))
+
+
+def _labels(batch: Batch, column: str) -> Labels:
+    return Labels.of(batch.frame[column])
+
+
+def _marked(labels: pd.Index, batch: Batch, column: str) -> Floats:
+    marks = np.zeros((len(batch), len(labels) + 1))
+    np.put_along_axis(marks, Labels.of_lists(batch.frame[column]).codes_in(labels), 1, 1)
+    return marks[:, :-1]
+
+
+def _vectors(schema: Schema, width: int, batch: Batch, column: str) -> Floats:
+    vectors = schema.vectors(batch, column)
+    if vectors is None or vectors.shape[1] not in (0, width):
+        raise DataError(
+            f"The feature {column!r} holds lists of {width} numbers, but not in every row. "
+            "Make them equally long."
+        )
+    return vectors if vectors.size else np.full((len(batch), width), np.nan)

@@ -14,6 +14,7 @@ from ope_lib.models.examples import Features
 FINE_BINS = 32
 COARSE_BINS = 4
 PAIRED_FEATURES = 12  # pairs are tested among this many leading features
+CLEARLY = 5.0  # standard errors
 SMALLEST_SHARE = 0.004  # of the residual's variance; less would not show in an interval
 
 
@@ -32,6 +33,14 @@ def telling_first(features: Features, label: Ints) -> Ints:
     """Likewise, by how far a column's distribution differs from one label to the next."""
     columns = _bins(features, FINE_BINS)
     return _ranked(_strength(label, column - column.mean()) for column in columns)
+
+
+def tells_apart(cell: Ints, label: Ints) -> bool:
+    """Whether rows of one cell are clearly likelier than others to share a label."""
+    if len(np.unique(label)) < 2:
+        return False
+    projections = np.random.default_rng(0).normal(size=(8, label.max() + 1))[:, label]
+    return any(_strength(cell, values - values.mean()) > CLEARLY for values in projections)
 
 
 def has_structure(features: Features, action: Ints, group: Ints, residual: Floats) -> bool:

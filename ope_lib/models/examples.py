@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Protocol
+
+import numpy as np
+import pandas as pd
 
 from ope_lib.arrays import Bools, Floats, Ints
 
@@ -16,6 +19,19 @@ class Features:
 
     values: Floats  # rows × columns
     levels: tuple[int, ...]  # per column: the number of codes, or 0 for a number
+    names: tuple[str, ...] = ()  # per column; numbers and the words among them share a name
+    vocabularies: tuple[pd.Index | None, ...] = ()  # per column: what its codes stand for
+
+    def where(self, keep: Bools | Ints | slice) -> Features:
+        return replace(self, values=self.values[keep])
+
+    def beside(self, other: Features) -> Features:
+        return Features(
+            np.hstack([self.values, other.values]),
+            self.levels + other.levels,
+            self.names + other.names,
+            self.vocabularies + other.vocabularies,
+        )
 
 
 @dataclass(frozen=True)
@@ -30,7 +46,7 @@ class Examples:
 
     def where(self, keep: Bools | Ints) -> Examples:
         return Examples(
-            Features(self.context.values[keep], self.context.levels),
+            self.context.where(keep),
             self.actions,
             self.action[keep],
             self.pair[keep],

@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from ope_lib.cells import Kind, kinds_of, typed_frame
-from ope_lib.data.labels import Labels
+from ope_lib.data.kinds import Clock, Schema
+from ope_lib.data.labels import Labels, pad
 from ope_lib.data.table import Table
+from ope_lib.data.times import time_format
 from ope_lib.decisions import Decisions
 from ope_lib.errors import DataError, listing
 from ope_lib.policies.choices import Choices, Source, action_names
@@ -23,16 +24,18 @@ class Computed(Source):
     function: Callable[[pd.DataFrame], Any]
     name: str
     columns: Sequence[str]
-    kinds: dict[str, Kind] | None  # None where the log's own types hold
+    schema: Schema
+    indexed: bool  # the log has an index of its own; other rows go by their numbers
     width = 100
 
     def choose(self, decisions: Decisions) -> Choices:
-        if self.kinds is None:
-            answer = self._aligned(decisions.batch.frame[list(self.columns)])
-        else:
-            answer = self._aligned(typed_frame(decisions, self.kinds))
+        frame = self.schema.frame(decisions.batch, self.columns)
+        answer = self._aligned(frame if self.indexed else frame.set_axis(decisions.batch.rows))
         if np.ndim(answer) == 1:
-            return Choices.single(Labels.of(pd.Series(answer)))
+            cells = pd.Series(answer, name=f"{self.name}'s answer")
+            if cells.dtype == object and any(isinstance(cell, Mapping) for cell in cells):
+                return _listed(cells).blank_where_closed(decisions)
+            return Choices.single(Labels.of(cells))
         table = pd.DataFrame(answer)
         values = table.apply(pd.to_numeric, errors="coerce").to_numpy(float, na_value=np.nan)
         names = action_names(table.columns.to_numpy(), self.name)
@@ -54,6 +57,9 @@ class Computed(Source):
     def _answer(self, frame: pd.DataFrame) -> Any:
         try:
             answer = self.function(frame.copy(deep=False))
+            if isinstance(answer, Mapping):  # by action: a number, or one for each row
+                constant = not any(map(np.ndim, answer.values()))
+                answer = pd.DataFrame(dict(answer), frame.index if constant else None)
             shape = np.shape(answer)
         except (Exception, SystemExit) as error:
             raise DataError(f"{self.name} raised {type(error).__name__}: {error}") from error
@@ -65,11 +71,23 @@ class Computed(Source):
         return answer
 
 
+def _listed(cells: pd.Series) -> Choices:
+    """From a dict of actions and their values for each row. Any other cell lists no action."""
+    dicts = [cell if isinstance(cell, Mapping) else {} for cell in cells]
+    rows = np.repeat(np.arange(len(dicts)), list(map(len, dicts)))
+    actions = Labels.of(pd.Series([action for row in dicts for action in row], dtype=object))
+    given = pd.Series([value for row in dicts for value in row.values()], dtype=object)
+    values = pd.to_numeric(given, errors="coerce").to_numpy(float, na_value=np.nan)
+    values = pad(rows, np.where(actions.codes < 0, np.nan, values), len(dicts), 0.0)
+    codes = pad(rows, actions.codes, len(dicts), -1)
+    return Choices(Labels(codes, actions.names), values, shared=False)
+
+
 def from_function(function: Callable[[pd.DataFrame], Any], log: Table, study: Study) -> Source:
     """The function sees every column but those that follow the decision."""
     columns = [column for column in log.columns if column not in study.outcomes]
     name = f"The function {describe(function)}"
-    return Computed(function, name, columns, _kinds(log, columns, study))
+    return Computed(function, name, columns, _schema(log, columns, study), log.index is not None)
 
 
 def from_classifier(model: Any, log: Table, study: Study) -> Source:
@@ -93,8 +111,12 @@ def from_classifier(model: Any, log: Table, study: Study) -> Source:
             return model.predict(table)
         return pd.DataFrame(model.predict_proba(table), frame.index, model.classes_)
 
-    return Computed(predict, "The classifier", columns, _kinds(log, columns, study))
+    schema = _schema(log, columns, study)
+    return Computed(predict, "The classifier", columns, schema, log.index is not None)
 
 
-def _kinds(log: Table, columns: Sequence[str], study: Study) -> dict[str, Kind] | None:
-    return None if log.typed else kinds_of(log.batches(columns), columns, study.time)
+def _schema(log: Table, columns: Sequence[str], study: Study) -> Schema:
+    if log.typed or study.time is None or study.time not in columns:
+        return Schema.of_table(log, columns)
+    clock = Clock(study.time, time_format(log, study.time, study), study.timezone)
+    return Schema.of_table(log, columns, clock)
