@@ -275,12 +275,14 @@ class Result(BaseModel):
         return render_frame(self)
 
     def __str__(self) -> str:
-        from ope_lib.report.findings import summary
+        from ope_lib.report.findings import in_brief
 
-        return "\n".join(summary(self))
+        return "\n".join(in_brief(self))
 
     def __repr__(self) -> str:
-        return f"<Result {self.name!r}: {' '.join(str(self).splitlines())}>"
+        from ope_lib.report.findings import summary
+
+        return f"<Result {self.name!r}: {' '.join(summary(self))}>"
 
     def save(self, folder: str | Path) -> None:
         """Write result.json and report.html, over no file but an earlier run's."""

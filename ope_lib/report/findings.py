@@ -6,6 +6,7 @@ import re
 from collections import Counter
 from dataclasses import dataclass
 
+from ope_lib.redact import public, redact
 from ope_lib.result import Check, MetricResult, PolicyResult, Result
 from ope_lib.words import numbers
 from ope_lib.words.text import counted, label, plain, quoted
@@ -186,15 +187,40 @@ def tally(found: list[Finding]) -> str:
 
 
 def summary(result: Result, most: int = 4) -> list[str]:
-    """The result in a few short sentences."""
+    """The result in a few short sentences, which may be stored or sent."""
     if not result.metrics:
-        return [gate_note(result), *(plain(check.message) for check in result.gate.failures[:1])]
+        first = [plain(public(check.message, check.example)) for check in result.gate.failures[:1]]
+        return [gate_note(result), *first]
     found = findings(result)
     lines = [f"{each.brief}." for each in found[:most]]
     if rest := found[most:]:
         lines.append(f"The rest: {tally(rest)}.")
-    if result.baseline is not None:
-        lines.append(f"Lifts are over {against(result)}.")
-    if result.propensity == "estimated":
-        lines.append("The propensities are estimated.")
-    return lines
+    return lines + _qualifications(result)
+
+
+def in_brief(result: Result) -> list[str]:
+    """What `print` shows: each verdict, why any is withheld, and what was left out."""
+    lines = [] if result.metrics else [gate_note(result)]
+    for found in findings(result, [*goals(result), *guardrails(result)]):
+        asked = "; ".join(terms(found.outcome))
+        lines.append(found.brief + (f" ({asked})." if asked else "."))
+        if found.policy.verdict in ("inconclusive", "unreliable"):
+            lines += [f"  {reason}" for reason in found.reasons]
+    lines += _qualifications(result)
+    lines += [check.text for check in flagged(result)]
+    return [plain(redact(line)) for line in [*lines, *left_out(result)]]
+
+
+def flagged(result: Result) -> list[Check]:
+    return [*result.gate.failures, *(c for c in result.gate.checks if c.status == "warn")]
+
+
+def left_out(result: Result) -> list[str]:
+    return [f"Rows left out: {n:,} ({cause})." for cause, n in result.rows.left_out.items()]
+
+
+def _qualifications(result: Result) -> list[str]:
+    return [
+        *([f"Lifts are over {against(result)}."] if result.baseline is not None else []),
+        *(["The propensities are estimated."] if result.propensity == "estimated" else []),
+    ]

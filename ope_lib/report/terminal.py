@@ -17,14 +17,16 @@ from ope_lib.report.findings import (
     against,
     confidence,
     findings,
+    flagged,
     gate_note,
     goals,
     guardrails,
     interval_note,
+    left_out,
     metric_title,
     rows_note,
 )
-from ope_lib.result import Check, Result
+from ope_lib.result import Result
 from ope_lib.words import numbers
 from ope_lib.words.text import label, plain, some
 
@@ -44,7 +46,7 @@ def print_result(result: Result, console: Console) -> None:
         _estimates(result, screen)
     else:
         screen.say(gate_note(result), "bold")
-    for check in _flagged(result):
+    for check in flagged(result):
         screen.say(f"{check.status}: {check.name}", _STYLES[check.status], gap=True)
         screen.say(check.text, indent=2)
     if estimators := {found.policy.estimator for found in findings(result)}:
@@ -52,8 +54,8 @@ def print_result(result: Result, console: Console) -> None:
         screen.say(interval_note(result), "dim")
     else:
         screen.say(rows_note(result), "dim", gap=True)
-    for cause, count in result.rows.left_out.items():
-        screen.say(f"Rows left out: {count:,} ({cause}).")
+    for line in left_out(result):
+        screen.say(line)
     for note in result.notes:
         screen.say(f"Note: {note}")
 
@@ -141,7 +143,3 @@ def _table(result: Result, metric: str, screen: _Screen) -> Table:
 
 def _named(group: list[Finding], with_metric: bool) -> str:
     return some([found.title if with_metric else label(found.name) for found in group])
-
-
-def _flagged(result: Result) -> list[Check]:
-    return [*result.gate.failures, *(c for c in result.gate.checks if c.status == "warn")]
