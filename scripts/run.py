@@ -1,4 +1,4 @@
-"""Set up .venv from the lock file, then run a command in it. Needs only Python 3.11+ and pip.
+"""Set up .venv from the lock file, then run a command in it. Needs Python 3.11 to 3.14, and pip.
 
 python3 scripts/run.py ope demo
 python3 scripts/run.py pytest
@@ -15,8 +15,8 @@ UV = "uv==0.14.0"
 
 
 def main(command):
-    if sys.version_info < (3, 11):  # noqa: UP036
-        sys.exit(f"ope needs Python 3.11 or newer, and this is {sys.version.split()[0]}.")
+    if not (3, 11) <= sys.version_info < (3, 15):
+        sys.exit(f"ope needs Python 3.11 to 3.14, and this is {sys.version.split()[0]}.")
     if not command:
         sys.exit(__doc__)
     uv = TOOLS / "bin" / ("uv.exe" if os.name == "nt" else "uv")

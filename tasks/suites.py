@@ -26,6 +26,7 @@ from ope_lib.data.table import Batch, Table
 from ope_lib.data.times import time_format
 from ope_lib.errors import DataError, suggest
 from ope_lib.plan import LARGEST_JOB, Plan
+from ope_lib.redact import private
 from ope_lib.result import Check
 from ope_lib.tasks.validation import validate
 
@@ -249,7 +250,7 @@ def _judge_whole(expectation: Any, frame: pd.DataFrame) -> str | None:
         return None
     if "unexpected_count" in outcome.result:
         return f"{outcome.result['unexpected_count']:,} of {len(frame):,} rows break it"
-    return _fault(outcome) or f"found {str(outcome.result.get('observed_value', 'none'))[:200]}"
+    return _fault(outcome) or f"found {private(outcome.result.get('observed_value', 'none'), 200)}"
 
 
 def _judge_rows(
@@ -277,4 +278,4 @@ def _fault(outcome: Any) -> str | None:
     """Why GX could not apply an expectation, as with a range on a column of words."""
     faults = [outcome.exception_info, *outcome.exception_info.values()]
     messages = (fault.get("exception_message") for fault in faults if hasattr(fault, "get"))
-    return next((f"it cannot be applied ({text[:200]})" for text in messages if text), None)
+    return next((f"it cannot be applied ({private(text, 200)})" for text in messages if text), None)

@@ -17,6 +17,7 @@ import pyarrow.compute as pc
 
 from ope_lib.arrays import Ints, Keys
 from ope_lib.errors import DataError
+from ope_lib.redact import private
 
 _WHOLE_NUMBER = r"^(0|-?[1-9]\d{0,17})$"
 _ITEM = re.compile(r"""'([^']*)'|"([^"]*)"|([^,|\s][^,|]*)""")  # as Python and SQL print lists
@@ -155,8 +156,8 @@ def _nested(column: pd.Series) -> DataError:
     where = "A column" if column.name is None else f"Column {column.name!r}"
     cell = next((cell for cell in column if isinstance(cell, (*_LISTS, Mapping))), column.dtype)
     return DataError(
-        f"{where} holds lists or maps, such as {str(cell)[:60]}, where single values are needed. "
-        "Give each part a column or a row of its own."
+        f"{where} holds lists or maps, such as {private(cell, 60)}, where single values are "
+        "needed. Give each part a column or a row of its own."
     )
 
 

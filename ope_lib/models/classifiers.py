@@ -19,6 +19,7 @@ from ope_lib.models.examples import MAX_LEVELS, Features
 from ope_lib.models.numbers import thinned
 from ope_lib.models.tables import AsCodes, AsIndicators, Transform, dense_levels
 from ope_lib.models.terms import STRAIGHT, Basis
+from ope_lib.redact import private
 
 # Limits on rows × classes, to which the time of a fit is proportional
 LOGISTIC_CELLS = 3_000_000
@@ -146,5 +147,5 @@ def _fit_given(choice: Any, fitted: Labelled, classes: int, seed: int) -> Classi
     except ValueError as error:
         raise DataError(
             f"The propensity model {type(choice).__name__} could not be fitted. Change its "
-            f"settings, or use 'auto'. It said: {error}"
+            f"settings, or use 'auto'. It said: {private(error, 400)}"
         ) from None

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 from sklearn.base import clone, is_classifier
+from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
 from sklearn.pipeline import Pipeline
 from sklearn.utils import get_tags
 from sklearn.utils.validation import has_fit_parameter
@@ -19,6 +20,7 @@ from ope_lib.models.numbers import thinned
 from ope_lib.models.parts import Rescaled, average, is_binary
 from ope_lib.models.rows import in_batches, relative_weights
 from ope_lib.models.tables import Layout, TrainingTable, with_codes, with_indicators
+from ope_lib.redact import private
 
 TREE_MODULES = (
     "sklearn.ensemble._forest",
@@ -99,7 +101,7 @@ def fit_estimator(choice: Any, examples: Examples, seed: int) -> RewardModel:
             return average(examples)
         raise DataError(
             f"The reward model {name} failed on a table of {training.table.shape[1]} unnamed "
-            f"numeric columns. Change its settings, or use 'auto'. It said: {error}"
+            f"numeric columns. Change its settings, or use 'auto'. It said: {private(error, 400)}"
         ) from None
     return Rescaled(model, reward.min(), np.ptp(reward)) if is_classifier(estimator) else model
 
@@ -168,7 +170,8 @@ def _lay_out(estimator: Any, examples: Examples) -> TrainingTable:
     if not is_trees(estimator):
         return with_indicators(examples, wants_standard_scale(estimator), takes.sparse)
     training = with_codes(examples, takes.allow_nan)
-    if "categorical_features" in estimator.get_params():
+    # Forests have the setting too, but with it they lose the fast path and some criteria.
+    if isinstance(estimator, HistGradientBoostingClassifier | HistGradientBoostingRegressor):
         estimator.set_params(categorical_features=np.greater(training.levels, 0))
     return training
 

@@ -16,6 +16,7 @@ from ope_lib.data.times import time_format
 from ope_lib.decisions import Decisions
 from ope_lib.errors import DataError, listing
 from ope_lib.policies.choices import Choices, Source, action_names
+from ope_lib.redact import private
 from ope_lib.study import Study, describe
 
 
@@ -62,7 +63,9 @@ class Computed(Source):
                 answer = pd.DataFrame(dict(answer), frame.index if constant else None)
             shape = np.shape(answer)
         except (Exception, SystemExit) as error:
-            raise DataError(f"{self.name} raised {type(error).__name__}: {error}") from error
+            raise DataError(
+                f"{self.name} raised {type(error).__name__}: {private(error, 400)}"
+            ) from error
         if len(shape) not in (1, 2) or shape[0] != len(frame):
             raise DataError(
                 f"{self.name} was given {len(frame):,} rows and returned the shape {shape}. "

@@ -139,6 +139,12 @@ def test_fits_repeat_exactly_in_threads_and_survive_pickling(choice):
     assert first.predict(context[:0], shared).shape == (0, 5)
 
 
+def test_a_forest_may_have_any_criterion():
+    examples = examples_of(np.zeros((90, 1)), np.arange(90) % 3, np.arange(90) % 3, levels=(2,))
+    forest = RandomForestRegressor(3, criterion="absolute_error")
+    assert scores(forest, examples)[0].tolist() == [0, 1, 2]
+
+
 def test_the_estimator_given_is_left_as_it_was():
     forest = RandomForestRegressor(2)
     scores(forest, messy(0, 100, 3, binary=False)[0])
