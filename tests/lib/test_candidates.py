@@ -5,7 +5,10 @@ import pytest
 import skops.io
 from hypothesis import given
 from hypothesis import strategies as st
-from sklearn.preprocessing import FunctionTransformer
+from sklearn.ensemble import HistGradientBoostingClassifier
+from sklearn.linear_model import LogisticRegression
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import FunctionTransformer, SplineTransformer
 from sklearn.tree import DecisionTreeClassifier
 
 import ope_lib
@@ -75,6 +78,37 @@ def test_a_skops_file_with_foreign_code_is_refused(tmp_path):
     skops.io.dump(FunctionTransformer(print), tmp_path / "odd.skops")
     with pytest.raises(DataError, match="could run code"):
         ips(f"skops:{tmp_path}/odd.skops")
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "sklearn.datasets._base.clear_data_home",
+        "sklearn.pipeline.deepcopy",
+        "sklearn.tree._export.export_graphviz",
+    ],
+)
+def test_a_skops_file_is_not_trusted_for_a_name_within_scikit_learn(name, tmp_path):
+    def renamed():
+        pass
+
+    renamed.__module__, _, renamed.__name__ = name.rpartition(".")
+    skops.io.dump(FunctionTransformer(renamed), tmp_path / "odd.skops")
+    with pytest.raises(DataError, match=f"{name}, which could run code"):
+        ips(f"skops:{tmp_path}/odd.skops")
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        HistGradientBoostingClassifier(max_iter=3, categorical_features=["slot"]),
+        make_pipeline(SplineTransformer(), LogisticRegression()),
+    ],
+)
+def test_a_saved_model_plays_as_it_did_before_saving(model, tmp_path):
+    many = pd.concat([LOG] * 30)
+    skops.io.dump(model.fit(many[["x", "slot"]], many["pick"]), tmp_path / "model.skops")
+    assert ips(f"skops:{tmp_path}/model.skops") == ips(model)
 
 
 def test_a_function_cannot_see_the_outcome():
