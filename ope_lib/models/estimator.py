@@ -150,7 +150,7 @@ def _fast_path(plain: PlainModel, examples: Examples) -> RewardModel | None:
         return None
     from ope_lib.models.fast_trees import fast_trees
 
-    return fast_trees(plain, plain.estimator, plain.layout)
+    return fast_trees(plain, plain.estimator, plain.layout, examples.context)
 
 
 def _weight_keyword(estimator: Any) -> str:

@@ -7,10 +7,12 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import treelite
 
 from ope_lib.arrays import Floats, Ints
-from ope_lib.models.examples import RewardModel
+from ope_lib.models.examples import Features, RewardModel
+from ope_lib.models.numbers import thinned
 from ope_lib.models.regression import sigmoid
 from ope_lib.models.tables import Layout
 from ope_lib.models.tree_kernel import Nodes, add_trees
@@ -25,6 +27,8 @@ LINKS: dict[str, Callable[[Floats], Floats]] = {
 TEXT_SPLIT = 2
 LESS_THAN = 2
 CODES = 256
+
+PROBED_ROWS, PROBED_ACTIONS = 256, 16
 
 
 @dataclass(frozen=True)
@@ -49,8 +53,13 @@ class FastTrees:
         return np.ascontiguousarray(table.T.astype(self.precision, copy=False), dtype=float)
 
 
-def fast_trees(plain: RewardModel, estimator: Any, layout: Layout) -> FastTrees | None:
-    """None where treelite cannot read the estimator, or its output needs an unusual link."""
+def fast_trees(
+    plain: RewardModel, estimator: Any, layout: Layout, context: Features
+) -> FastTrees | None:
+    """None unless treelite reads the estimator, and they agree where rules for splits differ."""
+    settings = estimator.get_params()
+    if settings.get("zero_as_missing") or not pd.isna(settings.get("missing")):
+        return None  # here, only NaN is a gap
     try:
         model = _load(estimator)
     except (treelite.TreeliteError, NotImplementedError):
@@ -63,7 +72,27 @@ def fast_trees(plain: RewardModel, estimator: Any, layout: Layout) -> FastTrees 
     doubles = type(estimator).__module__.startswith(("lightgbm", "sklearn.ensemble._hist"))
     base = float(header.get_field("base_scores")[-1])
     nodes = _read_nodes(model, factor)
-    return FastTrees(plain, layout, nodes, base, link, np.float64 if doubles else np.float32)
+    fast = FastTrees(plain, layout, nodes, base, link, np.float64 if doubles else np.float32)
+    rows, actions = _probes(nodes, context), thinned(len(layout.actions), PROBED_ACTIONS)
+    actions = np.arange(len(layout.actions))[None, actions]
+    expected = plain.predict(rows, actions)
+    tolerance = 1e-5 * np.abs(expected).max()  # XGBoost adds up its trees in single precision
+    return fast if np.abs(fast.predict(rows, actions) - expected).max() <= tolerance else None
+
+
+def _probes(nodes: Nodes, context: Features) -> Floats:
+    """Rows of the log, with half their cells made gaps, zeros, or numbers at a threshold."""
+    random = np.random.default_rng(0)
+    rows = context.values[random.integers(len(context.values), size=PROBED_ROWS)]
+    for column, levels in enumerate(context.levels):
+        cuts = nodes.value[(nodes.left >= 0) & (nodes.column == column)]
+        # LightGBM marks zero by thresholds of ±1e-35, which no number of a log is near.
+        cuts = np.append(cuts[(np.abs(cuts) > 1e-30) & (np.abs(cuts) < 1e30) & (not levels)], 0)
+        cut = random.choice(cuts, PROBED_ROWS)
+        edges = [np.nan, 0, cut, np.where(cut, np.nextafter(cut, np.inf), 0)]
+        picks = random.integers(2 * len(edges), size=PROBED_ROWS)
+        rows[:, column] = np.choose(picks, edges + len(edges) * [rows[:, column]])
+    return rows
 
 
 def _load(estimator: Any) -> Any:

@@ -14,6 +14,7 @@ from xgboost import XGBClassifier, XGBRegressor
 
 from ope_lib.models import estimator
 from ope_lib.models.estimator import PlainModel, fit_estimator
+from ope_lib.models.examples import Features
 from ope_lib.models.fast_linear import FastLinear
 from ope_lib.models.fast_trees import FastTrees
 from ope_lib.models.parts import Rescaled
@@ -109,3 +110,32 @@ def test_ragged_actions_pick_from_the_full_matrix():
 def test_a_model_that_only_looks_suitable_is_scored_plainly(choice):
     examples, _ = messy(0, 600, 5, binary=False)
     assert isinstance(fitted(choice, replace(examples, reward=examples.reward**2)), PlainModel)
+
+
+@pytest.mark.parametrize(
+    "choice",
+    [
+        XGBRegressor(n_estimators=8, missing=0),
+        XGBRegressor(n_estimators=8, missing=-1),
+        LGBMRegressor(n_estimators=8, zero_as_missing=True, verbose=-1),
+        LGBMRegressor(n_estimators=8, use_missing=False, verbose=-1),
+    ],
+    ids=name,
+)
+def test_a_rare_value_that_the_library_takes_for_a_gap(choice):
+    examples, _ = messy(0, 1200, 5, binary=False)
+    x = np.random.default_rng(0).normal(size=(1200, 1))
+    x[601:631], x[631:661] = 0, -1
+    reward = x[:, 0] + 9 * np.isin(x[:, 0], [0, -1])
+    model = fitted(choice, replace(examples, context=Features(x, (0,)), reward=reward))
+    rows, actions = np.array([[0], [-1], [np.nan], [0.5]]), all_actions(examples)
+    expected = getattr(model, "plain", model).predict(rows, actions)
+    np.testing.assert_allclose(model.predict(rows, actions), expected, atol=1e-4)
+
+
+def test_a_split_that_is_misread_only_at_its_threshold_is_noticed(monkeypatch):
+    monkeypatch.setattr("ope_lib.models.fast_trees.LESS_THAN", -1)
+    examples, _ = messy(0, 1200, 1, binary=False)
+    x = np.random.default_rng(0).normal(size=(1200, 1))
+    examples = replace(examples, context=Features(x, (0,)), reward=x[:, 0])
+    assert isinstance(fitted(XGBRegressor(n_estimators=2, max_depth=2), examples), PlainModel)
