@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Protocol
 
@@ -14,6 +14,7 @@ from ope_lib.arrays import Ints, Keys
 from ope_lib.data.labels import scramble, to_keys
 from ope_lib.data.spill import database, new_file
 from ope_lib.data.table import Batch, Table
+from ope_lib.errors import DataError
 
 MEMORY_CELLS = 8_000_000  # a larger table is joined on disk
 
@@ -62,6 +63,20 @@ class OnDisk:
         return cls(file)
 
 
+@dataclass(frozen=True)
+class NumbersOnDisk:
+    """Rows of numbers, end to end in a file, of which only the row numbers were joined."""
+
+    entries: Joined
+    file: Path
+    width: int
+
+    def matches(self, batch: Batch) -> tuple[Ints, pd.DataFrame]:
+        places, found = self.entries.matches(batch)
+        numbers = np.memmap(self.file, float, "r").reshape(-1, self.width)
+        return places, pd.DataFrame(numbers[found["entry"].to_numpy()], copy=False)
+
+
 def join(
     log: Table,
     other: Table,
@@ -82,6 +97,26 @@ def join(
     )
     sql = "SELECT log.row, other.* EXCLUDE (key) FROM log JOIN other USING (key)"
     return OnDisk.from_query(sql, scratch, log=rows, other=keyed)
+
+
+def join_numbers(
+    log: Table, other: Table, on: Sequence[str], columns: Sequence[str], scratch: Path
+) -> Joined:
+    """For any number of columns. DuckDB's memory would grow with them, so it gets the keys only."""
+    if other.rows * len(other.columns) <= MEMORY_CELLS:
+        return join(log, other, on, lambda batch: pd.DataFrame(batch.matrix(columns)), scratch)
+    file = Path(new_file(scratch)).with_suffix(".numbers")
+    try:
+        with file.open("wb") as numbers:
+            for batch in other.batches(columns):
+                numbers.write(batch.matrix(columns).tobytes())
+    except OSError as error:
+        raise DataError(
+            f"Cannot write to {scratch}: {error}. Set --scratch to a larger disk."
+        ) from None
+    keys = replace(other, columns=[other.require(column) for column in on])
+    entries = join(log, keys, on, lambda batch: pd.DataFrame({"entry": batch.rows}), scratch)
+    return NumbersOnDisk(entries, file, len(columns))
 
 
 def key_of(batch: Batch, columns: Sequence[str]) -> Keys:

@@ -13,6 +13,7 @@ from ope_lib.data.table import Batch, Table
 from ope_lib.errors import DataError, listing, suggest
 from ope_lib.policies import code, loading, scores, simple
 from ope_lib.policies.choices import Source, action_names
+from ope_lib.policies.headers import actions_named
 from ope_lib.policies.tables import Joiner
 from ope_lib.read import read_table
 from ope_lib.specs import FORMS, Spec
@@ -56,10 +57,10 @@ class Resolver:
             case "file":
                 return self._joiner.source(self._read(spec.argument))
             case "vw":
-                from ope_lib.read.vw import read_predictions
+                from ope_lib.policies.vw import from_predictions
 
-                return self._joiner.vw_predictions(
-                    read_predictions(spec.argument, self.study, self.scratch)
+                return from_predictions(
+                    spec.argument, self.log, self.study, self.scratch, self.of_values
                 )
             case "skops":
                 return self._from_object(loading.load_skops(spec.argument))
@@ -110,7 +111,7 @@ class Resolver:
         return simple.ChosenArray(given if given.ndim == 1 else given.iloc[:, 0])
 
     def _wide(self, frame: pd.DataFrame) -> Source:
-        names = action_names(frame.columns.to_numpy(), "Its table")
+        names = self._actions(list(frame.columns.to_numpy()), "Its table")
         if all(isinstance(kind, np.dtype) and kind.kind in "fiub" for kind in frame.dtypes):
             return simple.WideArray(frame.to_numpy(float), names)
         batch = Batch(frame.set_axis(names, axis=1), np.arange(len(frame)), self.study.decimal)
@@ -155,8 +156,12 @@ class Resolver:
             prefixes = {name.rpartition("_")[0] + "_" for name in free if "_" in name}
             hint = suggest(prefix, prefixes) if prefixes else f"It has {listing(self.log.columns)}."
             raise DataError(f"No column of {self.log.name} starts with {prefix!r}. {hint}")
-        names = action_names([column[len(prefix) :] for column in columns], self.log.name)
+        names = self._actions([column[len(prefix) :] for column in columns], self.log.name)
         return simple.WideColumns(columns, names)
+
+    def _actions(self, headers: list[Any], owner: str) -> pd.Index:
+        named = zip(actions_named(headers, self.log, self.study), headers, strict=True)
+        return action_names([action or header for action, header in named], owner)
 
     def _read(self, source: Any) -> Table:
         return read_table([source], self.study, self.scratch, is_log=False)

@@ -9,12 +9,13 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from ope_lib.data.join import Joined, join, spread
+from ope_lib.data.join import Joined, join, join_numbers, spread
 from ope_lib.data.labels import Labels, pad
 from ope_lib.data.table import Batch, Cells, Table, fold
 from ope_lib.decisions import Decisions
 from ope_lib.errors import DataError, listing
 from ope_lib.policies.choices import Choices, Source, action_names
+from ope_lib.policies.headers import actions_named, holds_numbers, is_copy
 from ope_lib.policies.simple import Fixed
 from ope_lib.study import Study
 
@@ -55,24 +56,6 @@ class LongTable(JoinedSource):
         return Choices(actions, pad(rows, values, height, 0), shared=False, matches=matches)
 
 
-class PlacesTable(JoinedSource):
-    """Vowpal Wabbit's predictions, which name each action by its place in the example."""
-
-    def choose(self, decisions: Decisions) -> Choices:
-        rows, found = self.joined.matches(decisions.batch)
-        places, height = found["place"].to_numpy(), len(decisions)
-        if (listed := decisions.eligible) is None or decisions.plan.study.eligible != "eligible":
-            labels = Labels.of(pd.Series(places + 1))  # --cb numbers its actions from 1
-        else:
-            width = listed.codes.shape[1]
-            codes = np.where(places < width, listed.codes[rows, np.minimum(places, width - 1)], -1)
-            labels = Labels(codes, listed.names)
-        values = np.where(labels.codes < 0, np.nan, found["value"].to_numpy())
-        actions = Labels(pad(rows, labels.codes, height, -1), labels.names)
-        matches = np.minimum(np.bincount(rows, minlength=height), 1)
-        return Choices(actions, pad(rows, values, height, 0), shared=False, matches=matches)
-
-
 @dataclass(frozen=True)
 class Joiner:
     log: Table
@@ -93,29 +76,45 @@ class Joiner:
         rest = [column for column in table.named_columns if self.log.find(column) not in keys]
         if action:
             return self._long(table, keys, action, [name for name in rest if name != action])
-        # With an id, other columns copied from the log are no actions.
-        rest = [column for column in rest if not self.log.find(column)]
+        named = dict(zip(rest, actions_named(rest, self.log, self.study), strict=True))
+        rest = [column for column in rest if named[column] or not self._copied(table, column)]
+        if any(named.values()):  # beside columns for actions, one without numbers is a note
+            rest = [column for column in rest if named[column] or holds_numbers(table, column)]
         if not rest or (len(rest) == 1 and fold(rest[0]) in _PROBABILITIES):
             raise DataError(
                 f"{table.name} needs a column per action, or 'action' and 'probability'."
             )
-        if len(rest) == 1 and not self.of_values:
+        if len(rest) == 1 and not self.of_values and not named[rest[0]]:
             return self._long(table, keys, rest[0], [])
-
-        def payload(batch: Batch) -> pd.DataFrame:
-            return pd.DataFrame(batch.matrix(rest)).add_prefix("value")
-
-        joined = join(self.log, table, keys, payload, self.scratch)
-        source = WideTable(joined, keys, action_names(rest, table.name))
+        actions = action_names([named[column] or column for column in rest], table.name)
+        source = WideTable(join_numbers(self.log, table, keys, rest, self.scratch), keys, actions)
         source.table = Cells(table, rest)
         return source
+
+    def _copied(self, table: Table, column: str) -> bool:
+        """Whether a column that names none of the log's actions repeats one of the log's."""
+        if not self.log.find(column):
+            return False
+        # Probabilities that lack a column fail by their sum. Scores have no such check.
+        key = self.study.id
+        if self.of_values and key and table.find(key) and not is_copy(table, column, self.log, key):
+            raise DataError(
+                f"{table.name} and the log both have a column {column!r}, with different values. "
+                "If it is an action, list every action with --actions; if it holds the scores, "
+                "name it 'score'; otherwise take it out."
+            )
+        return True
 
     def _keys(self, table: Table) -> list[str]:
         if self.study.id and table.find(self.study.id):
             return [self.study.id]
         roles = set(map(fold, (*self.study.outcomes, "action", *_PROBABILITIES, *_SCORES)))
-        shared = (self.log.find(name) for name in table.named_columns if fold(name) not in roles)
-        return [column for column in shared if column]
+        shared = [name for name in table.named_columns if fold(name) not in roles]
+        shared = [name for name in shared if self.log.find(name)]
+        if shared and not self._action(table):
+            named = zip(shared, actions_named(shared, self.log, self.study), strict=True)
+            shared = [name for name, action in named if not (action and holds_numbers(table, name))]
+        return [self.log.require(name) for name in shared]
 
     def _action(self, table: Table) -> str | None:
         found = {table.find(self.study.action), table.find("action")} - {None}
@@ -162,7 +161,12 @@ class Joiner:
         # Columns named as in the log are mere copies, unless nothing else can hold the values.
         alike = self.study.outcomes if self.of_values else {self.study.propensity}
         options = [column for column in rest if not self.log.find(column)]
+        if not self.of_values or len(options) > 1:  # a column without numbers is a note
+            options = [column for column in options if holds_numbers(table, column)]
         options = options or [column for column in rest if self.log.find(column) in alike]
+        options = options or [
+            column for column in rest if self.of_values and not self._copied(table, column)
+        ]
         if len(options) > 1:
             raise DataError(
                 f"{table.name} names an action in each row, and any of {listing(options)} could "
@@ -176,25 +180,3 @@ class Joiner:
             return min(table.rows, self.log.rows)
         first = next(table.batches([table.require(key) for key in keys])).frame
         return int(len(first.drop_duplicates()) * table.rows / len(first))
-
-    def vw_predictions(self, table: Table) -> Source:
-        if "decision" not in self.log.columns or self.study.slate:
-            raise DataError("Vowpal Wabbit's predictions go with its logs of single decisions.")
-        examples = self.log.rows + sum(self.log.skipped.values())
-        if not 0 < table.rows <= examples:
-            raise DataError(
-                f"{table.name} has {table.rows:,} predictions, and the log has {examples:,} "
-                "examples. They are matched in order, so write the file from this same log."
-            )
-
-        def flatten(batch: Batch) -> pd.DataFrame:
-            return (
-                batch.frame.assign(decision=batch.rows).explode(["place", "probability"]).dropna()
-            )
-
-        def payload(batch: Batch) -> pd.DataFrame:
-            places = batch.numbers("place").astype(np.int64)
-            return pd.DataFrame({"place": places, "value": batch.numbers("probability")})
-
-        long = Table.from_frame(pd.concat(map(flatten, table.batches(["place", "probability"]))))
-        return PlacesTable(join(self.log, long, ["decision"], payload, self.scratch), ["decision"])

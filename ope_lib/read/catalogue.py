@@ -37,13 +37,18 @@ class Catalogue:
     features: dict[str, Features] = field(default_factory=dict)  # those that never change
     offers: Counter[str] = field(default_factory=Counter)  # actions labelled, by naming
     changing: bool = False
+    tagged: int = 0  # events in which every action has an id
+    clashing: int = 0  # those in which unlike actions share one
 
     def labels(self, actions: Sequence[Action]) -> list[str]:
         for naming in self.namings:
             labels = [action.labels.get(naming) or _label(action, naming) for action in actions]
             distinct = all(labels) and len(set(labels)) == len(labels)
             # An id on only some actions, such as a tag on the chosen one, would give it away.
-            if distinct or (naming != "id" and any(labels)):
+            if all(labels) or (naming != "id" and any(labels)):
+                if naming == "id":
+                    self.tagged += 1
+                    self.clashing += not distinct and _clash(labels, actions)
                 labels = labels if distinct else _numbered(labels)
                 self._enter(labels, actions, naming)
                 return labels
@@ -51,6 +56,8 @@ class Catalogue:
         return [str(self.first_place + place) for place in range(len(actions))]
 
     def check_reuse(self) -> None:
+        if 2 * self.clashing > self.tagged:  # these ids name an event or a kind, not an item
+            raise TooManyActions("id")
         for naming in NAMINGS[1:]:
             if not self.offers["id"] and 200 < self.offers[naming] < 2 * len(self.features):
                 raise TooManyActions(naming)
@@ -114,6 +121,12 @@ def _word(name: str, value: float | str) -> str:
     if isinstance(value, str):
         return f"{name}={value}"
     return name if value == 1 else f"{name}:{repr(value).removesuffix('.0')}"
+
+
+def _clash(labels: list[str], actions: Sequence[Action]) -> bool:
+    last = dict(zip(labels, actions, strict=True))
+    pairs = zip(labels, actions, strict=True)
+    return any(last[label].features != action.features for label, action in pairs)
 
 
 def _numbered(labels: list[str]) -> list[str]:

@@ -37,6 +37,7 @@ class Decision:
     weight: float | None = None
     original_reward: float | None = None
     slot: Slot | None = None  # of a slate, whose decisions share their id
+    comment: int | None = None  # the line of one among its actions
 
 
 @dataclass(frozen=True)
@@ -48,6 +49,10 @@ class Ignored:
 
 class Malformed(Exception):
     """Says what is wrong with a line. The parser's loop knows where it is."""
+
+
+class Overlooked(Malformed):
+    """A fault in a DSJSON event that VW lets pass, so that it predicts for the event."""
 
 
 def refuse(kind: str, where: str) -> NoReturn:

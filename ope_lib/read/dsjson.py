@@ -12,12 +12,13 @@ from typing import Any
 from pydantic_core import from_json, to_json
 
 from ope_lib.read.arrow import cell_text
-from ope_lib.read.decisions import Action, Decision, Ignored, Malformed, Slot, refuse
+from ope_lib.read.decisions import Action, Decision, Ignored, Malformed, Overlooked, Slot, refuse
 from ope_lib.read.events import EventFormat
 from ope_lib.read.faults import Skips
 from ope_lib.read.features import Features, add_feature
 from ope_lib.read.json_lines import json_objects
 from ope_lib.read.text import TextFile
+from ope_lib.redact import private
 
 Event = dict[str, Any]
 
@@ -45,6 +46,8 @@ def parse(file: TextFile, skips: Skips) -> Iterator[Decision | Ignored]:
                 yield from _slots(line, event) if "_outcomes" in event else [_decision(line, event)]
             except Malformed as problem:
                 skips.malformed(f"{file.name}, line {line}", str(problem), to_json(event).decode())
+                if isinstance(problem, Overlooked):
+                    yield Ignored()
 
 
 DSJSON = EventFormat("DSJSON", parse, first_place=1, has_event_ids=True)
@@ -68,13 +71,14 @@ def _decision(line: int, event: Event) -> Decision:
     context = event.get("c") or {}
     if not isinstance(context, dict) or not isinstance(event["a"], list) or not event["a"]:
         raise Malformed("'c' must be an object, and 'a' a list of actions")
-    ranked = [place if type(place) is int else _whole(place, "a") for place in event["a"]]
+    ranked = [place if type(place) is int else whole(place, "a") for place in event["a"]]
     first = 0 if 0 in ranked else 1
     places = [place - first for place in ranked]
     actions = _actions(context, ranked, first)
     chosen = _chosen(label, places, first)
     if not 0 <= chosen < len(actions):
-        raise Malformed(f"action number {chosen + 1} was chosen, but there are {len(actions)}")
+        fault = Overlooked if label.get("_labelindex") is None else Malformed
+        raise fault(f"action number {chosen + 1} was chosen, but there are {len(actions)}")
     propensity = _propensity(label, _listed_probability(event, places, chosen), _kept(event))
     return replace(
         _shared(line, event, actions), chosen=chosen, propensity=propensity, **_rewards(label)
@@ -88,16 +92,16 @@ def _slots(line: int, event: Event) -> list[Decision]:
         isinstance(context, dict) and _are_objects(outcomes) and outcomes and context.get("_multi")
     ):
         raise Malformed("an event with slots needs '_outcomes' and '_multi', as lists of objects")
-    whole = _shared(line, event, _actions(context, [], 0))
+    common = _shared(line, event, _actions(context, [], 0))
     described = context["_slots"] if _are_objects(context.get("_slots")) else []
     is_slate = any("_slot_id" in action for action in context["_multi"])
     decisions: list[Decision] = []
-    for number, outcome in enumerate(outcomes):
-        slot = described[number] if number < len(described) else {}
-        chosen = _whole(_first(outcome.get("_a")), "_a")
+    for at, outcome in enumerate(outcomes):
+        slot = described[at] if at < len(described) else {}
+        chosen = whole(_first(outcome.get("_a")), "_a")
         if is_slate:  # _a counts within the slot's own actions
             places = [
-                i for i, action in enumerate(context["_multi"]) if action.get("_slot_id") == number
+                i for i, action in enumerate(context["_multi"]) if action.get("_slot_id") == at
             ]
             chosen = places[chosen] if 0 <= chosen < len(places) else -1
         else:
@@ -105,21 +109,21 @@ def _slots(line: int, event: Event) -> list[Decision]:
             taken = {decision.chosen for decision in decisions}
             places = [
                 i
-                for i in range(len(whole.actions))
+                for i in range(len(common.actions))
                 if i not in taken and (not included or i in included)
             ]
         if chosen not in places:
-            raise Malformed(f"slot {number + 1} chose {outcome['_a']}, which is not open to it")
+            raise Malformed(f"slot {at + 1} chose {outcome['_a']}, which is not open to it")
         label = outcome
         if "_label_cost" in event:  # known only once the last slot is filled
             label = event if outcome is outcomes[-1] else {"_label_cost": 0}
         decisions.append(
             replace(
-                whole,
+                common,
                 chosen=chosen,
-                propensity=_number(_first(outcome.get("_p")), "_p"),
-                context=whole.context | _flatten({"slot": slot}),
-                slot=Slot(number + 1, places),
+                propensity=number(_first(outcome.get("_p")), "_p"),
+                context=common.context | flatten({"slot": slot}),
+                slot=Slot(at + 1, places),
                 **_rewards(label),
             )
         )
@@ -135,7 +139,7 @@ def _shared(line: int, event: Event, actions: list[Action]) -> Decision:
         chosen=0,
         propensity=None,
         reward=None,
-        context=_flatten(event.get("c") or {}),
+        context=flatten(event.get("c") or {}),
         id=cell_text(event.get("EventId")) or None,
         time=_in_utc(cell_text(event.get("Timestamp"))),
         weight=1 / kept if kept < 1 else None,
@@ -144,14 +148,15 @@ def _shared(line: int, event: Event, actions: list[Action]) -> Decision:
 
 def _rewards(label: Event) -> dict[str, Any]:
     keys = {"reward": "_label_cost", "original_reward": "_original_label_cost"}
-    costs = {name: _number(label.get(key), key) for name, key in keys.items()}
+    costs = {name: number(label.get(key), key) for name, key in keys.items()}
     return {name: None if cost is None else 0.0 - cost for name, cost in costs.items()}
 
 
 def _kept(event: Event) -> float:
-    kept = 1 - (_number(event.get("pdrop"), "pdrop") or 0)
+    kept = 1 - (number(event.get("pdrop"), "pdrop") or 0)
     if not 0 < kept <= 1:
-        raise Malformed(f"pdrop must lie in [0, 1), but is {event['pdrop']}")
+        fault = Overlooked if kept else Malformed
+        raise fault(f"pdrop must lie in [0, 1), but is {private(event['pdrop'])}")
     return kept
 
 
@@ -167,6 +172,10 @@ def _actions(context: Event, ranked: list[int], first: int) -> list[Action]:
     described = context.get("_multi")
     if described is None:
         return [Action(str(first + place), {}) for place in range(len(ranked))]
+    return described_actions(described)
+
+
+def described_actions(described: Any) -> list[Action]:
     if not _are_objects(described):
         raise Malformed("'_multi' must be a list of objects")
     return [_action(to_json(one)) for one in described]
@@ -177,26 +186,26 @@ def _action(text: bytes) -> Action:
     described = from_json(text)
     inner = described.get("i")
     ids = (described.get("_tag"), inner.get("id") if isinstance(inner, dict) else None)
-    return Action(next(filter(None, map(cell_text, ids)), None), _flatten(described))
+    return Action(next(filter(None, map(cell_text, ids)), None), flatten(described))
 
 
 def _chosen(label: Event, places: list[int], first: int) -> int:
     if label.get("_labelindex") is not None:
-        return _whole(label["_labelindex"], "_labelIndex")
+        return whole(label["_labelindex"], "_labelIndex")
     if label.get("_label_action") is not None:
-        return _whole(label["_label_action"], "_label_Action") - first
+        return whole(label["_label_action"], "_label_Action") - first
     return places[0]
 
 
 def _listed_probability(event: Event, places: list[int], chosen: int) -> float | None:
     listed = event.get("p", event.get("_p"))  # in the order of "a", not of "_multi"
     if isinstance(listed, list) and chosen in places[: len(listed)]:
-        return _number(listed[places.index(chosen)], "p")
+        return number(listed[places.index(chosen)], "p")
     return None
 
 
 def _propensity(label: Event, listed: float | None, kept: float) -> float | None:
-    stated = _number(label.get("_label_probability"), "_label_probability")
+    stated = number(label.get("_label_probability"), "_label_probability")
     if stated is None or listed is None:
         return listed if stated is None else stated
     # One converter folds 1 - pdrop into the probability, and the row's weight has it already.
@@ -207,21 +216,21 @@ def _in_utc(time: str | None) -> str | None:
     return f"{time}Z" if time and re.search(r"T[\d:.]+$", time) else time or None
 
 
-def _number(value: Any, key: str) -> float | None:
+def number(value: Any, key: str) -> float | None:
     try:
         return None if value is None else float(value)
     except (TypeError, ValueError, OverflowError):
-        raise Malformed(f"{key} must be a number, but is {str(value)[:40]!r}") from None
+        raise Malformed(f"{key} must be a number, but is {private(value, 40)}") from None
 
 
-def _whole(value: Any, key: str) -> int:
-    number = _number(value, key)
-    if number is None or not number.is_integer():
-        raise Malformed(f"{key} must be a whole number, but is {value!r}")
-    return int(number)
+def whole(value: Any, key: str) -> int:
+    read = number(value, key)
+    if read is None or not read.is_integer():
+        raise Malformed(f"{key} must be a whole number, but is {private(value, 40)}")
+    return int(read)
 
 
-def _flatten(node: Event) -> Features:
+def flatten(node: Event) -> Features:
     features: Features = {}
     _collect(node, "", features)
     return features

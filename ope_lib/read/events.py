@@ -50,6 +50,12 @@ class EventFormat:
     listing: str = "eligible"  # the column that lists each row's actions
 
 
+@dataclass(frozen=True)
+class EventTable(Table):
+    examples: int = 0  # for which VW would predict, whether or not they are rows
+    stray_comment: str = ""  # where VW would first take a comment for an action
+
+
 def read_events(
     files: Sequence[TextFile], format: EventFormat, study: Study, scratch: Path
 ) -> list[Table]:
@@ -86,7 +92,7 @@ class _EventLog:
         self.skips = Skips(study.drop_invalid)
         self.counts: Counter[str] = Counter()
         self.chunks: dict[str, list[Chunk]] = {}
-        self.first_apprentice = ""
+        self.first_apprentice = self.stray_comment = ""
 
     def read(self, file: TextFile) -> None:
         self.chunks[file.name] = []
@@ -97,6 +103,8 @@ class _EventLog:
                 self.context.add(len(rows), event.context)
                 rows.append(self._row(event, file.name))
                 held += len(event.actions) + len(event.context)
+                if event.comment and not self.stray_comment:
+                    self.stray_comment = f"{file.name}, line {event.comment}"
             elif event.kind:
                 self.skips.add(event.kind)
             self.counts["examples"] += 1
@@ -118,9 +126,12 @@ class _EventLog:
         columns = [*_SCHEMA.names[:4], *present, *self.context.numeric]
         zeros = frozenset(name for name, numeric in self.context.numeric.items() if numeric)
         first, *rest = (
-            Table(name, columns, [replace(chunk, zeros=zeros, decimal=".") for chunk in chunks])
+            EventTable(
+                name, columns, [replace(chunk, zeros=zeros, decimal=".") for chunk in chunks]
+            )
             for name, chunks in self.chunks.items()
         )
+        first = replace(first, examples=counts["examples"], stray_comment=self.stray_comment)
         defaults, notes, skipped = self._defaults(), list(self._notes()), dict(self.skips.counts)
         return [replace(first, defaults=defaults, notes=notes, skipped=skipped), *rest]
 

@@ -11,7 +11,6 @@ from zipfile import ZipFile
 from ope_lib.data.table import Table
 from ope_lib.errors import DataError, listing
 from ope_lib.read.combine import Piece
-from ope_lib.read.dsjson import DSJSON, is_dsjson
 from ope_lib.read.events import EventFormat, read_events
 from ope_lib.read.faults import reading
 from ope_lib.read.feather import read_feather
@@ -20,6 +19,7 @@ from ope_lib.read.partitions import may_hold_window
 from ope_lib.read.sources import Source, unpack
 from ope_lib.read.text import TextFile
 from ope_lib.read.totals import without_totals
+from ope_lib.read.vw_json import json_format
 from ope_lib.read.vw_text import vw_format
 from ope_lib.study import Study
 
@@ -100,8 +100,8 @@ def _open_text(source: Source, study: Study, scratch: Path, is_log: bool) -> Tab
     if not any(re.search(r'[^\s,;|"]', line) for line in top):
         return Table(file.name, [], [])
     if is_json(top):
-        if is_log and is_dsjson(top):
-            return file, DSJSON
+        if is_log and (format := json_format(top, study)):
+            return file, format
         table = read_json(file, study, scratch)
     elif is_log and (format := vw_format(top)):
         return file, format

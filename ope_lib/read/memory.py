@@ -21,7 +21,7 @@ _FEEDBACK = "bandit_feedback"
 
 
 def read_object(source: Any, name: str, study: Study) -> Table:
-    if isinstance(source, Mapping) and ("n_rounds" in source or "pscore" in source):
+    if isinstance(source, Mapping) and source.keys() & {"n_rounds", "pscore", "pscore_cascade"}:
         return _read_feedback(source)
     is_pandas = isinstance(source, pd.DataFrame | pd.Series)
     frame = _with_index(pd.DataFrame(source)) if is_pandas else _to_pandas(source, name)
@@ -56,6 +56,10 @@ def _to_pandas(source: Any, name: str) -> pd.DataFrame:
 
 def _read_feedback(feedback: Mapping[str, Any]) -> Table:
     keys = {"action": "action", "reward": "reward", "propensity": "pscore", "position": "position"}
+    if is_slate := feedback.get("slate_id") is not None:
+        keys |= {"slate": "slate_id", "propensity": "pscore_cascade"}
+        if lacking := [key for key in keys.values() if feedback.get(key) is None]:
+            raise DataError(f"{_FEEDBACK} holds slates, and so needs {lacking[0]!r}. Add it.")
     columns = {
         column: np.asarray(feedback[key])
         for column, key in keys.items()
@@ -70,11 +74,18 @@ def _read_feedback(feedback: Mapping[str, Any]) -> Table:
                 f"{_FEEDBACK}[{keys[column]!r}] has the shape {values.shape}, not ({rows},). "
                 "Give one value per round."
             )
-    context = _matrix(feedback, "context", rows)
+    count = feedback.get("n_actions", feedback.get("n_unique_action"))
+    if is_slate:
+        slates, slate_of = np.unique(columns["slate"], return_inverse=True)
+        context = _matrix(feedback, "context", len(slates))
+        context = {name: values[slate_of] for name, values in context.items()}
+        with reading(_FEEDBACK):
+            columns |= _given_earlier_slots(columns, feedback.get("pscore_item_position"), count)
+    else:
+        context = _matrix(feedback, "context", rows)
     defaults: dict[str, Any] = {"features": list(context)}
-    if "position" in columns:
-        defaults["position"] = "position"
-    if (count := feedback.get("n_actions")) is not None:
+    defaults |= {role: role for role in ("position", "slate", "eligible") if role in columns}
+    if count is not None:
         defaults["actions"] = [str(action) for action in range(int(count))]
     if described := _matrix(feedback, "action_context", count):
         matrix = np.column_stack(list(described.values()))
@@ -82,6 +93,26 @@ def _read_feedback(feedback: Mapping[str, Any]) -> Table:
             defaults["action_features"] = pd.DataFrame({"action": range(len(matrix)), **described})
     frame = pd.DataFrame(columns | context, copy=False)
     return replace(Table.from_frame(frame, _FEEDBACK), defaults=defaults)
+
+
+def _given_earlier_slots(
+    columns: dict[str, np.ndarray], marginal: Any, count: int | None
+) -> dict[str, Any]:
+    """Each slot's own propensity and, where an item is shown once only, the items left for it."""
+    slots = pd.DataFrame(columns).sort_values("position", kind="stable")
+    by_slate = slots.groupby("slate")
+    earlier = by_slate["propensity"].shift(fill_value=1.0)
+    propensity = (slots["propensity"] / earlier).sort_index().to_numpy()
+    propensity = np.where(np.isclose(propensity, 1, rtol=1e-6), 1.0, propensity)
+    independent = marginal is not None and np.allclose(propensity, marginal, atol=0)
+    if independent or slots.duplicated(["slate", "action"]).any():
+        return {"propensity": propensity}
+    left = np.ones((len(slots), int(count or slots["action"].max() + 1)), bool)
+    for back in range(1, by_slate.size().max()):
+        shown = by_slate["action"].shift(back).dropna()
+        left[shown.index, shown.to_numpy(int)] = False
+    lists = pa.ListArray.from_arrays(np.append(0, left.sum(1).cumsum()), left.nonzero()[1])
+    return {"propensity": propensity, "eligible": pd.arrays.ArrowExtensionArray(lists)}
 
 
 def _matrix(feedback: Mapping[str, Any], key: str, rows: int | None) -> dict[str, np.ndarray]:

@@ -16,11 +16,14 @@ from ope_lib.read.events import EventFormat
 from ope_lib.read.faults import Skips
 from ope_lib.read.features import Features, add_feature
 from ope_lib.read.text import TextFile
+from ope_lib.redact import private
 
 Block = list[tuple[int, str]]
 
 # No probability is spelled like the seconds in 10:30:00, which may start a line of CSV.
-_LABELLED = re.compile(r"\s*(?:\d+\s+)*[^\s|:,;]+:[^\s|:]+:(?!\d\d)[\d.][\d.e+-]*(?:\s[^|]*)?\|")
+_LABELLED = re.compile(
+    r"\s*(?:\d+(?::[^\s|:,;]+)?\s+)*[^\s|:,;]+:[^\s|:]+:(?!\d\d)[\d.][\d.e+-]*(?:\s[^|]*)?\|"
+)
 _SHARED = re.compile(r"\s*shared(?:\s[^|]*)?(?:\||$)")
 _OTHER_KIND = re.compile(r"\s*(ccb|slates)\s+(?:shared|action|slot)\b|\s*(ca)\s+[^\s|]+:")
 
@@ -51,8 +54,11 @@ def _in_blocks(lines: list[str]) -> bool:
 
 
 def parse_cb(file: TextFile, skips: Skips) -> Iterator[Decision | Ignored]:
-    for number, text in _examples(file, skips):
-        if not text.strip():
+    for number, text in _examples(file):
+        if not text:
+            continue
+        if text.isspace() or _is_comment(text):
+            yield Ignored(None if text.isspace() else "comment lines")
             continue
         try:
             yield _cb_decision(number, _parse_line(text), file.name)
@@ -62,11 +68,19 @@ def parse_cb(file: TextFile, skips: Skips) -> Iterator[Decision | Ignored]:
 
 
 def parse_cb_adf(file: TextFile, skips: Skips) -> Iterator[Decision | Ignored]:
-    for block in _blocks(file, skips):
-        if len(block) == 1 and _SHARED.match(block[0][1]):
+    for lines in _blocks(file):
+        comments = [number for number, text in lines if _is_comment(text)]
+        block = [line for line in lines if not _is_comment(line[1])] if comments else lines
+        skips.add("comment lines", len(comments))
+        if not block:
+            yield Ignored()
+        elif len(block) == 1 and _SHARED.match(block[0][1]):
             skips.add("shared lines without actions")
         else:
-            yield _adf_decision(block, file.name, skips)
+            event = _adf_decision(block, file.name, skips)
+            if comments and isinstance(event, Decision):
+                event.comment = comments[0]
+            yield event
 
 
 # A prediction names a place in "eligible". Under --cb it names an action, so that list is not one.
@@ -74,21 +88,23 @@ CB = EventFormat("Vowpal Wabbit --cb text", parse_cb, first_place=1, listing="av
 CB_ADF = EventFormat("Vowpal Wabbit --cb_adf text", parse_cb_adf, first_place=0)
 
 
-def _examples(file: TextFile, skips: Skips) -> Iterator[tuple[int, str]]:
+def _examples(file: TextFile) -> Iterator[tuple[int, str]]:
     for number, text in file.lines():
         if other := _OTHER_KIND.match(text):
             refuse(other[1] or other[2], f"{file.name}, line {number}")
-        if text.startswith("#") and "|" not in text:
-            skips.add("comment lines")
-        else:
-            yield number, text.removesuffix("\n")
+        yield number, text.removesuffix("\n")
 
 
-def _blocks(file: TextFile, skips: Skips) -> Iterator[Block]:
+def _is_comment(text: str) -> bool:
+    """VW has no comments, and takes such a line for an example or for an action."""
+    return text.startswith("#") and "|" not in text
+
+
+def _blocks(file: TextFile) -> Iterator[Block]:
     """Only an empty line ends a block. Spaces are harmless where one ends or starts anyway."""
     block: Block = []
     spaces: Block = []
-    for number, text in _examples(file, skips):
+    for number, text in _examples(file):
         if text.isspace():
             spaces = [(number, text)] if block else []
             continue
@@ -236,5 +252,5 @@ def _number(text: str, what: str) -> float:
     except ValueError:
         number = math.nan
     if math.isnan(number):
-        raise Malformed(f"{what} must be a number, but is {text[:40]!r}")
+        raise Malformed(f"{what} must be a number, but is {private(text, 40)}")
     return number

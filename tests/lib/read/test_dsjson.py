@@ -126,6 +126,7 @@ def test_features(parse):
         ([{}, {}], ["1", "2"]),
         ([{"a": {"topic": "art"}}, {"a": {"topic": "art"}}], ["topic=art", "topic=art #2"]),
         ([{"_tag": "1", "x": 1}, {"_tag": "1.0", "x": 2}], ["x", "x:2"]),
+        ([{"_tag": "A"}, {"_tag": "B"}, {"_tag": "A"}], ["A", "B", "A #2"]),
         ([{"x": "a"}, {"_tag": "chosen", "x": "b"}], ["x=a", "x=b"]),
     ],
 )

@@ -1,12 +1,11 @@
-import pyarrow as pa
+import json
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from ope_lib import DataError
 from ope_lib.read.features import HASHED_COLUMNS, NAMED_COLUMNS
-from ope_lib.read.vw import read_predictions
-from ope_lib.study import Study
 
 BLOCK = "shared |u city=north\n|a blue\n7:-1:0.25 |a red\n"
 
@@ -144,13 +143,30 @@ def test_every_example_is_a_row_or_is_counted(parse, lines, start):
     assert log.rows + sum(log.skipped.values()) == len(lines) + (1 if start == BLOCK else 30)
 
 
-def test_predictions(write, tmp_path):
-    write("p.txt", "1:0.975,0:0.025 tag\n\n\n\n0:1\n\n2\n\n")
-    table = read_predictions("p.txt", Study(), tmp_path / "scratch")
-    assert pa.table(next(table.batches(table.columns)).frame).to_pydict() == {
-        "place": [[1, 0], [0], [2]],
-        "probability": [[0.975, 0.025], [1], [1]],
-    }
-    assert table.locate(1) == "p.txt, line 5"
-    with pytest.raises(DataError, match="line 2 is not a prediction"):
-        read_predictions(write("old.txt", "1\n2\n"), Study(), tmp_path / "scratch")
+def test_a_line_may_give_the_costs_of_other_actions(parse):
+    log = parse("1:1:0.5 2:2 3:3 | a\n1:1 2:2:0.25 3:3 | b\n")
+    assert (log.labels("action"), log.numbers("reward")) == (["1", "2"], [-1, -2])
+    assert log.lists("available") == [["1", "2", "3"]] * 2
+
+
+@pytest.mark.parametrize(
+    ("top", "inside"),
+    [
+        ({"_labelIndex": 1, "_label_Action": 0, "_label_Cost": -3, "_label_Probability": 0.25}, {}),
+        ({}, {"_label": "0:-3:0.25"}),
+        ({}, {"_label": {"Action": 1, "Cost": -3, "Probability": 0.25}}),
+    ],
+)
+def test_json_with_actions(parse, top, inside):
+    unlabelled = {"_multi": [{"drink": "tea"}, {"drink": "latte"}]}
+    labelled = {"c": {"age": 3}, "_multi": [{"drink": "tea"}, {"drink": "latte"} | inside]} | top
+    log = parse(f"{json.dumps(unlabelled)}\n{json.dumps(labelled)}")
+    assert (log.labels("action"), log.numbers("c.age")) == (["drink=latte"], [3])
+    assert (log.numbers("reward"), log.numbers("propensity")) == ([3], [0.25])
+    assert (log.numbers("decision"), log.skipped) == ([1], {"unlabelled examples": 1})
+
+
+def test_json_with_numbered_actions_is_a_table_once_its_fields_are_named(parse):
+    text = '{"_label_Action":2,"_label_Cost":-3,"_label_Probability":0.25}\n{"_label":"1:4:0.5"}'
+    assert (parse(text).labels("action"), parse(text).numbers("reward")) == (["2", "1"], [3, -4])
+    assert parse(text, action="_label_Action").labels("_label_Cost") == ["-3", None]

@@ -1,0 +1,77 @@
+"""Which columns of a candidate's table are actions."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from ope_lib import DataError, evaluate
+
+LOG = pd.DataFrame(
+    {
+        "id": [1, 2],
+        "email": ["a@example.org", "b@example.org"],
+        "age": [31, 45],
+        "action": ["email", "sms"],
+        "propensity": 0.5,
+        "reward": [4, 2],
+    }
+)
+
+
+def ips(candidate, log=LOG, **options):
+    return evaluate(log, {"new": candidate}, **options).policy().estimates["ips"].point
+
+
+@pytest.fixture
+def saved(tmp_path):
+    def save(text):
+        (tmp_path / "new.csv").write_text(text)
+        return f"file:{tmp_path}/new.csv"
+
+    return save
+
+
+@pytest.mark.parametrize("rule", ["", "greedy:"])
+@pytest.mark.parametrize(
+    "text",
+    [
+        "id,email,sms\n1,1,0\n2,0.5,0.5\n",
+        "age,email,sms\n31,1,0\n45,0.5,0.5\n",
+        "id,age,email,sms\n1,31.0,1,0\n2,45.0,0.5,0.5\n",
+        "ID,EMAIL,Sms,Note,Spare\n1,1,0,checked,\n2,0.5,0.5,,\n",
+        "id,action,share,note\n1,email,1,checked\n2,email,0.5,\n2,sms,0.5,\n",
+    ],
+)
+def test_one_candidate_among_other_columns(saved, rule, text):
+    assert ips(rule + saved(text), id="id") == pytest.approx(5)
+
+
+def test_a_frame_and_prefixed_columns_name_actions_likewise():
+    assert ips(pd.DataFrame({"email": [1, 0.5], "SMS": [0, 0.5]})) == pytest.approx(5)
+    assert ips("probs:p_", LOG.assign(P_EMAIL=[1, 0.5], P_SMS=[0, 0.5])) == pytest.approx(5)
+
+
+def test_a_column_of_text_is_a_key_although_an_action_has_its_name(saved):
+    assert ips(saved("email,pick\nb@example.org,sms\na@example.org,sms\n")) == pytest.approx(2)
+
+
+def test_actions_that_differ_only_in_case_stay_apart(saved):
+    log = LOG.assign(action=["a", "A"])
+    assert ips(saved("id,A,a\n1,0,1\n2,0.5,0.5\n"), log, id="id") == pytest.approx(5)
+
+
+@pytest.mark.parametrize(
+    "text",
+    ["id,email,sms,age\n1,1,0,2\n2,0,1,0\n", "id,action,age\n1,email,1\n1,sms,2\n2,sms,1\n"],
+)
+def test_scores_under_the_name_of_a_column_of_the_log_are_not_dropped(saved, text):
+    with pytest.raises(DataError, match="'age', with different values"):
+        ips(f"greedy:{saved(text)}", id="id")
+
+
+def test_a_wide_table_on_disk_is_matched_by_id(monkeypatch):
+    monkeypatch.setattr("ope_lib.data.join.MEMORY_CELLS", 0)
+    wide = pd.DataFrame({"id": [9, 2, 1], "sms": [np.nan, 0.5, 0], "email": [0, 0.5, 1]})
+    assert ips(wide, id="id") == pytest.approx(5)
+    with pytest.raises(DataError, match="nothing for id"):
+        ips(wide[:2], id="id")
