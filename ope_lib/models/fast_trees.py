@@ -89,7 +89,7 @@ def _probes(nodes: Nodes, context: Features) -> Floats:
         # LightGBM marks zero by thresholds of ±1e-35, which no number of a log is near.
         cuts = np.append(cuts[(np.abs(cuts) > 1e-30) & (np.abs(cuts) < 1e30) & (not levels)], 0)
         cut = random.choice(cuts, PROBED_ROWS)
-        edges = [np.nan, 0, cut, np.where(cut, np.nextafter(cut, np.inf), 0)]
+        edges: list[Any] = [np.nan, 0, cut, np.where(cut, np.nextafter(cut, np.inf), 0)]
         picks = random.integers(2 * len(edges), size=PROBED_ROWS)
         rows[:, column] = np.choose(picks, edges + len(edges) * [rows[:, column]])
     return rows

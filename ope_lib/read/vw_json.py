@@ -79,7 +79,7 @@ def _decision(line: int, example: Event, with_actions: bool) -> Decision | Ignor
     return Decision(line, actions, chosen, propensity, reward, context, with_actions, tag)
 
 
-def _label(node: Event) -> Event | None:
+def _label(node: Event) -> Event:
     """From `_label`, as text or as an object, or from keys such as `_label_Cost`."""
     given = node.get("_label")
     if isinstance(given, str):
@@ -87,4 +87,4 @@ def _label(node: Event) -> Event | None:
     elif not isinstance(given, dict):
         given = {key[7:]: value for key, value in node.items() if key.startswith("_label_")}
     label = {key.lower(): value for key, value in given.items()}
-    return label if "cost" in label else None
+    return label if "cost" in label else {}

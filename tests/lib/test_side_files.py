@@ -48,7 +48,7 @@ def test_rewards_may_be_a_series_by_id(evaluate):
 
 def test_features_that_match_nothing_are_named(evaluate):
     with pytest.raises(DataError, match="no number for any logged action"):
-        evaluate("id,a,b\n1,3,4\n", pair_features="file:side.csv")
+        evaluate("id,x,y\n1,3,4\n", pair_features="file:side.csv")
     assert "no row for 'B'" in evaluate("action,size\nA,3\n", action_features="side.csv").notes[-1]
     with pytest.raises(DataError, match="lacks 'B'"):
         evaluate("action,size\nA,3\n", action_features="side.csv", embedding="size")
