@@ -55,7 +55,7 @@ def _evaluation(served: Served) -> dict[str, Any]:
     on_pass = DeploymentEventTrigger(
         name=f"Evaluate {study.name} when its gate passes",
         expect={GATE_PASSED},
-        match={"prefect.resource.id": resource_id(study)},
+        match={"prefect.resource.id": resource_id(study.name)},
         parameters={"ticket": "{{ event.payload.ticket }}"},
     )
     specs = [f"- {escape(f'{name}: {describe(spec)}')}" for name, spec in study.policies.items()]

@@ -10,7 +10,7 @@ from contextlib import redirect_stdout
 from rich.console import Console
 
 from ope_lib.deployments.commands import GATE_FAILED, UNUSABLE, set_up_prefect
-from ope_lib.errors import DataError, GateError
+from ope_lib.errors import DataError, GateError, in_full
 from ope_lib.history.served import STUDIES, Served
 from ope_lib.history.trend import trend_of
 from ope_lib.history.views import print_trend
@@ -40,7 +40,8 @@ def backfill(args: Namespace) -> int:
         with redirect_stdout(sys.stderr):  # a candidate's own function may print
             state = run_flow(served.study.name, window.start, window.end, return_state=True)
             try:
-                state.result()
+                with in_full():
+                    state.result()
                 outcome = "empty" if state.name == EMPTY else "evaluated"
             except GateError:
                 outcome, code = "failed the gate", code or GATE_FAILED

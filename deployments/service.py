@@ -17,25 +17,26 @@ from prefect import get_client
 from prefect.client.schemas.filters import DeploymentFilter, FlowRunFilter
 from prefect.runner import Runner
 from prefect.settings import get_current_settings
-from prefect.states import Crashed
 from prefect.utilities.services import ServiceErrorThresholdExceeded
 
 from ope_lib.check.prepare import check_models
 from ope_lib.deployments.definitions import deploy
-from ope_lib.errors import DataError
+from ope_lib.errors import DataError, discreet
 from ope_lib.files import write_atomically
 from ope_lib.history.admission import expire
+from ope_lib.history.outbox import unsent
 from ope_lib.history.served import STUDIES, Served, load_all
 from ope_lib.redact import redact
-from ope_lib.tasks.announcing import announce_fault
+from ope_lib.tasks.announcing import announce_fault, send_again
 from ope_lib.tasks.connection import configured_url, connected, using
-from ope_lib.tasks.liveness import crash_dead_runs, own_folder
+from ope_lib.tasks.liveness import crash, crash_dead_runs, own_folder
 from ope_lib.tasks.server import Server, new_password
 from ope_lib.tasks.stages import gx_judge
+from ope_lib.words.text import counted
 
 DEFAULT_PORT = 4200
 RUNS_AT_ONCE = 2  # each uses every core, but a short one should not wait for a long one
-POLL_SECONDS = 2
+POLL_SECONDS, RESEND_SECONDS = 2, 300
 LONGEST_START = timedelta(minutes=5)
 
 
@@ -93,6 +94,7 @@ class _Service:
         self._say_where()
         # Apart, since tidying can be left waiting on the very server that needs reviving.
         watches = [asyncio.create_task(_repeat(c)) for c in (self._revive_server, self._tidy)]
+        watches.append(asyncio.create_task(_repeat(self._send_again, RESEND_SECONDS)))
         while not await _ran_until_stopped(self.runner):
             print("The Prefect server does not answer. Waiting for it.", file=sys.stderr)
             async with get_client() as client:
@@ -117,7 +119,7 @@ class _Service:
                 if self.slips.get(served.path) != str(slip):
                     self.slips[served.path] = str(slip)
                     print(f"{served.study.name} cannot run: {slip}", file=sys.stderr)
-                    await asyncio.to_thread(announce_fault, served.study, str(slip))
+                    await asyncio.to_thread(announce_fault, served, str(discreet(slip)))
                 continue
             self.slips.pop(served.path, None)
             if edited.study != served.study:
@@ -139,6 +141,13 @@ class _Service:
             self.server.start()
             await asyncio.to_thread(self.server.wait)
 
+    async def _send_again(self) -> None:
+        for served in self.studies:
+            await asyncio.to_thread(send_again, served)
+            if count := len(unsent(served.store)):
+                warning = f"{served.study.name} has {counted(count, 'unsent alert')}."
+                print(f"{warning} Check its `notify` blocks.", file=sys.stderr)
+
     async def _tidy(self) -> None:
         await asyncio.to_thread(crash_dead_runs)
         await self._crash_unstarted_runs()
@@ -151,11 +160,10 @@ class _Service:
                 flow_run_filter=FlowRunFilter(state={"type": {"any_": ["PENDING"]}}),
             ):
                 if run.state and datetime.now(UTC) - run.state.timestamp > LONGEST_START:
-                    why = "Its process died before it started."
-                    await client.set_flow_run_state(run.id, Crashed(message=why), force=True)
+                    await asyncio.to_thread(crash, run, "Its process died before it started.")
 
 
-async def _repeat(chore: Callable[[], Awaitable[None]]) -> None:
+async def _repeat(chore: Callable[[], Awaitable[None]], seconds: int = 5 * POLL_SECONDS) -> None:
     while True:
         try:
             await chore()
@@ -163,7 +171,7 @@ async def _repeat(chore: Callable[[], Awaitable[None]]) -> None:
             pass  # the server is away, which the runner reports
         except Exception as error:  # a watch must outlast any fault
             print(f"While watching: {redact(str(error))}", file=sys.stderr)
-        await asyncio.sleep(5 * POLL_SECONDS)
+        await asyncio.sleep(seconds)
 
 
 async def _ran_until_stopped(runner: Runner) -> bool:

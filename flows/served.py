@@ -7,21 +7,27 @@ from typing import Literal
 from prefect import State, get_client, runtime
 from prefect.states import Completed
 
-from ope_lib.errors import DataError, GateError
+from ope_lib.errors import DataError, GateError, discreet
 from ope_lib.flows.tracked import tracked_flow
 from ope_lib.history.admission import Admitted, EmptyWindow, opened
+from ope_lib.history.arrears import abandoned, missed_before, refused_before
+from ope_lib.history.outbox import unsent
 from ope_lib.history.records import Record
 from ope_lib.history.requests import requested
 from ope_lib.history.served import Served
-from ope_lib.history.visits import Visit, missed_before, refused_before, window_of
+from ope_lib.history.visits import Visit, window_of
+from ope_lib.history.windows import Window
 from ope_lib.private import remove
+from ope_lib.redact import public
 from ope_lib.report.findings import summary
 from ope_lib.tasks.announcing import (
     announce_crash,
     announce_failure,
+    announce_fault,
     announce_pass,
     announce_verdicts,
     faults_announced,
+    send_again,
 )
 from ope_lib.tasks.publishing import publish
 from ope_lib.tasks.stages import cross_fit
@@ -29,19 +35,23 @@ from ope_lib.tasks.windows import (
     check_window,
     claim_data,
     estimate_window,
+    find_changes,
     publish_trend,
     read_window,
     store_result,
 )
 
 EMPTY = "Empty"  # the name of the state in which a run on an empty window completes
+UNSENT = "AlertUnsent"
 
 
 @tracked_flow("ope-gate", announce_crash)
 def gate_flow(
     study: str, start: datetime | None = None, end: datetime | None = None
 ) -> State[None]:
-    """Check a window's data, and any that were missed. Each that passes is then evaluated.
+    """Check a window's data, and any that were missed or have changed.
+
+    Each that passes is then evaluated.
 
     Args:
         study: The name of a served study.
@@ -52,11 +62,9 @@ def gate_flow(
     window = window_of(served, start, end, runtime.flow_run.scheduled_start_time)
     visits = [Visit.of(served, served.study, window)]
     _name_run(visits[0], "gate")
+    send_again(served)
     if window and not (start or end):
-        for refused in refused_before(served, window):
-            with suppress(DataError):  # it was announced at the time
-                _pass_on(_admit(Visit.of(served, served.study, refused), Record(window=refused)))
-        visits[:0] = [Visit.of(served, served.study, w) for w in missed_before(served, window)]
+        visits[:0] = [Visit.of(served, served.study, w) for w in _arrears(served, window)]
     failures: list[DataError] = []
     for visit in visits:
         try:
@@ -68,8 +76,8 @@ def gate_flow(
     if real := [failure for failure in failures if not isinstance(failure, EmptyWindow)]:
         raise real[-1]
     if len(failures) == len(visits):
-        return Completed(name=EMPTY, message=str(failures[-1]))
-    return Completed(message="The data passed. Its evaluation is a run of its own.")
+        return Completed(name=EMPTY, message=str(discreet(failures[-1])))
+    return _completed(served, "The data passed. Its evaluation is a run of its own.")
 
 
 @tracked_flow("ope-run", announce_crash)
@@ -94,8 +102,9 @@ def run_flow(
         ticket: Set by the gate, to evaluate exactly the data that passed it.
     """
     served = Served.named(study)
+    send_again(served)
     if ticket:
-        with faults_announced(served.study):
+        with faults_announced(served):
             admitted = claim_data(served, ticket)
         _name_run(admitted.visit, "evaluation")
         return _evaluate(admitted, served)
@@ -105,11 +114,35 @@ def run_flow(
     try:
         admitted = _gate(visit, [])
     except EmptyWindow as empty:
-        return Completed(name=EMPTY, message=str(empty))
+        return Completed(name=EMPTY, message=str(discreet(empty)))
     try:
         return _evaluate(admitted, served)
     finally:
         remove(admitted.checked.scratch)
+
+
+def _arrears(served: Served, window: Window) -> list[Window]:
+    """Try the refused windows again, and find the others that are due before this one."""
+    for refused in refused_before(served, window):
+        with suppress(DataError):  # it was announced at the time
+            _pass_on(_admit(Visit.of(served, served.study, refused), Record(window=refused)))
+    due = missed_before(served, window)
+    if lost := abandoned(served, due):
+        label = lost[-1].label(served.study.timezone)
+        remedy = "Check that the study's other deployment, and its automation, are running."
+        announce_fault(served, f"{label} passed the gate, but was never evaluated. {remedy}")
+    try:
+        due += find_changes(served, window)
+    except DataError as error:  # which must not hold up the new window
+        announce_fault(served, f"Earlier windows could not be read again. {discreet(error)}")
+    return sorted(due, key=lambda each: each.start)
+
+
+def _completed(served: Served, message: str) -> State[None]:
+    if unsent(served.store):
+        warning = "An alert could not be sent, and will be tried again: check the `notify` blocks."
+        return Completed(name=UNSENT, message=public(f"{warning} {message}"))
+    return Completed(message=public(message))
 
 
 def _admit(visit: Visit, record: Record) -> Admitted:
@@ -137,7 +170,7 @@ def _pass_on(admitted: Admitted) -> None:
 
 def _evaluate(admitted: Admitted, served: Served) -> State[None]:
     visit = admitted.visit
-    with nullcontext() if visit.trial else faults_announced(served.study):
+    with nullcontext() if visit.trial else faults_announced(served):
         fitted, kept = cross_fit(admitted.checked)
         result, record = estimate_window(admitted, fitted)
         folder = store_result(visit, record, result)
@@ -146,7 +179,7 @@ def _evaluate(admitted: Admitted, served: Served) -> State[None]:
     kept.discard()
     remove(admitted.checked.scratch)
     alone = "This window alone: " if visit.accumulates else ""
-    return Completed(message=f"{alone}{' '.join(summary(result))} The report is under Artifacts.")
+    return _completed(served, f"{alone}{' '.join(summary(result))} The report is under Artifacts.")
 
 
 def _review(visit: Visit, served: Served) -> None:

@@ -3,89 +3,132 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from typing import Any
 
-from prefect import get_run_logger
+import httpx
+from prefect import get_client, get_run_logger, runtime
 from prefect.blocks.core import Block
 from prefect.context import FlowRunContext
-from prefect.events import emit_event
+from prefect.events import Event
 from prefect.logging import get_logger
 
-from ope_lib.errors import DataError
+from ope_lib.errors import DataError, discreet
+from ope_lib.history import outbox
 from ope_lib.history.admission import Admitted, EmptyWindow, hand_over
 from ope_lib.history.changes import untold
+from ope_lib.history.outbox import Alert
 from ope_lib.history.served import Served
 from ope_lib.history.views import sentence
 from ope_lib.history.visits import Visit
-from ope_lib.redact import redact
-from ope_lib.study import Study
+from ope_lib.private import remove_stale
+from ope_lib.redact import public, throughout
 from ope_lib.tasks.steps import step
 
-GATE_PASSED = "ope.gate.passed"
+GATE_PASSED, RUN_FAILED = "ope.gate.passed", "ope.run.failed"
 
 
-def resource_id(study: Study) -> str:
-    return f"ope.study.{study.name}"
+def resource_id(study: str) -> str:
+    return f"ope.study.{study}"
 
 
 @step
 def announce_pass(admitted: Admitted) -> None:
-    visit = admitted.visit
-    ticket = hand_over(admitted)
-    _emit(visit.study, GATE_PASSED, window=visit.label, rows=admitted.record.rows, ticket=ticket)
+    visit, ticket = admitted.visit, hand_over(admitted)
+    payload = {"window": visit.label, "rows": admitted.record.rows, "ticket": ticket}
+    _emit(visit.study.name, GATE_PASSED, payload)
 
 
 @step
 def announce_failure(visit: Visit, error: DataError) -> None:
-    empty = isinstance(error, EmptyWindow)
+    empty, reason = isinstance(error, EmptyWindow), str(discreet(error))
     event = "ope.window.empty" if empty else "ope.gate.failed"
-    _emit(visit.study, event, window=visit.label, reason=redact(str(error)))
-    outcome = "is empty" if empty else "failed the gate"
-    _notify(visit.study, f"{visit.study.name}: {visit.label} {outcome}", redact(str(error)))
+    subject = f"{visit.label} {'is empty' if empty else 'failed the gate'}"
+    _alert(visit.served, subject, reason, event, {"window": visit.label, "reason": reason})
 
 
 @step
 def announce_verdicts(served: Served) -> None:
-    study = served.study
     with untold(served) as changes:
-        for series, before in changes:
-            found = series.model_dump(include={"candidate", "metric", "verdict", "lift"})
-            _emit(study, "ope.verdict.changed", **found, before=before)
         if changes:
             lines = [f"{sentence(now)} Before: {was or 'no verdict'}." for now, was in changes]
-            _notify(study, f"{study.name}: a verdict changed", "\n".join(lines))
+            shown = {"candidate", "metric", "verdict", "lift"}
+            found = [now.model_dump(include=shown) | {"before": was} for now, was in changes]
+            _alert(served, "a verdict changed", "\n".join(lines), "ope.verdict.changed", *found)
 
 
-def announce_fault(study: Study, reason: str) -> None:
-    _emit(study, "ope.run.failed", reason=redact(reason))
-    _notify(study, f"{study.name}: a run failed", redact(reason))
+def announce_fault(served: Served, reason: str) -> None:
+    _alert(served, "a run failed", reason, RUN_FAILED, {"reason": reason})
 
 
-def announce_crash(flow: Any, flow_run: Any, state: Any) -> None:
-    announce_fault(Served.named(flow_run.parameters["study"]).study, f"It crashed. {state.message}")
+def announce_crash(flow: Any, flow_run: Any, state: Any, studies: str = "") -> None:
+    """Once, though Prefect and we may both notice it. `studies` are the run's own."""
+    name, reason = flow_run.parameters["study"], f"It crashed. {state.message}"
+    try:
+        served = Served.named(name, studies)
+    except DataError:  # so nobody is known who should be notified
+        _emit(name, RUN_FAILED, {"reason": reason})
+        return
+    remove_stale(told := served.store.private("crashes"))
+    try:
+        (told / f"{flow_run.id}-{flow_run.run_count}").touch(exist_ok=False)
+    except FileExistsError:
+        return
+    announce_fault(served, reason)
 
 
 @contextmanager
-def faults_announced(study: Study) -> Iterator[None]:
+def faults_announced(served: Served) -> Iterator[None]:
     try:
         yield
     except Exception as error:
-        announce_fault(study, str(error) or type(error).__name__)
+        announce_fault(served, str(discreet(error)))
         raise
 
 
-def _emit(study: Study, event: str, **payload: Any) -> None:
-    resource = {"prefect.resource.id": resource_id(study), "prefect.resource.name": study.name}
-    emit_event(event, resource, payload=payload)
+def send_again(served: Served) -> None:
+    for alert in outbox.claimed(served.store):
+        _send(served, alert, f"{alert.body}\n(Delayed since {alert.raised:%F %H:%M} UTC.)")
 
 
-def _notify(study: Study, subject: str, body: str) -> None:
-    """One block's failure stops neither the others nor the run."""
-    for name in study.notify:
+def _alert(served: Served, subject: str, body: str, event: str, *payloads: dict[str, Any]) -> None:
+    send_again(served)  # so that they arrive in order
+    events = [(event, throughout(payload)) for payload in payloads]
+    alert = Alert(subject=f"{served.study.name}: {subject}", body=public(body), events=events)
+    for name, cause in _send(served, alert, alert.body).items():
+        log = get_run_logger() if FlowRunContext.get() else get_logger()
+        log.critical("Could not notify %s (%s). It will be tried again.", name, cause)
+        if not alert.events:  # which shows that the server answers
+            failure = {"block": name, "cause": cause, "subject": alert.subject}
+            _emit(served.study.name, "ope.notification.failed", failure)
+
+
+def _send(served: Served, alert: Alert, body: str) -> dict[str, str]:
+    """To all who lack it. It is kept for any that it misses, which are returned with why."""
+    failures = {}
+    try:
+        while alert.events:
+            _emit(served.study.name, *alert.events[0])
+            del alert.events[0]
+    except httpx.HTTPError as error:
+        failures["the Prefect server"] = type(error).__name__
+    for name in [name for name in served.study.notify if name not in alert.reached]:
         try:
             block: Any = Block.load(name, _sync=True)  # type: ignore[call-arg]
-            block.notify(body, subject, _sync=True)
+            with getattr(block, "raise_on_failure", nullcontext)():  # or most fail in silence
+                block.notify(body, alert.subject, _sync=True)
+            alert.reached.append(name)
         except Exception as error:  # whose text may hold the block's secret address
-            log = get_run_logger() if FlowRunContext.get() else get_logger()
-            log.critical("Could not notify %s (%s). Check the block.", name, type(error).__name__)
+            failures[name] = type(error).__name__
+    (outbox.keep if failures else outbox.drop)(served.store, alert)
+    return failures
+
+
+def _emit(study: str, name: str, payload: dict[str, Any]) -> None:
+    """By HTTP. Prefect's own way is a websocket, which loses events unseen where it is blocked."""
+    resource = {"prefect.resource.id": resource_id(study), "prefect.resource.name": study}
+    run = {"prefect.resource.id": f"prefect.flow-run.{runtime.flow_run.id}"}
+    related = [run | {"prefect.resource.role": "flow-run"}] if FlowRunContext.get() else []
+    event = Event(event=name, resource=resource, related=related, payload=throughout(payload))
+    with get_client(sync_client=True) as client:
+        client.request("POST", "/events", json=[event.model_dump(mode="json")])

@@ -17,7 +17,7 @@ from prefect.settings import get_current_settings, temporary_settings
 
 from ope_lib.errors import DataError
 from ope_lib.redact import redact
-from ope_lib.tasks.server import Server, new_password
+from ope_lib.tasks.server import Server, bypass_proxy, new_password
 
 _STARTING = threading.Lock()
 
@@ -39,6 +39,7 @@ def warm_up() -> None:
 @contextmanager
 def connected() -> Iterator[None]:
     if url := configured_url():
+        bypass_proxy(url)
         _greet(url)
         yield
         return

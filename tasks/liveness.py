@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -12,10 +13,13 @@ from uuid import UUID, uuid4
 from filelock import BaseFileLock, FileLock, Timeout
 from prefect import get_client
 from prefect.client.schemas.filters import FlowRunFilter
+from prefect.client.schemas.objects import FlowRun
 from prefect.settings import get_current_settings
 from prefect.states import Crashed
 
+from ope_lib.history.served import STUDIES
 from ope_lib.private import KEEP_SECONDS, private_folder, remove
+from ope_lib.tasks.announcing import announce_crash
 
 _held: dict[UUID, BaseFileLock] = {}
 
@@ -46,8 +50,17 @@ def sign_out(flow: Any, flow_run: Any, state: Any) -> None:
 def crash_dead_runs() -> None:
     for mark in own_folder("running").glob("*.run"):
         with suppress(Timeout, FileNotFoundError), _lock(mark):
-            if _end(UUID(mark.stem)) or time.time() - mark.stat().st_mtime > KEEP_SECONDS:
+            if _end(mark) or time.time() - mark.stat().st_mtime > KEEP_SECONDS:
                 _forget(mark)
+
+
+def crash(run: FlowRun, why: str, studies: str = "") -> None:
+    """Forcing a state runs no hooks, so this announces it too."""
+    state: Any = Crashed(message=why)
+    with get_client(sync_client=True) as client:
+        client.set_flow_run_state(run.id, state, force=True)
+    if isinstance(run.parameters.get("study"), str):  # a served study goes by its name
+        announce_crash(None, run, state, studies)
 
 
 def _hold(key: UUID) -> None:
@@ -55,7 +68,7 @@ def _hold(key: UUID) -> None:
         mark = own_folder("running") / f"{key}.run"
         _held[key] = _lock(mark)
         _held[key].acquire()
-        mark.touch()
+        mark.write_text(os.environ.get(STUDIES, ""))  # so that any finder knows whom to tell
 
 
 def _release(key: UUID) -> None:
@@ -64,14 +77,15 @@ def _release(key: UUID) -> None:
         lock.release()
 
 
-def _end(key: UUID) -> bool:
+def _end(mark: Path) -> bool:
     """False if this server does not know the run."""
+    key = UUID(mark.stem)
     either = {"operator": "or_", "id": {"any_": [key]}, "flow_version": {"any_": [str(key)]}}
     with get_client(sync_client=True) as client:
         runs = client.read_flow_runs(flow_run_filter=FlowRunFilter(**either))
-        for run in runs:
-            if run.state and not (run.state.is_final() or run.state.is_scheduled()):
-                client.set_flow_run_state(run.id, Crashed(message="Its process died."), force=True)
+    for run in runs:
+        if run.state and not (run.state.is_final() or run.state.is_scheduled()):
+            crash(run, "Its process died.", mark.read_text())
     return bool(runs)
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 import re
 from pathlib import Path
 
@@ -14,8 +15,12 @@ from ope_lib.tasks.liveness import own_folder
 from ope_lib.tasks.steps import step
 
 
-def artifact_key(study: str, kind: str) -> str:
-    return f"{re.sub('[^a-z0-9]+', '-', study.lower()).strip('-')[:200] or 'study'}-{kind}"
+def artifact_key(study: str, *kind: str) -> str:
+    """A name that is no key as it stands, or that ends like a kind, gains a hash of itself."""
+    slug = re.sub("[^a-z0-9]+", "-", study.lower()).strip("-")[:200]
+    plain = slug == study and not slug.endswith(("-gate", "-trial"))
+    mark = "" if plain else hashlib.sha256(study.encode()).hexdigest()[:8]
+    return "-".join(filter(None, [slug, mark, *kind]))
 
 
 @step
@@ -26,10 +31,13 @@ def save(result: Result, out: str | Path) -> None:
 @step
 def publish(result: Result, saved: str | Path | None, label: str = "") -> None:
     """`saved` is the folder that holds the result already; `label` sets its artifacts apart."""
+    result = result.stored()
     try:
-        name, summary = f"{result.name} {label}", headline(result)
-        create_table_artifact(table_rows(result), artifact_key(name, "table"), summary)
-        create_markdown_artifact(render_markdown(result), artifact_key(name, "report"), summary)
+        name, summary = result.name, headline(result)
+        create_table_artifact(table_rows(result), artifact_key(name, label, "table"), summary)
+        create_markdown_artifact(
+            render_markdown(result), artifact_key(name, label, "report"), summary
+        )
     except Exception:
         if not saved:
             result.save(saved := own_folder("unpublished") / str(runtime.flow_run.id))

@@ -21,6 +21,15 @@ def new_password() -> str:
     return f"ope:{secrets.token_urlsafe(18)}"
 
 
+def bypass_proxy(url: str) -> None:
+    """For a server on this machine, here and in child processes: a proxy would see its password."""
+    address = httpx.URL(url)
+    if address.host in ("127.0.0.1", "localhost"):
+        listed = os.environ.get("no_proxy") or os.environ.get("NO_PROXY", "")
+        if listed != "*" and (entry := address.netloc.decode()) not in listed.split(","):
+            os.environ |= dict.fromkeys(("no_proxy", "NO_PROXY"), f"{listed},{entry}".lstrip(","))
+
+
 class Server:
     """Starts at once; `wait` until it answers. A temporary one has no UI and no scheduler."""
 
@@ -67,6 +76,7 @@ class Server:
                 "Choose another with --port, or set PREFECT_API_URL to use a running server."
             )
         self.port = int(port)
+        bypass_proxy(self.api_url)
 
     def wait(self) -> None:
         try:

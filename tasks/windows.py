@@ -8,13 +8,14 @@ from prefect.artifacts import create_markdown_artifact
 
 from ope_lib.data.table import Table
 from ope_lib.fitting.fitted import Fitted
-from ope_lib.history import admission, evidence
+from ope_lib.history import admission, arrears, evidence, snapshot
 from ope_lib.history.admission import Admitted
 from ope_lib.history.records import Record
 from ope_lib.history.served import Served
 from ope_lib.history.trend import trend_of
 from ope_lib.history.views import summary, trend_markdown
 from ope_lib.history.visits import Visit
+from ope_lib.history.windows import Window
 from ope_lib.report.markdown import escape
 from ope_lib.result import Result
 from ope_lib.tasks.publishing import artifact_key
@@ -23,8 +24,13 @@ from ope_lib.tasks.steps import step
 
 
 @step
+def find_changes(served: Served, window: Window) -> list[Window]:
+    return arrears.changed_before(served, window)
+
+
+@step
 def read_window(visit: Visit, scratch: Path) -> Table:
-    return admission.read_window(visit, scratch)
+    return snapshot.read_window(visit, scratch)
 
 
 @step

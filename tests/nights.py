@@ -9,10 +9,11 @@ import yaml
 from ope_lib.check.rule import NumpyJudge
 from ope_lib.fitting.crossfit import fit_models
 from ope_lib.fitting.training import prepare_training
-from ope_lib.history.admission import admit, opened, read_window
+from ope_lib.history.admission import admit, opened
 from ope_lib.history.evidence import evaluate_window
 from ope_lib.history.records import Record
 from ope_lib.history.served import Served
+from ope_lib.history.snapshot import read_window
 from ope_lib.history.trend import trend_of
 from ope_lib.history.visits import Visit
 from ope_lib.private import remove

@@ -6,7 +6,7 @@ import pickle
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import cloudpickle
@@ -15,13 +15,13 @@ from ope_lib.check.gate import ROWS_PRESENT, Checked, check, record_checks
 from ope_lib.check.rule import Judge
 from ope_lib.data.table import Table
 from ope_lib.errors import DataError, GateError
-from ope_lib.evaluation import read_log
 from ope_lib.files import write_atomically
 from ope_lib.history.drift import compare, profile_of
+from ope_lib.history.editions import editions_of
 from ope_lib.history.ids import keep_ids
+from ope_lib.history.inputs import inputs_of
 from ope_lib.history.records import Record
 from ope_lib.history.served import Served
-from ope_lib.history.snapshot import snapshot
 from ope_lib.history.store import in_force
 from ope_lib.history.visits import Visit
 from ope_lib.history.windows import Window
@@ -55,10 +55,6 @@ def opened(visit: Visit, record: Record) -> Iterator[Path]:
         raise
 
 
-def read_window(visit: Visit, scratch: Path) -> Table:
-    return snapshot(read_log(visit.study, scratch), visit.study, visit.window, scratch)
-
-
 def admit(visit: Visit, record: Record, log: Table, scratch: Path, judge: Judge) -> Admitted:
     """Gate the window and store the outcome. Raises GateError, or its subclass EmptyWindow."""
     try:
@@ -68,7 +64,9 @@ def admit(visit: Visit, record: Record, log: Table, scratch: Path, judge: Judge)
                 checked = _against_history(visit, visit.window, record, checked, log, judge)
             _note(record, checked.result)
             visit.store.add(record)
-        return Admitted(visit, record, checked)
+        # The log holds the window alone, so later passes need not filter it again.
+        plan = replace(checked.plan, study=checked.plan.study.but(start=None, end=None))
+        return Admitted(visit, record, replace(checked, plan=plan))
     except GateError as failure:
         result = failure.result
     failed = [check.name for check in result.gate.failures]
@@ -140,6 +138,8 @@ def _against_history(
         if old.window == window and record.profile.rows < 0.9 * old.rows
     ]
     record_checks(checked.result, found)
+    (record.inputs,) = inputs_of(visit.study, log, [window], checked.scratch)
+    record.editions = editions_of(visit, checked, record, records)
     return checked
 
 

@@ -11,7 +11,6 @@ from ope_lib.fitting.fitted import Fitted
 from ope_lib.history.admission import Admitted
 from ope_lib.history.records import Bets, Evidence, Record, Totals
 from ope_lib.history.sequences import wealth_by_stake
-from ope_lib.history.visits import Visit
 from ope_lib.result import PolicyResult, Result
 from ope_lib.scoring.counting import set_stage, tally_log
 
@@ -35,21 +34,24 @@ def evaluate_window(admitted: Admitted, fitted: Fitted) -> tuple[Result, Record]
         for metric, column in zip(visit.study.metrics, result.metrics, strict=False):
             contrasts = Contrasts(stage, tally, column)
             evidence += [
-                _evidence(visit, metric, contrasts, name, policy)
+                _evidence(admitted, metric, contrasts, name, policy)
                 for name, policy in result.metrics[column].policies.items()
             ]
     return result, admitted.record.model_copy(update={"status": "evaluated", "evidence": evidence})
 
 
 def _evidence(
-    visit: Visit, metric: str, contrasts: Contrasts, name: str, policy: PolicyResult
+    admitted: Admitted, metric: str, contrasts: Contrasts, name: str, policy: PolicyResult
 ) -> Evidence:
+    visit, editions = admitted.visit, admitted.record.editions
     adds_up = visit.accumulates and policy.lift.point is not None
     plan, study = contrasts.plan, contrasts.study
-    sources = [plan.policies[each] for each in (name, study.baseline) if each]
+    names = [each for each in (name, study.baseline) if each]
+    sources, identities = [plan.policies[each] for each in names], map(visit.served.identity, names)
     spreads = plan.stated_propensity == "uniform" or any(source.explores for source in sources)
     return Evidence(
         series=visit.served.series(name, metric),
+        edition="".join(editions[each].since for each in identities if each in editions),
         lift=policy.lift,
         verdict=policy.verdict,
         reason=policy.reasons[0],

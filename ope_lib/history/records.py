@@ -50,10 +50,44 @@ class Totals(BaseModel):
     bets: Bets | None
 
 
+class Digest(BaseModel):
+    """Of one source's rows in a window."""
+
+    rows: int = 0
+    first: float | None = None  # the time of the earliest decision
+    sums: dict[str, int] = {}  # a checksum of each column
+
+    def differs_from(self, old: Digest) -> bool:
+        return self.rows != old.rows or any(old.sums.get(k, v) != v for k, v in self.sums.items())
+
+    def expired_since(self, old: Digest) -> bool:
+        """Whether it has lost its oldest rows, as data does that is kept for a time."""
+        return self.rows < old.rows and (self.first is None or self.first > (old.first or 0))
+
+
+class Inputs(BaseModel):
+    log: Digest = Field(default_factory=Digest)
+    rewards: Digest = Field(default_factory=Digest)  # those that a reward file has for the log
+
+    def supersede(self, old: Inputs) -> bool:
+        pairs = (self.log, old.log), (self.rewards, old.rewards)
+        expired = any(now.expired_since(then) for now, then in pairs)
+        return not expired and any(now.differs_from(then) for now, then in pairs)
+
+
+class Edition(BaseModel):
+    """What stood behind a candidate's spec when a window was gated."""
+
+    since: str = ""  # the run that first met this policy; empty for the spec's first
+    files: str
+    answers: dict[int, float]
+
+
 class Evidence(BaseModel):
     """One candidate on one metric."""
 
     series: str  # what must be equal for windows to add up
+    edition: str = ""  # so must this: of the candidate and the baseline
     lift: Interval
     verdict: Verdict
     reason: str
@@ -70,4 +104,6 @@ class Record(BaseModel):
     rows: int = 0
     findings: list[Check] = []  # of the gate, where not a pass
     profile: Profile | None = None
+    inputs: Inputs | None = None
+    editions: dict[str, Edition] = {}
     evidence: list[Evidence] = []

@@ -73,12 +73,12 @@ def _candidate(served: Served, text: str) -> tuple[str, str]:
         raise DataError(
             f"Candidate {name!r} would load code or a model, which only the study file may ask for."
         )
-    if column := _column_of(spec):
+    if column := column_of(spec):
         _check_column(served.study, column)
     return name, str(spec.with_path(lambda path: _allowed(served, path)))
 
 
-def _column_of(spec: Spec) -> str | None:
+def column_of(spec: Spec) -> str | None:
     """The column or prefix that it reads. Scores may be given as a bare prefix."""
     inner = spec.innermost
     if inner.kind in FORMS:
@@ -88,7 +88,7 @@ def _column_of(spec: Spec) -> str | None:
 
 def _check_column(study: Study, name: str) -> None:
     """A report or an error would show what any other column holds."""
-    own = [*study.metrics, *(_column_of(Spec.parse(spec)) for spec in study.policies.values())]
+    own = [*study.metrics, *(column_of(Spec.parse(spec)) for spec in study.policies.values())]
     if name not in own and not any(fnmatchcase(name, glob) for glob in study.allow_columns):
         raise DataError(f"A run may name {name!r} only if the study lists it in `allow_columns`.")
 

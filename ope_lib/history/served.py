@@ -9,6 +9,7 @@ import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from ope_lib.data.table import fold
 from ope_lib.errors import DataError, suggest
@@ -24,9 +25,26 @@ from ope_lib.study_file import make_study
 # The study files that runs may use, separated as in PATH. A run's parameters name no file.
 STUDIES = "OPE_STUDIES"
 
-# Options that change what a lift means, or which rows belong together.
-_MEANING = {"action", "propensity", "unit", "time", "position", "slate", "eligible", "row_weight"}
-_MEANING |= {"continuous", "estimator", "reward_range", "missing_reward", "actions"}
+# Windows add up whatever these options are. Every other one, also a future one, parts a series.
+_IRRELEVANT = {
+    *("policies", "baseline", "version", "reward", "guardrails"),  # a series names its own
+    *("lower_is_better", "higher_is_better", "min_lift", "level"),  # applied to the sum
+    *("name", "segment", "estimators", "seed", "jobs", "cluster", "scratch", "store"),
+    *("id", "drop_invalid", "suite", "fail_on", "encoding"),  # whether a window passes
+    *("start", "end", "schedule", "window", "delay", "notify", "allow", "allow_columns"),
+}
+# With known propensities, the default estimators are unbiased whatever their model.
+_OF_MODELS = {
+    *("features", "action_features", "pair_features", "known_before", "predictions"),
+    *("reward_model", "propensity_model", "fitting", "folds", "train_rows"),
+}
+# All that the series of release 0.1 were named after.
+_FIRST_COUNTED = {
+    *("action", "propensity", "unit", "time", "position", "slate", "eligible", "row_weight"),
+    *("continuous", "estimator", "reward_range", "missing_reward", "actions"),
+}
+# That release stored these with the folder of the time, so they cannot be compared.
+_PATHS = {"log", "reward_file", "action_features", "pair_features", "predictions", "loggers"}
 
 
 @dataclass(frozen=True)
@@ -45,8 +63,8 @@ class Served:
         return cls(study, path, Calendar.of(study), Store(store))
 
     @classmethod
-    def named(cls, name: str) -> Served:
-        files = list(filter(None, os.environ.get(STUDIES, "").split(os.pathsep)))
+    def named(cls, name: str, studies: str = "") -> Served:
+        files = list(filter(None, (studies or os.environ.get(STUDIES, "")).split(os.pathsep)))
         if not files:
             raise DataError(f"No study is served. Set {STUDIES} to the path of its file.")
         known, faults = {}, []
@@ -67,11 +85,39 @@ class Served:
 
     def series(self, candidate: str, metric: str) -> str:
         """The same for all windows whose evidence may be added up."""
-        study = self.study
-        meaning = study.model_dump(mode="json", include=_MEANING, exclude_defaults=True)
-        baseline = study.baseline and self._identity(study.baseline)
-        parts = [self._identity(candidate), baseline, fold(metric), meaning]
-        return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:24]
+        return self._series(candidate, metric, self._counted)
+
+    def first_series(self, candidate: str, metric: str) -> str:
+        """Its name in release 0.1, which holds for runs whose options `agree`."""
+        return self._series(candidate, metric, _FIRST_COUNTED)
+
+    def agrees(self, options: dict[str, Any]) -> bool:
+        """With those that a result of release 0.1 lists."""
+        names = self._counted - _FIRST_COUNTED - _PATHS
+        return self._options(names) == {name: options[name] for name in names & options.keys()}
+
+    def identity(self, candidate: str) -> str:
+        return _digest(json.dumps(self._identity(candidate)))
+
+    @property
+    def _counted(self) -> set[str]:
+        modelled = self.study.propensity.lower() == "estimate" or self.study.estimator
+        return Study.model_fields.keys() - _IRRELEVANT - (set() if modelled else _OF_MODELS)
+
+    def _options(self, names: set[str]) -> dict[str, Any]:
+        options = self.study.model_dump(
+            mode="json", include=names - {"query"}, exclude_defaults=True
+        )
+        query = self.study.query  # whose JSON hides the values that pick its rows
+        return options | ({"query": query} if query and "query" in names else {})
+
+    def _series(self, candidate: str, metric: str, counted: set[str]) -> str:
+        baseline = self.study.baseline and self._identity(self.study.baseline)
+        parts = [self._identity(candidate), baseline, fold(metric), self._options(counted)]
+        folder = json.dumps(f"{self.path.parent}{os.sep}")[1:-1]  # the study may move
+        return _digest(
+            re.sub(f'(?<=[":]){re.escape(folder)}', "", json.dumps(parts, sort_keys=True))
+        )
 
     def _identity(self, candidate: str) -> tuple[str, str]:
         """Its spec, wherever the study's folder lies, and its version."""
@@ -91,6 +137,10 @@ def load_all(files: Sequence[str]) -> list[Served]:
         if twice := [value for value in values if values.count(value) > 1]:
             raise DataError(f"Two studies have the {option} '{twice[0]}'. Give each its own.")
     return studies
+
+
+def _digest(text: str) -> str:
+    return hashlib.sha256(text.encode()).hexdigest()[:24]
 
 
 def _check(study: Study) -> None:

@@ -13,6 +13,8 @@ import pyarrow as pa
 from ope_lib.arrays import Bools
 from ope_lib.data.table import PART_ROWS, Part, Table, batch_rows
 from ope_lib.data.times import time_format, to_times
+from ope_lib.evaluation import read_log
+from ope_lib.history.visits import Visit
 from ope_lib.history.windows import Window
 from ope_lib.read.chunks import Chunk
 from ope_lib.read.combine import AlignedPart
@@ -21,7 +23,11 @@ from ope_lib.study import Study
 MOST_COPIED = 200_000_000  # values; of a larger window, whole parts stay where they lie
 
 
-def snapshot(log: Table, study: Study, window: Window | None, scratch: Path) -> Table:
+def read_window(visit: Visit, scratch: Path) -> Table:
+    return _snapshot(read_log(visit.study, scratch), visit.study, visit.window, scratch)
+
+
+def _snapshot(log: Table, study: Study, window: Window | None, scratch: Path) -> Table:
     column = log.find(study.time) if study.time else None
     if window and column:
         spelling = time_format(log, column, study)  # which the window's own dates may not show

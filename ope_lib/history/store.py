@@ -10,7 +10,9 @@ from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
+from typing import Any
 
 from filelock import FileLock
 
@@ -20,6 +22,8 @@ from ope_lib.history.records import FORMAT, Record
 from ope_lib.history.windows import Window
 from ope_lib.private import private_folder
 from ope_lib.result import Result
+
+_REMEMBERED = 10_000  # runs
 
 
 @dataclass(frozen=True)
@@ -42,8 +46,14 @@ class Store:
 
     def records(self) -> list[Record]:
         """Oldest first."""
-        found = map(_load, self.root.glob("runs/*/*/record.json"))
+        paths = ((path, path.stat()) for path in self.root.glob("runs/*/*/record.json"))
+        found = (_load(path, stat.st_ino, stat.st_mtime_ns, stat.st_size) for path, stat in paths)
         return sorted(found, key=lambda record: record.gated)
+
+    def options(self, record: Record) -> dict[str, Any] | None:
+        """Those of the study at the time, unless the run's result was cleared away."""
+        path = self.folder(record) / "result.json"
+        return _options(path) if path.exists() else None
 
     def private(self, name: str) -> Path:
         return private_folder(private_folder(self.root / ".private") / name)
@@ -76,7 +86,14 @@ def in_force(records: Iterable[Record]) -> list[Record]:
     return [record for _, record in kept]
 
 
-def _load(path: Path) -> Record:
+@lru_cache(_REMEMBERED)
+def _options(path: Path) -> dict[str, Any]:
+    return Result.load(path).provenance.study
+
+
+@lru_cache(_REMEMBERED)
+def _load(path: Path, *unchanged: int) -> Record:
+    """A run looks at the history several times, and parses each record once."""
     try:
         content = json.loads(path.read_bytes())
         if content["format"] <= FORMAT:

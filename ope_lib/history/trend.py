@@ -12,9 +12,11 @@ from ope_lib.audit.overlap import drift_matters
 from ope_lib.conclude.verdict import Goal, apply_guardrails, decide
 from ope_lib.errors import listing
 from ope_lib.history.accumulate import Sum
+from ope_lib.history.outbox import unsent
 from ope_lib.history.records import FORMAT, Evidence, Record
 from ope_lib.history.served import Served
 from ope_lib.history.store import in_force
+from ope_lib.history.windows import Window
 from ope_lib.inference.intervals import simultaneous, widened
 from ope_lib.result import Check, Diagnostics, Interval, MetricResult, PolicyResult, Verdict
 from ope_lib.study import Study
@@ -54,6 +56,7 @@ class Trend(BaseModel):
     runs: list[Run]
     waiting: list[Run]  # that passed the gate, and have not been evaluated
     series: list[Series]  # those that have a result
+    unsent: list[str] = []  # the subjects of alerts
 
 
 def trend_of(served: Served, records: Sequence[Record]) -> Trend:
@@ -63,35 +66,67 @@ def trend_of(served: Served, records: Sequence[Record]) -> Trend:
     windows = in_force(records) if by_window else []
     shown = windows or [record for record in ended if record.window is None]
     runs = [_run(served, record) for record in shown]
+    latest = {record.window: record for record in records}
+    unsettled = _unsettled(study, windows, latest)
     series = []
     for metric in study.metrics:
         for name in study.contenders:
-            if found := _evidence(served.series(name, metric), runs, shown):
+            if found := _evidence(served, name, metric, shown, unsettled):
                 series.append(_series(served, name, metric, found, accumulates=bool(windows)))
     if windows:
         _guard(study, series)
-    latest = {record.window: record for record in records}
     waiting = [_run(served, record) for record in latest.values() if record.status == "passed"]
-    return Trend(name=study.name, level=study.level, runs=runs, waiting=waiting, series=series)
+    alerts = [alert.subject for alert in unsent(served.store)]
+    return Trend(
+        name=study.name, level=study.level, runs=runs, waiting=waiting, series=series, unsent=alerts
+    )
 
 
-def _evidence(series: str, runs: list[Run], records: list[Record]) -> list[tuple[Run, Evidence]]:
-    """`uniform` is another policy in a window that lacks an action, so that one is unreliable."""
-    found = [
-        (run, evidence, set(record.profile.actions if record.profile else ()))
-        for run, record in zip(runs, records, strict=True)
-        if (evidence := next((e for e in record.evidence if e.series == series), None))
-    ]
-    every = set[str]().union(*(actions for _, _, actions in found))
-    checked = []
-    for run, evidence, actions in found:
-        if evidence.counts_actions and (lacking := every - actions):
+def _unsettled(
+    study: Study, windows: list[Record], latest: dict[Window | None, Record]
+) -> dict[str, str]:
+    """The runs whose rewards may be incomplete, each with the reason."""
+    counted = [record for record in windows if record.status == "evaluated"]
+    found = {
+        old.id: "Its rows or rewards have changed since, and it is being evaluated again."
+        for old in counted
+        if old.inputs and (now := latest[old.window].inputs) and now.supersede(old.inputs)
+    }
+    if counted and study.missing_reward is not None and "delay" not in study.model_fields_set:
+        found[counted[-1].id] = (
+            f"Rewards that are still on their way count as {study.missing_reward:g} in the latest "
+            "window. Say how long they take with `delay`."
+        )
+    return found
+
+
+def _evidence(
+    served: Served, name: str, metric: str, records: list[Record], unsettled: dict[str, str]
+) -> list[tuple[Run, Evidence]]:
+    """Of the edition of the candidate that was gated last."""
+    series, first = served.series(name, metric), served.first_series(name, metric)
+    found = []
+    for record in records:
+        by_series = {each.series: each for each in record.evidence}
+        if series in by_series:
+            found.append((record, by_series[series]))
+        elif first in by_series:
+            options = served.store.options(record)
+            found += [(record, by_series[first])] if not options or served.agrees(options) else []
+    newest = max(found, key=lambda pair: pair[0].gated, default=None)
+    found = [pair for pair in found if newest and pair[1].edition == newest[1].edition]
+    actions = [set(record.profile.actions if record.profile else ()) for record, _ in found]
+    every, checked = set[str]().union(*actions), []
+    for (record, evidence), own in zip(found, actions, strict=True):
+        reason = unsettled.get(record.id)
+        if evidence.counts_actions and (lacking := every - own):
             reason = (
                 f"It lacks {listing(sorted(lacking), 3)}, which other windows have, so an even "
                 "choice means something else in it. List the actions with `actions`."
             )
+        if reason:
             evidence = evidence.model_copy(update={"verdict": "unreliable", "reason": reason})
-        checked.append((run, evidence))
+        checked.append((_run(served, record), evidence))
     return checked
 
 
@@ -116,7 +151,7 @@ def _series(
     series = Series(
         candidate=name,
         metric=metric,
-        id=latest.series,
+        id=found[0][1].series + latest.edition,
         method="latest",
         lift=latest.lift,
         verdict=latest.verdict,
@@ -150,7 +185,8 @@ def _accumulate(series: Series, evidence: list[Evidence], study: Study, level: f
     series.method, series.lift = "exact" if exact else "asymptotic", series.points[-1].so_far
     largest = max((totals.largest for totals in every.windows), default=0)
     goal = Goal.of(study, series.metric, largest)
-    checks = [*_doubts(series, evidence), *_weight_checks(trusted, goal, series.lift, level)]
+    checks = [*_doubts(series, evidence), *_reversal(series)]
+    checks += _weight_checks(trusted, goal, series.lift, level)
     decision = decide(goal, series.lift, checks, sum(p.rows for p in series.points), level)
     series.verdict, series.reasons = decision.verdict, decision.reasons
 
@@ -172,6 +208,25 @@ def _doubts(series: Series, evidence: list[Evidence]) -> list[Check]:
             remedy="Mend such windows and run them again; if they are small, use a longer window.",
         )
     ]
+
+
+def _reversal(series: Series) -> list[Check]:
+    """A candidate in the log's own columns can be retrained with no other sign."""
+    last = next((p for p in series.points[::-1] if p.verdict != "unreliable"), None)
+    if last is None or _side(last.lift) * _side(series.lift) >= 0:
+        return []
+    return [
+        Check(
+            name="windows agree",
+            status="fail",
+            message=f"The lift of {last.label} is clearly the opposite of the earlier windows'.",
+            remedy="If the candidate or the traffic has changed, raise `version`.",
+        )
+    ]
+
+
+def _side(lift: Interval) -> int:
+    return ((lift.low or 0) > 0) - ((lift.high or 0) < 0)
 
 
 def _weight_checks(total: Sum, goal: Goal, lift: Interval, level: float) -> list[Check]:

@@ -116,6 +116,7 @@ def _remarks(trend: Trend) -> list[str]:
             remarks.append(f"{run.label}: the window is empty.")
         else:
             remarks += [f"{run.label}, {c.status}: {c.name}. {c.message}" for c in run.findings]
+    remarks += [f"Not yet sent, and to be tried again: {subject}." for subject in trend.unsent]
     return remarks + [f"{run.label}: passed, but not evaluated as yet." for run in trend.waiting]
 
 

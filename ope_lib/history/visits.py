@@ -3,18 +3,15 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, datetime
 
 from ope_lib.errors import DataError
 from ope_lib.history.served import Served
-from ope_lib.history.store import Store, in_force
+from ope_lib.history.store import Store
 from ope_lib.history.windows import MINUTE, Window
 from ope_lib.study import Study
 
-MOST_CAUGHT_UP = 60
-MOST_RETRIED = 7  # windows back; their data may have arrived, or been mended, since
 MOST_BACKFILLED = 10_000
-PATIENCE = timedelta(hours=1)  # with an evaluation that the gate has asked for
 
 
 @dataclass(frozen=True)
@@ -62,39 +59,6 @@ def window_of(
     if start and end:
         return Window(start=calendar.utc(start), end=calendar.utc(end))
     return calendar.holding(start) if start else calendar.before(end or scheduled)
-
-
-def missed_before(served: Served, window: Window) -> list[Window]:
-    """Recent windows, since the history began, that no run has finished or is about to."""
-    now = datetime.now(UTC)
-    known = [(record.window, record) for record in served.store.records() if record.window]
-    began = min((visited.start for visited, _ in known), default=window.start)
-    latest = dict(known)
-    done = [
-        visited
-        for visited, record in known
-        if record.status == "evaluated"
-        or (
-            record is latest[visited]
-            and (record.status != "passed" or now - record.gated < PATIENCE)
-        )
-    ]
-    missed = []
-    for _ in range(MOST_CAUGHT_UP):
-        window = served.calendar.before(window.start)
-        if window.start >= began and not any(map(window.overlaps, done)):
-            missed.append(window)
-    return missed[::-1]
-
-
-def refused_before(served: Served, window: Window) -> list[Window]:
-    """The last few windows that were empty or failed the gate."""
-    records, recent = served.store.records(), [window]
-    for _ in range(MOST_RETRIED):
-        recent.append(served.calendar.before(recent[-1].start))
-    latest = {record.window: record.status for record in records}
-    counted = {record.window for record in in_force(records) if record.status == "evaluated"}
-    return [w for w in recent[:0:-1] if latest.get(w) in ("empty", "failed") and w not in counted]
 
 
 def backfill_windows(served: Served, start: datetime, end: datetime | None) -> list[Window]:

@@ -7,12 +7,13 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import UTC, date, datetime, time, timedelta
-from itertools import islice, pairwise
+from itertools import pairwise
 from zoneinfo import ZoneInfo
 
-from cronsim import CronSim, CronSimError
+from croniter import CroniterError, croniter
 from pydantic import AwareDatetime, BaseModel
 
+from ope_lib.arrays import Bools, Floats
 from ope_lib.errors import DataError
 from ope_lib.study import Study
 
@@ -22,6 +23,7 @@ WEEK, MONTH = 7 * DAY, 28 * DAY  # as lengths, these stand for the calendar's we
 _UNITS = {"m": MINUTE, "h": 60 * MINUTE, "d": DAY}
 _NAMED = {"hour": _UNITS["h"], "day": DAY, "week": WEEK, "month": MONTH}
 _DURATION = re.compile(r"(\d{1,5}(?:\.\d+)?) ?(m|mins?|minutes?|h|hours?|d|days?)")
+_NOT_IN_PREFECT = re.compile(r"(?i)\b(?:r|\d+w|w\d+)\b")  # at random; the nearest weekday
 
 
 class Window(BaseModel, frozen=True):
@@ -32,6 +34,9 @@ class Window(BaseModel, frozen=True):
 
     def overlaps(self, other: Window) -> bool:
         return self.start < other.end and other.start < self.end
+
+    def holds(self, seconds: Floats) -> Bools:
+        return (seconds >= self.start.timestamp()) & (seconds < self.end.timestamp())
 
     @property
     def seconds(self) -> float:
@@ -100,12 +105,13 @@ class Calendar:
 
 def _length_for(schedule: str) -> timedelta:
     """The window that suits a schedule: as long as its shortest pause, or a part of that."""
-    try:
-        runs = list(islice(CronSim(schedule, datetime(2026, 1, 1)), 60))
+    try:  # croniter is what Prefect reads it with
+        cron = croniter(schedule, datetime(2026, 1, 1))
+        runs = [cron.get_next(datetime) for _ in range(60)]
         pause = min(later - earlier for earlier, later in pairwise(runs))
-    except (CronSimError, ValueError):
+    except CroniterError:
         pause = timedelta(0)
-    if pause < MINUTE or len(schedule.split()) != 5:
+    if pause < MINUTE or len(schedule.split()) > 5 or _NOT_IN_PREFECT.search(schedule):
         raise DataError(
             f"The schedule {schedule!r} is no cron expression. Give minute, hour, day, month and "
             "weekday, as in '0 3 * * *' for 03:00 every day."

@@ -46,8 +46,11 @@ def test_each_step_is_a_task_and_the_artifacts_hold_the_verdict(api, tmp_path):
     steps = {"read_log", "check_log", "cross_fit", "estimate", "save", "publish"}
     assert set(finished_tasks(api, state, 6)) == steps
     artifacts = api.artifacts(str(state.state_details.flow_run_id))
-    assert "b on reward: better" in artifacts["spring-sale-report"]["description"]
-    (row,) = json.loads(artifacts["spring-sale-table"]["data"])
+    assert (
+        "b on reward: better"
+        in artifacts[publishing.artifact_key("Spring sale!", "report")]["description"]
+    )
+    (row,) = json.loads(artifacts[publishing.artifact_key("Spring sale!", "table")]["data"])
     result = Result.load(tmp_path / "result.json")
     assert row["lift"] == pytest.approx(result.metrics["reward"].policies["b"].lift.point, 1e-5)
     assert result == state.result() == ope_lib.evaluate(study=study(name="Spring sale!"))

@@ -7,12 +7,13 @@ import pandas as pd
 import pytest
 
 from ope_lib import DataError, GateError
-from ope_lib.history import snapshot, visits
+from ope_lib.history import arrears, snapshot
 from ope_lib.history.admission import EmptyWindow, claim, hand_over
+from ope_lib.history.arrears import missed_before, refused_before
 from ope_lib.history.changes import untold
 from ope_lib.history.requests import requested
 from ope_lib.history.served import Served
-from ope_lib.history.visits import Visit, missed_before, refused_before, window_of
+from ope_lib.history.visits import Visit, window_of
 from ope_lib.history.windows import Window
 from tests.nights import finish, gate, midnight, night, run, trend, write_night, write_study
 
@@ -245,7 +246,7 @@ def test_a_mended_window_whose_evaluation_died_is_caught_up(shop, tmp_path, monk
         gate(shop, 1)
     write_night(tmp_path, night(1))
     abandoned = gate(shop, 1)
-    monkeypatch.setattr(visits, "PATIENCE", timedelta(0))
+    monkeypatch.setattr(arrears, "PATIENCE", timedelta(0))
     assert missed_before(shop, shop.calendar.holding(midnight(2))) == [abandoned.visit.window]
 
 

@@ -1,4 +1,6 @@
+import asyncio
 from datetime import UTC, datetime, timedelta
+from itertools import pairwise
 
 import pytest
 from hypothesis import given
@@ -61,6 +63,8 @@ def test_windows_tile_time(zone, window, day):
     [
         ({"schedule": "nightly"}, "no cron expression"),
         ({"schedule": "0 0 3 * * *"}, "no cron expression"),
+        ({"schedule": "0 3 LW * *"}, "no cron expression"),
+        ({"schedule": "0 3 15W * *"}, "no cron expression"),
         ({"window": "7h"}, "does not divide a day"),
         ({"window": "0"}, "does not divide a day"),
         ({"delay": "6"}, "no length of time"),
@@ -69,3 +73,14 @@ def test_windows_tile_time(zone, window, day):
 def test_a_slip_is_named(options, words):
     with pytest.raises(DataError, match=words):
         calendar(**options)
+
+
+@pytest.mark.parametrize(
+    ("schedule", "days"), [("0 3 */2 * 1", 1), ("@daily", 1), ("@weekly", 7), ("0 3 L * *", 28)]
+)
+def test_a_schedule_is_read_as_prefect_runs_it(schedule, days):
+    from prefect.server.schemas.schedules import CronSchedule
+
+    runs = asyncio.run(CronSchedule(cron=schedule).get_dates(60, datetime(2026, 1, 1, tzinfo=UTC)))
+    assert min(later - earlier for earlier, later in pairwise(runs)) == timedelta(days)
+    assert calendar(schedule=schedule).length == timedelta(days)

@@ -1,0 +1,112 @@
+"""Notice that the table, model or code behind an unchanged spec has become another policy.
+
+Files change for harmless reasons: a table gains rows, code gains a comment. And code changes with
+whatever it loads. So a candidate is asked again about a window that it has answered before.
+"""
+
+from __future__ import annotations
+
+import hashlib
+import math
+import sys
+from collections.abc import Sequence
+from contextlib import suppress
+from itertools import chain
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from ope_lib.arrays import Floats, Keys
+from ope_lib.check.gate import Checked, check
+from ope_lib.data.labels import scramble, to_keys
+from ope_lib.errors import DataError
+from ope_lib.evaluation import workspace
+from ope_lib.history.inputs import decision_keys
+from ope_lib.history.records import Edition, Record
+from ope_lib.history.snapshot import read_window
+from ope_lib.history.visits import Visit
+from ope_lib.history.windows import Window
+from ope_lib.read.sources import find_files
+from ope_lib.specs import Spec
+
+SAMPLED = 128  # rows whose answers are kept, since the window may gain or lose others
+
+
+def editions_of(
+    visit: Visit, checked: Checked, record: Record, records: Sequence[Record]
+) -> dict[str, Edition]:
+    """By the candidate's identity. `records` are the earlier ones, oldest first."""
+    editions = {}
+    for name, text in visit.study.policies.items():
+        spec, identity = Spec.parse(text).innermost, visit.served.identity(name)
+        if spec.kind not in ("file", "vw", "skops", "python"):
+            continue
+        now = Edition(files=_digest(spec, checked.scratch), answers=_answers(checked, name))
+        if known := [(r.window, r.editions[identity]) for r in records if identity in r.editions]:
+            last = known[-1][1]
+            same = now.files == last.files
+            if spec.kind == "python" or not same:
+                asked = {w: each.answers for w, each in known if w and each.since == last.since}
+                latest = max(asked, key=lambda window: window.end)
+                then, again = asked[latest], _answers_again(visit, latest, name)
+                if shared := then.keys() & again.keys():
+                    same = all(math.isclose(then[k], again[k], rel_tol=1e-6) for k in shared)
+            now.since = last.since if same else record.id
+        editions[identity] = now
+    return editions
+
+
+def _digest(spec: Spec, scratch: Path) -> str:
+    path = spec.argument
+    if spec.kind == "python":
+        home = path.rpartition(":")[0]
+        path = home if home.endswith(".py") else getattr(sys.modules[home], "__file__", None) or ""
+    digest = hashlib.sha256()
+    for source in find_files([path], [], scratch)[0] if path else []:
+        with source.open() as file:
+            while block := file.read(2**20):
+                digest.update(block)
+    return digest.hexdigest()[:24]
+
+
+def _answers_again(visit: Visit, window: Window, name: str) -> dict[int, float]:
+    """There are none if that window has expired, or the candidate no longer covers it."""
+    policies = {name: visit.study.policies[name]}
+    alone = visit.served.study.but(policies=policies, baseline=None, suite=None)
+    then = Visit.of(visit.served, alone, window)
+    with suppress(DataError), workspace(alone) as scratch:
+        return _answers(check(then.study, read_window(then, scratch), scratch), name)
+    return {}
+
+
+def _answers(checked: Checked, name: str) -> dict[int, float]:
+    """A number that sums up its choices, by the key of each sampled row and of all rows together.
+
+    There are none for a function that draws at random.
+    """
+    plan, source = checked.plan, checked.plan.policies[name]
+    study, sample = plan.study, pd.DataFrame()
+    every, total = 0, 0.0
+    for rows in plan.decisions(list(chain(*checked.jobs)), [source], filter(None, [study.id])):
+        keys = decision_keys(rows.time, rows.column(study.action))
+        keys = to_keys(rows.column(study.id)) if study.id else keys
+        answers = []
+        for _ in range(2 if sample.empty else 1):
+            choices = source.choose(rows)
+            worth = np.append(_noise(to_keys(pd.Series(choices.actions.names))), 0)
+            answers += [(choices.values * worth[choices.actions.codes]).sum(1) * _noise(keys)]
+        if not np.allclose(answers[0], answers[-1], equal_nan=True):
+            return {}
+        answer = np.nan_to_num(answers[0])
+        every, total = every + int(keys.sum()), total + float(answer.sum())
+        more = pd.DataFrame({"answer": answer, "rows": 1}, keys)
+        sample = pd.concat([sample, more] if len(sample) else [more])
+        sample = sample.groupby(level=0).sum().head(SAMPLED)
+    sampled = {int(key) + int(count): float(sum) for key, sum, count in sample.itertuples()}
+    return sampled | {every % 2**64: total}
+
+
+def _noise(keys: Keys) -> Floats:
+    """From 1 to 2, so that no two changes cancel out."""
+    return 1 + scramble(keys) / 2.0**64

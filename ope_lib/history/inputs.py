@@ -1,0 +1,84 @@
+"""Checksums of what each window holds, to see when rows or rewards arrive late or are mended."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from fnmatch import fnmatchcase
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from ope_lib.arrays import Floats, Keys
+from ope_lib.data.join import join
+from ope_lib.data.labels import scramble, to_keys
+from ope_lib.data.table import Batch, Table, fold
+from ope_lib.data.times import time_format, to_times
+from ope_lib.history.records import Digest, Inputs
+from ope_lib.history.requests import column_of
+from ope_lib.history.windows import Window
+from ope_lib.read import read_table
+from ope_lib.specs import Spec
+from ope_lib.study import Study
+
+
+def inputs_of(study: Study, log: Table, windows: Sequence[Window], scratch: Path) -> list[Inputs]:
+    """In one pass, for windows in order of time. The order of rows and files plays no part."""
+    study, found = study.with_defaults(log.defaults), [Inputs() for _ in windows]
+    if not log.rows:
+        return found
+    time, action = log.require(str(study.time)), log.require(study.action)
+    spelling, columns = time_format(log, time, study), _named_columns(study, log)
+    joined = None
+    if study.reward_file is not None:
+        rewards = read_table([study.reward_file], study, scratch, is_log=False)
+        metrics = list(filter(None, map(rewards.find, study.metrics)))
+        on = [log.require(str(study.id))]
+        joined = join(log, rewards, on, lambda batch: _hashed(batch, metrics), scratch)
+    for batch in log.batches([time, action, *columns]):
+        seconds = to_times(batch.frame[time], spelling, study.timezone)
+        keys = decision_keys(seconds, batch.frame[action])
+        _add([each.log for each in found], windows, seconds, keys, _hashed(batch, columns))
+        if joined:
+            rows, cells = joined.matches(batch)
+            _add([each.rewards for each in found], windows, seconds[rows], keys[rows], cells)
+    return found
+
+
+def decision_keys(seconds: Floats, actions: pd.Series) -> Keys:
+    return scramble(np.ascontiguousarray(seconds).view(np.uint64)) ^ to_keys(actions)
+
+
+def _named_columns(study: Study, log: Table) -> list[str]:
+    """Others, such as the time of the export, may change freely."""
+    names = [study.propensity, study.id, study.unit, study.position, study.slate, study.eligible]
+    names += [study.row_weight, study.logger, *study.metrics, *study.features]
+    prefixes = filter(None, (column_of(Spec.parse(spec)) for spec in study.policies.values()))
+    globs = [fold(name) for name in [*filter(None, names), *(f"{each}*" for each in prefixes)]]
+    return [
+        column
+        for column in log.columns
+        if any(fold(column) == glob or fnmatchcase(fold(column), glob) for glob in globs)
+    ]
+
+
+def _hashed(batch: Batch, columns: Iterable[str]) -> pd.DataFrame:
+    def keys(column: pd.Series) -> Keys:
+        if column.dtype.kind not in "fiub":
+            return to_keys(column.astype("str") if column.dtype == object else column)
+        numbers = column.to_numpy(float, na_value=np.nan)  # one blank makes floats of integers
+        return np.where(np.isnan(numbers), np.uint64(0), scramble(numbers.view(np.uint64)))
+
+    return pd.DataFrame({name: keys(batch.frame[name]) for name in columns}, range(len(batch)))
+
+
+def _add(
+    digests: list[Digest], windows: Sequence[Window], at: Floats, keys: Keys, cells: pd.DataFrame
+) -> None:
+    for digest, window in zip(digests, windows, strict=True):
+        if len(rows := np.flatnonzero(window.holds(at))):
+            digest.rows += len(rows)
+            digest.first = min(float(at[rows].min()), digest.first or np.inf)
+            for name in cells:
+                more = int(scramble(keys[rows] ^ cells[name].to_numpy()[rows]).sum())
+                digest.sums[name] = (digest.sums.get(name, 0) + more) % 2**64
