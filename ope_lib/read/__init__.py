@@ -62,6 +62,7 @@ def _read(sources: Sequence[object], study: Study, scratch: Path, is_log: bool) 
 
 def _read_paths(urls: list[str], study: Study, scratch: Path, is_log: bool) -> Table:
     from ope_lib.read.files import read_files
+    from ope_lib.read.small_parts import with_small_parts_merged
     from ope_lib.read.sources import find_files
 
     if database := next(filter(_DATABASE.match, urls), None):
@@ -72,6 +73,7 @@ def _read_paths(urls: list[str], study: Study, scratch: Path, is_log: bool) -> T
         files = [replace(file, keys=file.keys_below_url()) for file in files]
     pieces = read_files(files, study, scratch, is_log)
     table = combine(pieces, _name([redact(url) for url in dict.fromkeys(urls)]))
+    table = with_small_parts_merged(table, scratch)
     if left_out:
         table = replace(table, notes=[*table.notes, f"Not read as data: {listing(left_out)}."])
     return with_open_bandit_roles(table, files) if is_log else table

@@ -38,13 +38,13 @@ class Chunk:
         return cls(path, len(table), where)
 
     def frames(self, columns: Sequence[str], size: int) -> Iterator[pd.DataFrame]:
-        frame = to_frame(self._read(columns).slice(0, self.rows))
+        frame = to_frame(self.read(columns))
         return (frame.iloc[start : start + size] for start in range(0, self.rows, size))
 
     def locate(self, row: int) -> str:
-        return self.where(self._read([_PLACE])[0][row].as_py())
+        return self.where(self.read([_PLACE])[0][row].as_py())
 
-    def _read(self, columns: Sequence[str]) -> pa.Table:
+    def read(self, columns: Sequence[str]) -> pa.Table:
         with reading(f"the temporary file {self.path}"), pa.OSFile(str(self.path)) as file:
             stored = pa.ipc.open_file(file).schema
             fields = [field for field in map(stored.get_field_index, columns) if field >= 0]
@@ -52,6 +52,7 @@ class Chunk:
                 included_fields=fields or [len(stored) - 1], use_threads=False
             )
             table = pa.ipc.open_file(file, options=options).read_all()
+        table = table[: self.rows]
         present = dict(zip(table.column_names, table.columns, strict=True))
         arrays = [present[name] if name in present else self._absent(name) for name in columns]
         return pa.Table.from_arrays(arrays, columns) if columns else table.select([])

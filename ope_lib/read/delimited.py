@@ -1,19 +1,19 @@
-"""CSV and its relatives, read by DuckDB with every cell as text."""
+"""CSV and its relatives, read by Arrow with every cell as text."""
 
 from __future__ import annotations
 
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import cache
 from pathlib import Path
 
-import duckdb
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from pyarrow import csv
 
-from ope_lib.arrays import Bools
+from ope_lib.arrays import Bools, Ints
 from ope_lib.data.numbers import EITHER_MARK
 from ope_lib.data.table import Table, batch_rows
 from ope_lib.errors import DataError
@@ -24,112 +24,119 @@ from ope_lib.read.decimals import shown_mark
 from ope_lib.read.dialect import Dialect, find_dialect
 from ope_lib.read.faults import Skips
 from ope_lib.read.header import REPEATED_HEADER
-from ope_lib.read.sources import scratch_file
-from ope_lib.read.text import HEAD_BYTES, TextFile
+from ope_lib.read.text import TextFile
 from ope_lib.study import Study
 
-_SEGMENT_BYTES = 2**25
+_BLOCK_BYTES = 2**23
 
 
 def read_delimited(file: TextFile, study: Study, scratch: Path) -> Table:
     skips = Skips(study.drop_invalid)
-    copy = scratch_file(scratch, ".csv")
+    dialect, header, header_end = find_dialect(file, study, skips)
+    columns = column_names(header, file.name)
+    body = _Body(file, dialect, columns, skips)
     decimal: str | None = study.decimal
-    chunks, records = [], 0
-    with _database().cursor() as database:
-        database.execute("SET enable_progress_bar = false")
-        dialect, header = find_dialect(database, file, copy, study, skips)
-        columns = column_names(header, file.name)
-        body = _Body(dialect)
-        for table in body.scan(database, copy):
-            keep = _are_rows(table, header, skips)
-            if keep.any():
-                rows = table if keep.all() else table.filter(keep)
-                cells = dict(zip(columns, rows.columns, strict=True))
-                decimal = decimal or shown_mark(cells, study)
-                places = records + np.flatnonzero(keep)
-                chunks.append(Chunk.write(pa.table(cells), places, dialect.locate, scratch))
-            records += len(table)
-    copy.unlink(missing_ok=True)
-    body.account_for(records, skips)
+    chunks = []
+    for text, span in body.blocks(header_end):
+        table, lines = body.parse(text, span)
+        if not (keep := _are_rows(table, header, skips)).all():
+            table, lines = table.filter(keep), lines[keep]
+        count = -(-len(table) // batch_rows(len(columns)))
+        for piece in range(count):
+            rows = slice(len(table) * piece // count, len(table) * (piece + 1) // count)
+            part = table[rows].combine_chunks()
+            decimal = decimal or shown_mark(dict(zip(columns, part.columns, strict=True)), study)
+            chunks.append(Chunk.write(part, lines[rows], Numbered(f"{file.name}, line"), scratch))
     if decimal is None and dialect.delimiter == ";":  # as spreadsheets with decimal commas save
         decimal = EITHER_MARK
-    line_by_line = Numbered(f"{file.name}, line", dialect.header_end + 1)
-    where = line_by_line if records == body.lines else dialect.locate
-    parts = [replace(chunk, decimal=decimal, where=where) for chunk in chunks]
+    parts = [replace(chunk, decimal=decimal) for chunk in chunks]
     return Table(file.name, columns, parts, skipped=dict(skips.counts))
 
 
-@cache  # starting one takes longer than reading a small file
-def _database() -> duckdb.DuckDBPyConnection:
-    no_downloads = {"autoinstall_known_extensions": False, "autoload_known_extensions": False}
-    return duckdb.connect(
-        config={**no_downloads, "enable_external_file_cache": False, "threads": 1}
-    )
-
-
-@dataclass
+@dataclass(frozen=True)
 class _Body:
-    """The lines below the header. DuckDB keeps all of a file in memory, so it gets segments."""
+    """The lines below the header."""
 
+    file: TextFile
     dialect: Dialect
-    lines: int = 0
-    blank_lines: int = 0
+    columns: list[str]
+    skips: Skips
 
-    def scan(self, database: duckdb.DuckDBPyConnection, copy: Path) -> Iterator[pa.RecordBatch]:
-        dialect = self.dialect
-        columns = ", ".join(f"c{place}: 'VARCHAR'" for place in range(dialect.width))
-        query = (
-            f"FROM read_csv($path, columns={{{columns}}}, delim=$delim, quote=$quote, "
-            "escape=$escape, max_line_size=$size, buffer_size=$size, auto_detect=false, "
-            "header=false, comment='', new_line='\\n', hive_partitioning=false, "
-            "ignore_errors=true, parallel=false)"
-        )
-        marks = {"delim": dialect.delimiter, "quote": dialect.quote, "escape": dialect.escape}
-        blocks = self._blocks()
-        while size := self._write_segment(blocks, copy):
-            result = database.sql(query, params={"path": str(copy), "size": size + 1024, **marks})
-            yield from result.to_arrow_reader(batch_rows(dialect.width))
-
-    def account_for(self, records: int, skips: Skips) -> None:
-        """DuckDB reports nothing when an open quotation mark takes the rest of a file, so count."""
-        if self.dialect.width > 1 and records == self.lines - self.blank_lines:
-            return
-        well_formed = sum(1 for _ in self.dialect.record_lines(skips))
-        if well_formed != records:
+    def blocks(self, above: int) -> Iterator[tuple[str, range]]:
+        """Whole records, and their lines. Arrow would let an open quotation mark swallow rows."""
+        line, left = above + 1, ""
+        with self.file.open() as stream:
+            for _ in range(above):
+                stream.readline()
+            while len(left) <= MAX_LINE_BYTES and (start := stream.read(_BLOCK_BYTES)):
+                rest = stream.readline(MAX_LINE_BYTES + 1)
+                if len(start) - start.rfind("\n") + len(rest) > MAX_LINE_BYTES:
+                    raise self.file.too_long(line + (left + start).count("\n"))
+                text = f"{left}{start}{rest}".rstrip("\x1a").replace("\n\ufeff", "\n")
+                text = text if text.endswith("\n") else f"{text}\n"
+                end = self.dialect.whole_records(text)
+                first, line, left = line, line + text.count("\n", 0, end), text[end:]
+                if end:
+                    yield self.dialect.standard(text[:end]), range(first, line)
+        if left:  # which rows the mark has swallowed is unknown, so this line cannot be dropped
             raise DataError(
-                f"The quotation marks in {self.dialect.file.name} leave open whether it has "
-                f"{records:,} rows or {well_formed:,}. Save it again as standard CSV."
+                f"{self.file.name}, line {line}: a quotation mark is not closed at the end of its "
+                "cell. Close it, or write it twice in a quoted cell."
             )
 
-    def _write_segment(self, blocks: Iterator[bytes], path: Path) -> int:
-        """End it outside a quoted cell. A mark with no partner nearby is a letter, as in 5"."""
-        quotes = 0
-        with path.open("wb") as segment:
-            for block in blocks:
-                segment.write(block)
-                quotes += (recent := block.count(self.dialect.quote.encode()))
-                if segment.tell() >= _SEGMENT_BYTES and not (recent and quotes % 2):
-                    break
-            return segment.tell()
+    def parse(self, text: str, span: range) -> tuple[pa.Table, Ints]:
+        """The well-formed records, and the line on which each starts."""
+        table, ragged = self._cells(text)
+        lines = np.arange(span.start, span.stop)
+        if len(table) + len(ragged) < len(lines):  # some cells hold line breaks
+            heights = [record.count("\n") for record in re.findall(self.dialect.record, text)]
+            lines = span.start + np.cumsum([0, *heights[:-1]])
+        trimmed = {}
+        for row in ragged:
+            line, extra = lines[row.number - 1], row.actual_columns - row.expected_columns
+            if extra > 0 and row.text.endswith(self.dialect.delimiter * extra):
+                trimmed[line] = f"{row.text[:-extra]}\n"
+            elif row.text.replace(self.dialect.delimiter, "").replace('""', "").strip():
+                problem = f"the header has {len(self.columns)} cells, but this line has"
+                where = f"{self.file.name}, line {line}"
+                self.skips.malformed(where, f"{problem} {row.actual_columns}", row.text)
+        lines = np.delete(lines, [row.number - 1 for row in ragged])
+        if not trimmed:
+            return table, lines
+        table = pa.concat_tables([table, self._cells("".join(trimmed.values()))[0]])
+        lines = np.append(lines, list(trimmed))
+        return table.take(lines.argsort()), np.sort(lines)
 
-    def _blocks(self) -> Iterator[bytes]:
-        """Whole lines, as UTF-8 with one kind of line ending."""
-        file, above = self.dialect.file, self.dialect.header_end
-        with file.open() as text:
-            for _ in range(above):
-                text.readline()
-            while start := text.read(HEAD_BYTES):
-                rest = text.readline(MAX_LINE_BYTES + 1)
-                if len(start) - start.rfind("\n") + len(rest) > MAX_LINE_BYTES:
-                    raise file.too_long(above + self.lines + start.count("\n") + 1)
-                block = (start + rest).rstrip("\x1a").removesuffix("\n").encode() + b"\n"
-                self.lines += block.count(b"\n")
-                self.blank_lines += len(re.findall(rb"\n(?=\n)", block)) + block.startswith(b"\n")
-                yield block
+    def _cells(self, text: str) -> tuple[pa.Table, list[csv.InvalidRow]]:
+        content = pa.py_buffer(text.encode())
+        reading = csv.ReadOptions(column_names=self.columns, block_size=_BLOCK_BYTES // 4 + 1)
+        parsing = csv.ParseOptions(
+            delimiter=self.dialect.delimiter,
+            quote_char=self.dialect.quote,
+            newlines_in_values=self.dialect.quote in text,
+            ignore_empty_lines=False,
+        )
+        as_text = csv.ConvertOptions(
+            column_types=dict.fromkeys(self.columns, pa.string()),
+            null_values=[""],
+            strings_can_be_null=True,
+            check_utf8=False,
+        )
+        with suppress(pa.ArrowInvalid):
+            return csv.read_csv(content, reading, parsing, as_text), []
+        # Arrow numbers ragged rows only on one thread, and a long line needs a block to fit it.
+        ragged: list[csv.InvalidRow] = []
+
+        def set_aside(row: csv.InvalidRow) -> str:
+            ragged.append(row)
+            return "skip"
+
+        reading.use_threads, reading.block_size = False, len(content) + 1
+        parsing.invalid_row_handler = set_aside
+        return csv.read_csv(content, reading, parsing, as_text), ragged
 
 
-def _are_rows(table: pa.RecordBatch, header: list[str], skips: Skips) -> Bools:
+def _are_rows(table: pa.Table, header: list[str], skips: Skips) -> Bools:
     """False for empty rows, and for the headers of files that were joined end to end."""
     empty, repeated = np.ones(len(table), bool), np.ones(len(table), bool)
     for name, column in zip(header, table.columns, strict=True):

@@ -1,139 +1,103 @@
-"""How a CSV file is laid out: its marks, its header, and the line on which each record starts."""
+"""How a CSV file is laid out: its marks and its header."""
 
 from __future__ import annotations
 
 import csv
 import re
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import dataclass
 from itertools import islice
-from pathlib import Path
-from typing import Any
 
-import duckdb
+import pyarrow.compute as pc
 
-from ope_lib.errors import DataError
 from ope_lib.limits import MAX_LINE_BYTES
 from ope_lib.read.faults import Skips, check_width
 from ope_lib.read.header import ABOVE_HEADER, TOP_ROWS, count_known, find_header
 from ope_lib.read.text import TextFile
 from ope_lib.study import Study
 
-_DELIMITERS = ",;\t|"
-
 csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE_BYTES))
 
 
 @dataclass(frozen=True)
 class Dialect:
-    file: TextFile
     delimiter: str
     quote: str = '"'
-    escape: str = '"'
-    width: int = 0
-    header_end: int = 0  # the header's last line
+    backslash: bool = False  # escapes a quotation mark, which standard CSV writes twice
 
-    def split(self, lines: Iterable[str], strict: bool) -> Any:
-        return csv.reader(
-            lines,
-            delimiter=self.delimiter,
-            quotechar=self.quote,
-            escapechar=None if self.escape == self.quote else self.escape,
-            skipinitialspace=True,
-            strict=strict,
-        )
+    @property
+    def record(self) -> str:
+        """A pattern for a record in which each quoted cell is closed at its end."""
+        mark = re.escape(self.delimiter)
+        cell = rf" *+(?:{self._quoted} *+|[^ {self.quote}{mark}\n][^{mark}\n]*+|)"
+        return rf"(?>(?:[^{self.quote}\n]*+|{cell}(?:{mark}{cell})*)\n)"
 
-    def first_rows(self, top: list[str]) -> tuple[Sequence[list[str]], Sequence[int]]:
+    @property
+    def _quoted(self) -> str:
+        quote = self.quote
+        inside = rf"[^{quote}\\]++|\\[\s\S]" if self.backslash else f"[^{quote}]++"
+        return f"{quote}(?>(?:{inside}|{quote}{quote})*){quote}"
+
+    def whole_records(self, text: str) -> int:
+        """The length of the records at the start of `text`, which ends in a line break."""
+        # Arrow's engine is the faster, but cannot say where a match ends. It never backtracks.
+        record = re.sub(r"(?<=[*+])\+", "", self.record).replace("(?>", "(?:")
+        if self.quote not in text or _has(text, f"^{record}*$"):
+            return len(text)
+        found = re.match(f"{self.record}*", text)
+        return found.end() if found else 0
+
+    def standard(self, text: str) -> str:
+        """Without spaces around quoted cells or backslashes, which Arrow would take for letters."""
+        quote, mark = self.quote, re.escape(self.delimiter)
+        padding = rf"(?:^|[{mark}\n]) +{quote}|{quote} +[{mark}\n]"
+        if quote not in text or not (self.backslash or _has(text, padding)):
+            return text
+        pieces = re.split(rf"(?<![^{mark}\n]) *+({self._quoted}) *+", text)
+        if self.backslash:
+            meant = {f"\\{quote}": 2 * quote, "\\\\": "\\"}
+            pieces[1::2] = (
+                re.sub(r"\\.", lambda pair: meant.get(pair[0], pair[0]), cell)
+                for cell in pieces[1::2]
+            )
+        return "".join(pieces)
+
+    def first_rows(self, top: str) -> tuple[Sequence[list[str]], Sequence[int]]:
         """The rows in `top` that are not empty, and the line on which each ends."""
-        records = self.split(top, strict=False)
+        lines = (f"{line}\n" for line in self.standard(top).split("\n"))
+        records = csv.reader(lines, delimiter=self.delimiter, quotechar=self.quote)
         numbered = ((row, records.line_num) for row in records if any(map(str.strip, row)))
         rows, ends = zip(*islice(numbered, TOP_ROWS), strict=True)
         return rows, ends
 
-    def record_lines(self, skips: Skips) -> Iterator[int]:
-        """The first line of each well-formed record: slow, but exact where DuckDB is not."""
-        taken: list[str] = []
-        records = self.split(self._body(taken), strict=True)
-        while True:
-            taken.clear()
-            line = self.header_end + records.line_num + 1
-            where = f"{self.file.name}, line {line}"
-            try:
-                cells = next(records)
-            except StopIteration:
-                return
-            except csv.Error:
-                # Which rows the mark has swallowed is unknown, so this line cannot be dropped.
-                raise DataError(
-                    f"{where}: a quotation mark is not closed at the end of its cell: "
-                    f"{taken[0].strip()[:80]!r}. Close it, or write it twice in a quoted cell."
-                ) from None
-            if len(cells or [""]) >= self.width and not any(cells[self.width :]):
-                yield line
-            elif any(map(str.strip, cells)):
-                problem = f"the header has {self.width} cells, but this line has {len(cells)}"
-                skips.malformed(where, problem, taken[0])
 
-    def locate(self, record: int) -> str:
-        line = next(islice(self.record_lines(Skips(drop_invalid=True)), record, None))
-        return f"{self.file.name}, line {line}"
-
-    def _body(self, taken: list[str]) -> Iterator[str]:
-        padding = re.compile(f"{self.quote} +(?={re.escape(self.delimiter)}|$)")
-        for _, line in islice(self.file.lines(), self.header_end, None):
-            taken.append(line)
-            yield padding.sub(self.quote, line)
-
-
-def find_dialect(
-    database: duckdb.DuckDBPyConnection, file: TextFile, sample: Path, study: Study, skips: Skips
-) -> tuple[Dialect, list[str]]:
-    """Also returns the header's cells. `sample` is a path that may be written to."""
-    top = file.top
-    dialect = max((Dialect(file, mark) for mark in _DELIMITERS), key=lambda d: _fit(d, top, study))
-    # The sniffer also takes '90s for a quotation and C:\ for an escape, so standard CSV goes first.
-    if top[0].startswith("'") or not _is_standard(dialect, top):
-        sample.write_text("".join(filter(str.strip, top)), "utf-8", newline="\n")
-        dialect = _with_sniffed_quotes(dialect, database, sample)
+def find_dialect(file: TextFile, study: Study, skips: Skips) -> tuple[Dialect, list[str], int]:
+    """Also returns the header's cells, and its last line."""
+    top = "".join(file.top).removesuffix("\n") + "\n"
+    quote = "'" if re.match(r"'[^'\n]*'[,;\t|\n]", top) else '"'
+    options = [Dialect(mark, quote) for mark in ",;\t|" if mark in top] or [Dialect(",", quote)]
+    dialect = max(options, key=lambda option: _fit(option, top, file.name, study))
+    escaped = Dialect(dialect.delimiter, quote, backslash=True)
+    if dialect.whole_records(top) < escaped.whole_records(top) == len(top):
+        dialect = escaped
     rows, ends = dialect.first_rows(top)
     at = find_header(rows, study)
     skips.add(ABOVE_HEADER, at)
-    header = _without_padding(rows[at:])
-    return replace(dialect, width=len(header), header_end=ends[at]), header
+    return dialect, _without_padding(rows[at:]), ends[at]
 
 
-def _fit(dialect: Dialect, top: list[str], study: Study) -> tuple[int, ...]:
-    """The header decides. Left to itself, DuckDB would skip it to split a column of A|B|C|D."""
+def _has(text: str, pattern: str) -> bool:
+    return bool(pc.match_substring_regex(text, pattern).as_py())
+
+
+def _fit(dialect: Dialect, top: str, name: str, study: Study) -> tuple[int, ...]:
+    """The header decides, so that a column of A|B|C|D does not pass for the table."""
     rows, _ = dialect.first_rows(top)
-    check_width(len(rows[0]), dialect.file.name)
+    check_width(len(rows[0]), name)
     at = find_header(rows, study)
     width = len(rows[at])
     alike = sum(len(row) == width > 1 for row in rows[at:])
     return count_known(rows[at], study), alike, -at, width
-
-
-def _is_standard(dialect: Dialect, top: list[str]) -> bool:
-    try:
-        list(dialect.split(top, strict=True))
-    except csv.Error:
-        return False
-    return True
-
-
-def _with_sniffed_quotes(
-    dialect: Dialect, database: duckdb.DuckDBPyConnection, sample: Path
-) -> Dialect:
-    query = (
-        "SELECT Quote, Escape FROM sniff_csv($path, delim=$delim, all_varchar=true, "
-        "comment='', max_line_size=$size, buffer_size=$size)"
-    )
-    given = {"path": str(sample), "delim": dialect.delimiter, "size": sample.stat().st_size + 1024}
-    try:
-        ((quote, escape),) = database.execute(query, given).fetchall()
-    except duckdb.InvalidInputException:  # a broken file, whose bad line is named later
-        return dialect
-    quote = quote if quote == "'" else '"'
-    return replace(dialect, quote=quote, escape=escape if escape == "\\" else quote)
 
 
 def _without_padding(rows: Sequence[list[str]]) -> list[str]:

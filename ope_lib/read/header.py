@@ -15,17 +15,24 @@ REPEATED_HEADER = "repeats of the header"
 
 def find_header(rows: Sequence[Sequence[str]], study: Study) -> int:
     """The row that names the study's columns, or else the first that is as wide as most."""
+    roles = _roles(study)
+    if len(roles.intersection(map(fold, rows[0]))) > 2:
+        return 0
     widths = [
         max((at + 1 for at, cell in enumerate(row) if cell.strip()), default=0) for row in rows
     ]
     usual = median_high([width for width in widths if width] or [0])
     first_wide = next(at for at, width in enumerate(widths) if width >= usual)
-    named = [count_known(row, study) for row in rows]
+    named = [len(roles.intersection(map(fold, row))) for row in rows]
     # Further down, one known name may be a mere value, such as the genre "action".
     likely = [at for at, count in enumerate(named) if count > (at > first_wide)]
     return max(likely, key=lambda at: (named[at], widths[at] >= usual), default=first_wide)
 
 
 def count_known(row: Sequence[str], study: Study) -> int:
+    return len(_roles(study).intersection(map(fold, row)))
+
+
+def _roles(study: Study) -> set[str]:
     roles = [study.action, study.propensity, study.id, study.time, study.position, *study.metrics]
-    return len({fold(role) for role in roles if role} & set(map(fold, row)))
+    return {fold(role) for role in roles if role}

@@ -22,13 +22,14 @@ from ope_lib.study import Study
 Objects = Iterator[tuple[int, dict[str, Any]]]
 
 _DOCUMENT = re.compile(r"\s*(?:\[\s*(?:\{|\]\s*$)|\{[ \t]*\n)")
+_OBJECT = re.compile(r'\s*\{\s*["}]')
 _CHECKPOINT = re.compile(r'\[(?![\s{]*$|.*"c")')  # and not the start of a list of events
 _BETWEEN_OBJECTS = re.compile(r"[\s,\[\]]*")
 
 
 def is_json(top: list[str]) -> bool:
     """A first line may be a checkpoint or a comment, or be cut."""
-    starts = [bool(re.match(r'\s*\{\s*["}]', line)) for line in top if line.strip()]
+    starts = [bool(_OBJECT.match(line)) for line in top if line.strip()]
     return starts[0] or 3 * sum(starts) >= len(starts) or bool(_DOCUMENT.match("".join(top)))
 
 

@@ -6,7 +6,7 @@ import io
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from typing import TextIO
 
 from charset_normalizer import from_bytes
@@ -43,7 +43,7 @@ class TextFile:
     def name(self) -> str:
         return self.source.name
 
-    @property
+    @cached_property
     def top(self) -> list[str]:
         """The first lines, from which to tell the format."""
         lines, size = [], 0
@@ -82,6 +82,8 @@ class TextFile:
 
 
 def _detect(head: bytes) -> str | None:
+    if head.isascii() and b"\0" not in head:
+        return "utf_8"
     if len(head) == HEAD_BYTES and (end := head.rfind(b"\n")) > 0:
         head = head[: end + end % 2]  # whole characters only
     # A log is no prose, so let odd text pass. UTF-8 is never valid by chance, and wins.

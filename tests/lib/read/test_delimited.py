@@ -140,9 +140,8 @@ def test_tables_near_the_limits(read, write):
     assert read(write("long.csv", long)).numbers("reward")[-1] == 2
 
 
-def test_segments_end_between_records(read, write, monkeypatch):
-    monkeypatch.setattr(delimited, "_SEGMENT_BYTES", 30)
-    monkeypatch.setattr(delimited, "HEAD_BYTES", 13)
+def test_blocks_end_between_records(read, write, monkeypatch):
+    monkeypatch.setattr(delimited, "_BLOCK_BYTES", 13)
     log = read(write("log.csv", HEADER + '"A\nB",1,1\n\nC,1,1\n' * 20 + "\n" * 80))
     assert log.labels("action") == ["A\nB", "C"] * 20
     assert log.locate(39) == "log.csv, line 81"

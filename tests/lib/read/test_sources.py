@@ -125,3 +125,12 @@ def test_open_bandit_layout(read, write):
         "action_features": str(Path("men/item_context.csv").resolve()),
     }
     assert read("men/men.csv", is_log=False).defaults == {}
+
+
+def test_small_files_share_a_part_and_keep_their_lines(read, write):
+    for day in range(10, 40):
+        write(f"logs/day={day}/a.csv", rows(day, "B"))
+    log = read("logs")
+    assert [part.rows for part in log.parts] == [60]
+    assert (log.labels("action")[-2:], log.labels("day")[-3:]) == (["39", "B"], ["38", "39", "39"])
+    assert log.locate(3) == "logs/day=11/a.csv, line 3"

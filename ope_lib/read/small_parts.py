@@ -1,0 +1,45 @@
+"""Every stage pays a fixed price for a part, so the parts of many small files are merged."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from itertools import groupby
+from pathlib import Path
+
+import pyarrow as pa
+
+from ope_lib.data.table import Part, Table, batch_rows
+from ope_lib.read.chunks import Chunk
+from ope_lib.read.combine import AlignedPart
+
+
+def with_small_parts_merged(table: Table, scratch: Path) -> Table:
+    size = batch_rows(len(table.columns)) // 2
+    parts: list[Part] = []
+    loaded = ((shard, _if_small(shard.part, table, size // 4)) for shard in table.shards)
+    for (_, decimal, schema), alike in groupby(
+        loaded,
+        lambda pair: (pair[0].start // size, pair[0].part.decimal, pair[1] and pair[1].schema),
+    ):
+        shards, cells = zip(*alike, strict=True)
+        originals = replace(table, parts=[shard.part for shard in shards], defaults={})
+        if not schema or len(shards) == 1:
+            parts += originals.parts
+        else:
+            rows = pa.concat_tables(cells).combine_chunks()
+            chunk = Chunk.write(rows, range(len(rows)), originals.locate, scratch)
+            parts.append(replace(chunk, decimal=decimal))
+    return replace(table, parts=parts)
+
+
+def _if_small(part: Part, table: Table, most: int) -> pa.Table | None:
+    """Its cells, unless it is large, lacks a column or was not converted."""
+    if not (isinstance(part, AlignedPart) and isinstance(part.part, Chunk) and part.rows < most):
+        return None
+    if len({*part.own_names, *part.keys}) < len(table.columns):
+        return None
+    cells = part.part.read(list(part.own_names.values())).rename_columns(list(part.own_names))
+    for name in part.keys.keys() - part.own_names.keys():
+        value = pa.scalar(part.keys[name], pa.string())
+        cells = cells.append_column(name, pa.repeat(value, part.rows))
+    return cells.select(table.columns)
