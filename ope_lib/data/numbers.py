@@ -61,8 +61,15 @@ def to_numbers(column: pd.Series, decimal: str | None = None) -> Floats:
 
 
 def as_text(column: pd.Series) -> pa.Array:
-    text = pa.array(column.astype("str"), pa.large_string())
+    try:
+        text = pa.array(column.astype("str"), pa.large_string())
+    except UnicodeDecodeError:
+        return as_text(column.map(_decoded))
     return text.combine_chunks() if isinstance(text, pa.ChunkedArray) else text
+
+
+def _decoded(cell: object) -> object:
+    return cell.decode(errors="backslashreplace") if isinstance(cell, bytes) else cell
 
 
 def decimal_mark(text: pa.Array) -> str | None:

@@ -9,6 +9,7 @@ from typing import Any
 
 import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from ope_lib.data.table import distinct
 from ope_lib.read.faults import check_width
@@ -48,12 +49,19 @@ def _to_array(column: pa.ChunkedArray) -> Any:
         return column.to_numpy()
     if is_whole:  # as floats, long ids would lose digits
         return pd.arrays.ArrowExtensionArray(column).astype(_nullable(kind))
+    if pa.types.is_run_end_encoded(kind):
+        return _to_array(pc.run_end_decode(column))
+    if pa.types.is_list_view(kind) or pa.types.is_large_list_view(kind):  # pandas knows neither
+        column = pa.chunked_array([column.to_pylist()], pa.large_list(kind.value_type))
+    if pa.types.is_decimal(kind) and kind.bit_width < 128:  # Arrow cannot hash these
+        column = column.cast(pa.decimal128(kind.precision, kind.scale))
     if pa.types.is_nested(kind) or pa.types.is_decimal(kind):
         return pd.arrays.ArrowExtensionArray(column)
     if pa.types.is_dictionary(kind):
-        is_text = str(kind.value_type) in _TEXT_TYPES  # Arrow cannot decode to string views
-        plain = pa.large_string() if is_text else kind.value_type
-        return _to_array(column.cast(pa.dictionary(kind.index_type, plain)).cast(plain))
+        if str(kind.value_type) not in _TEXT_TYPES:
+            return _to_array(column.cast(kind.value_type))
+        categories = pa.dictionary(pa.int32(), pa.large_string(), kind.ordered)
+        return column.cast(categories).to_pandas().array
     if pa.types.is_temporal(kind):
         return column.to_pandas(date_as_object=False).array
     if str(kind) not in _TEXT_TYPES:
