@@ -10,7 +10,7 @@ from prefect import task
 from prefect.cache_policies import NO_CACHE
 from prefect.utilities.annotations import opaque
 
-from ope_lib.errors import ReadError
+from ope_lib.errors import ReadError, discreetly, in_full
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -22,6 +22,7 @@ def step(work: Callable[P, R]) -> Callable[P, R]:
     """A task that retries passing read errors, and whose arguments Prefect leaves alone.
 
     By default it would walk through, hash and perhaps store every table that a task is given.
+    Of an error it sees only a stand-in, which holds no row or secret.
     """
     tracked: Any = task(
         cache_policy=NO_CACHE,
@@ -29,12 +30,13 @@ def step(work: Callable[P, R]) -> Callable[P, R]:
         retries=len(RETRY_SECONDS),
         retry_delay_seconds=RETRY_SECONDS,
         retry_condition_fn=lambda task, task_run, state: isinstance(state.data, ReadError),
-    )(work)
+    )(discreetly(work))
 
     @wraps(work)
     def call(*args: P.args, **kwargs: P.kwargs) -> R:
         named = {name: opaque(value) for name, value in kwargs.items()}
-        result: R = tracked(*map(opaque, args), **named)
+        with in_full():
+            result: R = tracked(*map(opaque, args), **named)
         return result
 
     return call

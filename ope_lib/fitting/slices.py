@@ -14,9 +14,11 @@ from ope_lib.data.kinds import NUMERIC, Schema
 from ope_lib.data.labels import Labels, in_order
 from ope_lib.data.merge import Span
 from ope_lib.data.table import Batch
+from ope_lib.fitting.people import blurred, shared
 from ope_lib.models.encoding import commonest
 
 MOST_SEGMENTS = 24
+MOST_CONSIDERED = 1000  # of the commonest values, as segments
 MOST_PERIODS = 48
 
 
@@ -57,20 +59,21 @@ class Periods:
         return self.starts[1:].searchsorted(time, "right")
 
 
-def segments_of(batches: Sequence[Batch], column: str) -> Segments:
+def segments_of(batches: Sequence[Batch], column: str, bucket: Ints) -> Segments:
+    """A value that too few people have is one of the others. `bucket` is each row's."""
     schema, rest = Schema.of(batches, [column]), ["(other)", "(empty)"]
-    names, kind = (
-        commonest(Labels.of(batch.frame[column]) for batch in batches),
-        schema.kinds[column],
-    )
-    by_label = Segments(column, [*in_order(names[:MOST_SEGMENTS]), *rest], schema)
+    labels = [Labels.of(batch.frame[column]) for batch in batches]
+    names, kind = commonest(labels), schema.kinds[column]
+    common = shared(names[:MOST_CONSIDERED], labels, bucket)
+    by_label = Segments(column, [*in_order(common[:MOST_SEGMENTS]), *rest], schema)
     if len(names) <= MOST_SEGMENTS or kind in ("category", "time", "list"):
         return by_label
     numbers = np.concatenate([schema.numbers(batch, column) for batch in batches])
     words = [] if kind in NUMERIC else commonest(schema.words(batch, column) for batch in batches)
-    if len(words) > MOST_SEGMENTS - 5 or np.isnan(numbers).all():
+    if len(words) > MOST_SEGMENTS - 5 or not np.isfinite(numbers).any():
         return by_label
-    edges = np.unique(np.nanquantile(numbers, [0.2, 0.4, 0.6, 0.8], method="higher"))
+    quintiles = np.quantile(numbers[np.isfinite(numbers)], [0.2, 0.4, 0.6, 0.8], method="higher")
+    edges, words = blurred(np.unique(quintiles)), [word for word in words if word in common]
     between = [f"{low:.6g} to under {high:.6g}" for low, high in pairwise(edges)]
     ranges = [f"under {edges[0]:.6g}", *between, f"{edges[-1]:.6g} and over"]
     return Segments(column, [*ranges, *in_order(words), *rest], schema, edges)

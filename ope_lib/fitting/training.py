@@ -13,6 +13,7 @@ from ope_lib.errors import DataError
 from ope_lib.fitting.actions import action_table
 from ope_lib.fitting.fitted import Fitted
 from ope_lib.fitting.leaks import find_leaks
+from ope_lib.fitting.people import rare_terms
 from ope_lib.fitting.sample import Sample, draw_sample
 from ope_lib.fitting.slices import segments_of
 from ope_lib.models.encoding import Encoder
@@ -50,12 +51,13 @@ def prepare_training(checked: Checked) -> Training:
     context = encoder.features(sample.batches)
     rewards = {metric: sample.numbers["reward", metric] for metric in study.metrics}
     implied = set(encoder.columns) - set(study.features)  # such as the position
+    rare = rare_terms(encoder, context.values, sample.bucket)
     fitted = replace(
         fitted,
         trained=0 if unmodelled else len(sample),
-        context=encoder.scaled_to(context),
+        context=replace(encoder.scaled_to(context), withheld=rare),
         embedding=Encoder.learn(sample.batches, plan.logged_embedding),
-        segments={name: segments_of(sample.batches, name) for name in study.segment},
+        segments={name: segments_of(sample.batches, name, sample.bucket) for name in study.segment},
         leaks=find_leaks(context, encoder.columns, rewards, [*study.known_before, *implied]),
     )
     if study.continuous:

@@ -53,6 +53,7 @@ class Encoder:
     parts: Sequence[Numbers | Codes] = ()
     centres: Floats = field(default_factory=lambda: np.empty(0))  # roughly, of each column
     spreads: Floats = field(default_factory=lambda: np.empty(0))
+    withheld: frozenset[str] = frozenset()  # names of terms that would single people out
 
     @classmethod
     def learn(
@@ -116,7 +117,11 @@ class Encoder:
             else:
                 labels = enumerate(names[:INDICATED_LEVELS])
                 terms += [(place, code, f"{column} = {name}") for code, name in labels]
-        return terms
+        columns = self.columns
+        return [
+            (place, code, f"{columns[place]} (a rare value)" if name in self.withheld else name)
+            for place, code, name in terms
+        ]
 
     def indicators(self, values: Floats) -> Floats:
         """Numbers standardised and capped, and an indicator for each common label."""
