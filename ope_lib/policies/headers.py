@@ -37,6 +37,12 @@ def holds_numbers(table: Table, column: str) -> bool:
     return any(np.isfinite(batch.numbers(column)).any() for batch in table.batches([column]))
 
 
+def is_note(table: Table, column: str, log: Table, study: Study) -> bool:
+    """Whether it holds neither numbers nor actions, and so can be no part of a candidate."""
+    cells = Labels.of(next(table.batches([column])).frame[column]).names
+    return not holds_numbers(table, column) and not any(actions_named(list(cells), log, study))
+
+
 def is_copy(table: Table, column: str, log: Table, key: str) -> bool:
     """Whether its first numbers are those of the log's column of that name, but for rounding."""
     own_key, theirs = table.require(key), log.require(column)

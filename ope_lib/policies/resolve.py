@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ope_lib.data.table import Batch, Table
+from ope_lib.data.table import Batch, Table, fold
 from ope_lib.errors import DataError, listing, suggest
 from ope_lib.policies import code, loading, scores, simple
 from ope_lib.policies.choices import Source, action_names
@@ -69,6 +69,12 @@ class Resolver:
         rule = scores.softmax if spec.kind == "softmax" else scores.epsilon_greedy
         explores = spec.kind == "epsilon-greedy" and spec.parameter > 0
         scored = self.values(spec.argument, "Its scores")
+        headers = scored.table.columns if scored.table else ()
+        if len(headers) == 1 and fold(headers[0]) in ("rank", "cost", "loss"):
+            raise DataError(
+                f"The highest score wins, and its scores are the column {headers[0]!r}. Name the "
+                "column 'score', with its sign turned if the lowest should win."
+            )
         return scores.FromScores(scored, rule(spec.parameter), explores)
 
     def _from_object(self, given: Any) -> Source:

@@ -15,7 +15,7 @@ from ope_lib.data.table import Batch, Cells, Table, fold
 from ope_lib.decisions import Decisions
 from ope_lib.errors import DataError, listing
 from ope_lib.policies.choices import Choices, Source, action_names
-from ope_lib.policies.headers import actions_named, holds_numbers, is_copy
+from ope_lib.policies.headers import actions_named, holds_numbers, is_copy, is_note
 from ope_lib.policies.simple import Fixed
 from ope_lib.study import Study
 
@@ -77,7 +77,8 @@ class Joiner:
         if action:
             return self._long(table, keys, action, [name for name in rest if name != action])
         named = dict(zip(rest, actions_named(rest, self.log, self.study), strict=True))
-        rest = [column for column in rest if named[column] or not self._copied(table, column)]
+        self._check_copies(table, [column for column in rest if not named[column]])
+        rest = [column for column in rest if named[column] or not self.log.find(column)]
         if any(named.values()):  # beside columns for actions, one without numbers is a note
             rest = [column for column in rest if named[column] or holds_numbers(table, column)]
         if not rest or (len(rest) == 1 and fold(rest[0]) in _PROBABILITIES):
@@ -91,19 +92,17 @@ class Joiner:
         source.table = Cells(table, rest)
         return source
 
-    def _copied(self, table: Table, column: str) -> bool:
-        """Whether a column that names none of the log's actions repeats one of the log's."""
-        if not self.log.find(column):
-            return False
-        # Probabilities that lack a column fail by their sum. Scores have no such check.
-        key = self.study.id
-        if self.of_values and key and table.find(key) and not is_copy(table, column, self.log, key):
-            raise DataError(
-                f"{table.name} and the log both have a column {column!r}, with different values. "
-                "If it is an action, list every action with --actions; if it holds the scores, "
-                "name it 'score'; otherwise take it out."
-            )
-        return True
+    def _check_copies(self, table: Table, columns: list[str]) -> None:
+        """Probabilities that lose a column fail by their sum. Scores have no such check."""
+        if not (self.of_values and (key := self.study.id) and table.find(key)):
+            return
+        for column in filter(self.log.find, columns):
+            if not is_copy(table, column, self.log, key):
+                raise DataError(
+                    f"{table.name} and the log both have a column {column!r}, with different "
+                    "values. If it is an action, list every action with --actions; if it holds "
+                    "the scores, name it 'score'; otherwise take it out."
+                )
 
     def _keys(self, table: Table) -> list[str]:
         if self.study.id and table.find(self.study.id):
@@ -161,18 +160,20 @@ class Joiner:
         # Columns named as in the log are mere copies, unless nothing else can hold the values.
         alike = self.study.outcomes if self.of_values else {self.study.propensity}
         options = [column for column in rest if not self.log.find(column)]
-        if not self.of_values or len(options) > 1:  # a column without numbers is a note
-            options = [column for column in options if holds_numbers(table, column)]
+        if not self.of_values or len(options) > 1:
+            options = [name for name in options if not is_note(table, name, self.log, self.study)]
         options = options or [column for column in rest if self.log.find(column) in alike]
-        options = options or [
-            column for column in rest if self.of_values and not self._copied(table, column)
-        ]
-        if len(options) > 1:
+        named = zip(rest, actions_named(rest, self.log, self.study), strict=True)
+        wide = [column for column, action in named if action and holds_numbers(table, column)]
+        if wide or len(options) > 1:
+            options = list(dict.fromkeys([*wide, *options]))
             raise DataError(
                 f"{table.name} names an action in each row, and any of {listing(options)} could "
                 f"hold its {names[0]}. Name the right one {names[0]!r}; or, if those are actions, "
                 "take out the column that names one."
             )
+        if not options:
+            self._check_copies(table, rest)
         return options[0] if options else None
 
     def _distinct_keys(self, table: Table, keys: list[str]) -> int:

@@ -9,28 +9,33 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from ope_lib.arrays import Keys
 from ope_lib.data.join import Joined, join
-from ope_lib.data.labels import Labels, pad
+from ope_lib.data.labels import Labels, pad, to_keys
 from ope_lib.data.table import Batch, Table
 from ope_lib.decisions import Decisions
 from ope_lib.errors import DataError
 from ope_lib.policies.choices import Choices, Source
 from ope_lib.read.events import EventTable
 from ope_lib.read.vw import read_predictions
+from ope_lib.redact import private
 from ope_lib.study import Study
 
 
 class Predicted(Source):
     keys = ("decision",)
 
-    def __init__(self, joined: Joined, by_place: bool, width: int) -> None:
-        self.joined, self.by_place, self.width = joined, by_place, width
-        self.columns = [*self.keys, "eligible"] if by_place else self.keys
+    def __init__(self, joined: Joined, log: EventTable, width: int) -> None:
+        self.joined, self.width = joined, width
+        self.columns = [name for name in (*self.keys, "eligible") if name in log.columns]
+        self.columns += ["id"] * log.has_tags
 
     def choose(self, decisions: Decisions) -> Choices:
         rows, found = self.joined.matches(decisions.batch)
         places, height = found["place"].to_numpy(), len(decisions)
-        if self.by_place:
+        if "id" in self.columns:
+            _check_tags(decisions.column("id").iloc[rows], found["tag"].to_numpy())
+        if "eligible" in self.columns:
             lists = pa.array(decisions.column("eligible"))
             sizes = pc.list_value_length(lists).to_numpy()
             entries = (sizes.cumsum() - sizes)[rows] + places
@@ -42,6 +47,16 @@ class Predicted(Source):
         actions = Labels(pad(rows, labels.codes, height, -1), labels.names)
         matches = np.minimum(np.bincount(rows, minlength=height), 1)
         return Choices(actions, pad(rows, values, height, 0), shared=False, matches=matches)
+
+
+def _check_tags(logged: pd.Series, predicted: Keys) -> None:
+    """VW repeats an example's tag after its prediction."""
+    keys = to_keys(logged)
+    if (differs := (keys != predicted) & (keys != 0) & (predicted != 0)).any():
+        raise DataError(
+            f"The prediction for the example tagged {private(logged.iloc[differs.argmax()])} has "
+            "another tag. They are matched in order, so write the file from this same log."
+        )
 
 
 def from_predictions(path: str, log: Table, study: Study, scratch: Path, of_values: bool) -> Source:
@@ -65,7 +80,8 @@ def from_predictions(path: str, log: Table, study: Study, scratch: Path, of_valu
         value = batch.numbers("value")
         if predictions.are_costs:  # VW plays the first; as a score, higher must be better
             value = -value if of_values else (batch.numbers("rank") == 0).astype(float)
-        return pd.DataFrame({"place": batch.numbers("place").astype(np.int64), "value": value})
+        place, tag = batch.numbers("place").astype(np.int64), to_keys(batch.frame["tag"])
+        return pd.DataFrame({"place": place, "value": value, "tag": tag})
 
     joined = join(log, table, Predicted.keys, payload, scratch)
-    return Predicted(joined, "eligible" in log.columns, 4 * -(-table.rows // log.examples))
+    return Predicted(joined, log, 4 * -(-table.rows // log.examples))

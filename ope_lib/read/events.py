@@ -14,6 +14,7 @@ import pyarrow as pa
 from ope_lib.data.labels import in_order, label_names
 from ope_lib.data.table import Table
 from ope_lib.errors import DataError
+from ope_lib.limits import MAX_ACTIONS
 from ope_lib.read.catalogue import NAMINGS, Catalogue, TooManyActions
 from ope_lib.read.chunks import Chunk, Numbered
 from ope_lib.read.decisions import Decision, Ignored
@@ -54,6 +55,7 @@ class EventFormat:
 class EventTable(Table):
     examples: int = 0  # for which VW would predict, whether or not they are rows
     stray_comment: str = ""  # where VW would first take a comment for an action
+    has_tags: bool = False  # its column "id" holds VW's tags
 
 
 def read_events(
@@ -73,7 +75,7 @@ def read_events(
         else:
             if everything or log.counts["eligible"] in (0, log.counts["rows"]):
                 return log.tables()
-            everything = list(in_order(log.catalogue.features))  # for the lines that list none
+            everything = log.numbered_actions()  # for the lines that list none
         log.discard()
 
 
@@ -132,8 +134,16 @@ class _EventLog:
             for name, chunks in self.chunks.items()
         )
         first = replace(first, examples=counts["examples"], stray_comment=self.stray_comment)
+        first = replace(first, has_tags=counts["id"] > 0 and not self.format.has_event_ids)
         defaults, notes, skipped = self._defaults(), list(self._notes()), dict(self.skips.counts)
         return [replace(first, defaults=defaults, notes=notes, skipped=skipped), *rest]
+
+    def numbered_actions(self) -> list[str]:
+        """Under --cb they run from 1, so one below the highest exists though it was never taken."""
+        highest = max(map(float, self.catalogue.features))
+        if highest > MAX_ACTIONS:
+            return list(in_order(self.catalogue.features))
+        return [str(number) for number in range(1, int(highest) + 1)]
 
     def discard(self) -> None:
         for chunks in self.chunks.values():
@@ -189,6 +199,9 @@ class _EventLog:
             "features": list(self.context.numeric),
         }
         defaults: dict[str, Any] = {option: value for option, value in implied.items() if value}
+        unlisted = counts["rows"] and not counts["eligible"]
+        if unlisted and len(actions := self.numbered_actions()) > len(self.catalogue.features):
+            defaults["actions"] = actions
         if (action_features := self.catalogue.frame()) is not None:
             defaults["action_features"] = action_features
         return defaults
@@ -200,7 +213,7 @@ class _EventLog:
         if self.counts["weight"]:
             yield "Events were sampled, so each row is weighted by 1 / (1 - pdrop)."
         if self.counts["rows"] and not self.counts["eligible"] and not self.study.actions:
-            yield "The log does not list its actions. If some were never taken, give --actions."
+            yield "The log does not list its actions. If the last were never taken, give --actions."
         yield from self.catalogue.notes()
         if self.context.hashed:
             yield (

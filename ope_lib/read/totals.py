@@ -16,12 +16,12 @@ def without_totals(table: Table) -> Table:
     """A label that other rows have too is a value, such as the name of a brand."""
     if table.typed or table.rows < 3 or not isinstance(last := table.parts[-1], Chunk):
         return table
-    frame = next(last.frames(table.columns[:_LABEL_COLUMNS], last.rows))
-    columns = (cells.astype("str").fillna("").str.strip().str.lower() for _, cells in frame.items())
-    first = next((cells for cells in columns if cells.iloc[-1]), None)
-    if first is None or not re.fullmatch(_LABEL, first.iloc[-1]):
+    columns = last.read(table.columns[:_LABEL_COLUMNS]).columns
+    labels = ((cells, str(cells[-1].as_py() or "").strip().lower()) for cells in columns)
+    first, label = next((pair for pair in labels if pair[1]), (None, ""))
+    if first is None or not re.fullmatch(_LABEL, label):
         return table
-    if (first == first.iloc[-1]).sum() > 1:
+    if sum(str(cell).strip().lower() == label for cell in first.to_pylist()) > 1:
         return table
     kept = [replace(last, rows=last.rows - 1)] if last.rows > 1 else []
     skipped = table.skipped | {"rows of totals": 1}

@@ -21,9 +21,9 @@ from ope_lib.read.text import TextFile
 from ope_lib.redact import private, redact
 from ope_lib.study import Study
 
-_COLUMNS = ["decision", "rank", "place", "value"]
+_COLUMNS = ["decision", "rank", "place", "value", "tag"]
 _NUMBER = r"-?(?:\d+(?:\.\d+)?|\.\d+)(?:[eE][+-]?\d+)?"
-_TAG = r"(?:\s+\S+)?"
+_TAG = r"(?:\s+(\S+))?"
 _FORMS = {
     "pairs": re.compile(rf"(\d{{1,9}}:{_NUMBER}(?:, ?\d{{1,9}}:{_NUMBER})*){_TAG}"),
     "probabilities": re.compile(rf"((?=\d\.){_NUMBER}(?:[ \t]{_NUMBER})*){_TAG}"),
@@ -34,7 +34,7 @@ _REMEDY = "Write the file with -p, and --cb, --cb_adf, --cb_explore or --cb_expl
 
 @dataclass(frozen=True)
 class Predictions:
-    table: Table  # a row for each action of each prediction; all but "value" count from 0
+    table: Table  # a row for each action of each prediction; decision, rank and place from 0
     count: int
     are_costs: bool  # as --rank_all writes them, and not probabilities
 
@@ -43,6 +43,7 @@ class _Prediction(NamedTuple):
     line: int
     places: list[int]
     values: list[float]
+    tag: str | None
 
 
 @dataclass
@@ -55,7 +56,7 @@ class _Meaning:
     reordered: bool = False
 
     def see(self, prediction: _Prediction, file: str) -> None:
-        line, places, values = prediction
+        line, places, values, _ = prediction
         if not self.no_distribution and (min(values) < 0 or abs(sum(values) - 1) > 0.02 + 1e-9):
             self.no_distribution = f"{file}, line {line}"
         self.rises = self.rises or any(a < b for a, b in pairwise(values))
@@ -95,13 +96,14 @@ def read_predictions(path: str | Path, study: Study, scratch: Path) -> Predictio
 
 
 def _store(rows: list[_Prediction], first: int, file: str, scratch: Path) -> Chunk:
-    lines, places, values = zip(*rows, strict=True)
+    lines, places, values, tags = zip(*rows, strict=True)
     sizes = np.array([len(listed) for listed in places])
     columns = [
         np.arange(first, first + len(rows)).repeat(sizes),
         np.arange(sizes.sum()) - (sizes.cumsum() - sizes).repeat(sizes),
         list(chain(*places)),
         list(chain(*values)),
+        pa.array(tags, pa.string()).take(np.arange(len(rows)).repeat(sizes)),
     ]
     where = Numbered(f"{file}, line")
     return Chunk.write(pa.table(columns, _COLUMNS), np.repeat(lines, sizes), where, scratch)
@@ -113,8 +115,12 @@ def _predictions(file: TextFile) -> Iterator[_Prediction]:
         if text := line.strip():
             form = form or next((name for name in _FORMS if _FORMS[name].fullmatch(text)), "pairs")
             found = _FORMS[form].fullmatch(text)
-            # Without empty lines between them, lone numbers may count from 0 or from 1.
-            if not found or (form == "best" and not after_blank):
+            if found and form == "best" and not after_blank:
+                raise DataError(
+                    f"{file.name}, line {number} follows no empty line, so its number may count "
+                    "from 0 or from 1. Write the file with VW 9, without --cb_force_legacy."
+                )
+            if not found:
                 raise DataError(
                     f"{file.name}, line {number} is not a prediction such as '1:0.9,0:0.1': "
                     f"{private(text)}. {_REMEDY}"
@@ -122,7 +128,7 @@ def _predictions(file: TextFile) -> Iterator[_Prediction]:
             places, values = _entries(form, found[1])
             if len(set(places)) < len(places):
                 raise DataError(f"{file.name}, line {number} names an action twice.")
-            yield _Prediction(number, places, values)
+            yield _Prediction(number, places, values, found[2])
         after_blank = not text
 
 

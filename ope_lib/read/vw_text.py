@@ -44,12 +44,12 @@ def vw_format(top: list[str]) -> EventFormat | None:
 
 
 def _in_blocks(lines: list[str]) -> bool:
-    """Under --cb_adf, a run of lines has several actions and one label."""
+    """Under --cb_adf, a run of lines has several actions and one label. A lone line fits both."""
     votes = 0
     for _, run in groupby(lines, str.isspace):
         block = list(run)
-        if labelled := list(filter(_LABELLED.match, block)):
-            votes += 1 if len(labelled) == 1 < len(block) else -1
+        if len(block) > 1 and (labelled := list(filter(_LABELLED.match, block))):
+            votes += 1 if len(labelled) == 1 else -1
     return votes > 0
 
 

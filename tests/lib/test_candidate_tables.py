@@ -75,3 +75,20 @@ def test_a_wide_table_on_disk_is_matched_by_id(monkeypatch):
     assert ips(wide, id="id") == pytest.approx(5)
     with pytest.raises(DataError, match="nothing for id"):
         ips(wide[:2], id="id")
+
+
+@pytest.mark.parametrize(
+    ("rule", "text", "says"),
+    [
+        ("greedy:", "id,action,email,sms\n1,email,1,0\n2,sms,1,0\n", "any of 'email', 'sms'"),
+        ("", "id,action,pick\n1,email,email\n2,sms,email\n", "in column 'pick'"),
+        ("greedy:", "id,action,Rank\n1,email,1\n1,sms,2\n2,sms,1\n", "highest score wins"),
+    ],
+)
+def test_a_table_that_would_play_another_policy_is_refused(saved, rule, text, says):
+    with pytest.raises(DataError, match=says):
+        ips(rule + saved(text), id="id")
+
+
+def test_chosen_actions_may_have_a_note(saved):
+    assert ips(saved("id,action,note\n1,email,checked\n2,email,\n"), id="id") == pytest.approx(4)

@@ -43,6 +43,7 @@ CB = "1:-1:0.5 | a\n2:-3:0.5 | b\n"
         (ADF, "0:0.75,1:0.25 12:30\n\n1:1,0:0 a:b\n\n", 3.75),
         (ADF, "0:0.25,1:0.75\n0:0,1:1\n", 3.25),
         (f"# Monday\n\n{ADF}", "0:1 Monday\n\n0:1,1:0\n\n1:1,0:0\n\n", 4),
+        ("1:-1:0.5 e:1| a\n2:-3:0.5 | b\n", "0 e:1\n\n1\n\n", 4),
         (CB, "0.750000 0.250000  17\n0.000000 1.000000 \n", 3.75),
         (f"# Monday\n\n \n{CB}", "1 Monday\n\n1\n\n0\n\n1\n\n", 4),
     ],
@@ -65,7 +66,9 @@ def test_ranked_costs_are_scores_with_the_sign_turned(write):
         (f"{CB}| c\n", "0\n\n1\n\n", "2 predictions, and VW finds 3"),
         (CB, "0\n\n1\n\n1\n\n", "3 predictions, and VW finds 2"),
         (CB, "", "0 predictions"),
-        (CB, "1\n2\n", "line 2 is not a prediction"),
+        (CB, "1\n2\n", "line 2 follows no empty line"),
+        (CB, "0:1,1:0\n\n0:0.5,1", "line 3 is not a prediction"),
+        ("1:-1:0.5 e1| a\n2:-3:0.5 e2| b\n", "0 e2\n\n1 e1\n\n", "e1.* has another tag"),
         (f"# Monday\n{ADF}", "1\n\n1\n\n", "comment in log.vw, line 1"),
         (ADF, "0:-3,1:-1\n\n0:2,1:1\n\n", "line 1 holds no probabilities"),
         (ADF, "0:0,1:1\n\n1:0.1,0:0.9\n\n", "as costs do"),
@@ -122,3 +125,9 @@ def test_obps_slates():
     assert ips(independent, "uniform") == pytest.approx((3 / 0.125 + 4 / 0.05) / 9 / 2)
     with pytest.raises(DataError, match="needs 'pscore_cascade'"):
         ips(feedback | {"pscore_cascade": None}, "uniform")
+
+
+def test_cb_actions_below_the_highest_exist_although_never_taken(write):
+    write("log.vw", "1:-1:0.25 | a\n4:-3:0.25 | b\n")
+    assert ips("log.vw", "uniform") == pytest.approx(2)
+    assert ips("log.vw", "uniform", actions=[1, 4]) == pytest.approx(4)

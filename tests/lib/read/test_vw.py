@@ -53,6 +53,11 @@ def test_cb_adf(parse, gap, newline):
     assert described == {"action": ["blue", "red"], "a.blue": [1, 0], "a.red": [0, 1]}
 
 
+def test_blocks_of_one_action_do_not_make_a_log_cb(parse):
+    log = parse("1:0:1 |a x\n\n1:0:1 |a x\n\n|a x\n1:0:0.5 |a y\n")
+    assert log.labels("action") == ["x", "x", "y"]
+
+
 def test_cb_adf_without_shared_lines_or_features(parse):
     assert parse("A|a x\n1:0:0.5 B|a y\n").labels("action") == ["B"]
     assert parse("|\n1:0:0.5 |\n\n1:0:0.5 |\n|\n").labels("action") == ["1", "0"]
