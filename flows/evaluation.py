@@ -1,10 +1,13 @@
 """From a log to a published verdict, and the gate on its own."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from ope_lib.check.gate import Checked
-from ope_lib.errors import GateError
+from ope_lib.errors import GateError, ReadError
 from ope_lib.evaluation import require_candidates, workspace
+from ope_lib.fitting.kept import KeptFit
 from ope_lib.flows.tracked import tracked_flow
 from ope_lib.outputs import OutputFolder
 from ope_lib.result import Result
@@ -21,7 +24,8 @@ def evaluate_flow(study: Study, out: str | Path | None = None) -> Result:
     with workspace(study) as scratch:
         checked = _gate(study, scratch, out)
         fitted, kept = cross_fit(checked)
-        result = estimate(checked, fitted)
+        with only_for_a_retry(kept):
+            result = estimate(checked, fitted)
     _deliver(result, out)
     kept.discard()
     return result
@@ -35,6 +39,17 @@ def validate_flow(study: Study, out: str | Path | None = None) -> Result:
         result = _gate(study, scratch, out).result
     _deliver(result, out, "gate")
     return result
+
+
+@contextmanager
+def only_for_a_retry(kept: KeptFit) -> Iterator[None]:
+    """Models hold the features' labels, so they outlive only a fault that may pass."""
+    try:
+        yield
+    except Exception as error:
+        if not isinstance(error, ReadError | OSError | MemoryError):
+            kept.discard()
+        raise
 
 
 def _claim(study: Study, out: str | Path | None) -> None:
