@@ -8,6 +8,7 @@ from ope_lib.errors import DataError, GateError
 if TYPE_CHECKING:
     from ope_lib.backtesting import backtest
     from ope_lib.evaluation import evaluate, validate
+    from ope_lib.models.regressor import RewardRegressor as RewardRegressor
     from ope_lib.result import Result
     from ope_lib.study import Study
 
@@ -19,6 +20,7 @@ _HOMES = {
     "evaluate": "evaluation",
     "validate": "evaluation",
     "Result": "result",
+    "RewardRegressor": "models.regressor",
     "Study": "study",
 }
 

@@ -62,7 +62,7 @@ def prepare_training(checked: Checked) -> Training:
     )
     if study.continuous:
         amount = sample.numbers["log", "amount"]
-        context = Features(np.column_stack([amount, context.values]), (0, *context.levels))
+        context = Features.of_numbers(amount[:, None], [study.action]).beside(context)
         fitted = replace(fitted, bandwidth=float(amount.std() or 1) * checked.survey.used**-0.2)
     pairs = [values for (kind, _), values in sample.numbers.items() if kind == "pair"]
     for given, values in zip(study.pair_features, pairs, strict=True):
@@ -81,6 +81,8 @@ def prepare_training(checked: Checked) -> Training:
         rewards[study.metrics[0]],
         sample.bucket,
         weight,
+        None if study.continuous else checked.actions.rename(study.action),
+        tuple(f"pair_{place}" for place in range(len(pairs))),
     )
     embedded = _embedded(examples, fitted, sample) if study.embedding else None
     return Training(fitted, examples, embedded, sample.numbers)

@@ -139,9 +139,8 @@ def _choose_design(examples: Examples, curved: bool) -> _Design:
             order = leading_first(features, action, residual)
         return Basis.choose(features, order, room, curved)
 
-    logged = Features(sample.actions.values[sample.action], sample.actions.levels)
-    of_action = basis(logged, centred, budget // 5)
-    pair = basis(Features(sample.pair, (0,) * sample.pair.shape[1]), within, budget // 4)
+    of_action = basis(sample.actions.where(sample.action), centred, budget // 5)
+    pair = basis(Features.of_numbers(sample.pair), within, budget // 4)
     budget -= width(of_action.terms) + width(pair.terms)
     context = basis(sample.context, within, budget // 2 if of_action.terms else budget)
     context = replace(context, terms=(Term(), *context.terms))

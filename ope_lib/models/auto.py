@@ -8,7 +8,7 @@ import numpy as np
 
 from ope_lib.models.evidence import has_structure
 from ope_lib.models.examples import Examples, Features, RewardModel
-from ope_lib.models.parts import Blend, predict_logged
+from ope_lib.models.parts import blend, predict_logged
 from ope_lib.models.rows import held_out, relative_weights, sample_for_screening, sample_for_trees
 from ope_lib.models.smooth import fit_smooth
 
@@ -33,11 +33,8 @@ def _leaves_structure(model: RewardModel, examples: Examples) -> bool:
     """Testing first saves the time that trees take, and that of importing scikit-learn."""
     sample = sample_for_screening(examples)
     residual = relative_weights(sample) * (sample.reward - predict_logged(model, sample))
-    columns = [sample.context.values, sample.actions.values[sample.action], sample.pair]
-    levels = (*sample.context.levels, *sample.actions.levels, *[0] * sample.pair.shape[1])
-    return has_structure(
-        Features(np.hstack(columns), levels), sample.action, sample.group, residual
-    )
+    logged = sample.actions.where(sample.action).beside(Features.of_numbers(sample.pair))
+    return has_structure(sample.context.beside(logged), sample.action, sample.group, residual)
 
 
 def _with_trees(smooth: RewardModel, examples: Examples, seed: int) -> RewardModel:
@@ -63,5 +60,4 @@ def _with_trees(smooth: RewardModel, examples: Examples, seed: int) -> RewardMod
     best = lsq_linear((root * moves).T, wanted, bounds=(0, [LARGEST_CORRECTION, 1]), method="bvls")
     if best.fun @ best.fun > (1 - SMALLEST_GAIN) * (wanted @ wanted):
         return smooth
-    parts = (1 - best.x[1], smooth), (best.x[0], correction), (best.x[1], rival)
-    return Blend(tuple((weight, model) for weight, model in parts if weight > 0))
+    return blend((1 - best.x[1], smooth), (best.x[0], correction), (best.x[1], rival))

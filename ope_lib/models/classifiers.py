@@ -8,18 +8,15 @@ from typing import Any
 
 import numpy as np
 from sklearn.linear_model import LogisticRegression
-from sklearn.utils import get_tags
 
-from ope_lib.arrays import Floats, Ints
-from ope_lib.errors import DataError
+from ope_lib.arrays import Bools, Floats, Ints
 from ope_lib.models.boosting import booster
-from ope_lib.models.estimator import is_trees, seeded_copy, wants_standard_scale
+from ope_lib.models.estimator import failure, seeded_copy
 from ope_lib.models.evidence import telling_first
-from ope_lib.models.examples import MAX_LEVELS, Features
+from ope_lib.models.examples import Features
 from ope_lib.models.numbers import thinned
-from ope_lib.models.tables import AsCodes, AsIndicators, Transform, dense_levels
+from ope_lib.models.tables import AsCodes, Transform, preprocessing
 from ope_lib.models.terms import STRAIGHT, Basis
-from ope_lib.redact import private
 
 # Limits on rows × classes, to which the time of a fit is proportional
 LOGISTIC_CELLS = 3_000_000
@@ -37,13 +34,11 @@ class Labelled:
     context: Features
     label: Ints
 
-    def at_most(self, rows: int) -> Labelled:
-        keep = thinned(len(self.label), rows)
-        return Labelled(Features(self.context.values[keep], self.context.levels), self.label[keep])
+    def where(self, keep: Bools | Ints | slice) -> Labelled:
+        return Labelled(self.context.where(keep), self.label[keep])
 
-    def among(self, labels: Ints) -> Labelled:
-        keep = np.isin(self.label, labels)
-        return Labelled(Features(self.context.values[keep], self.context.levels), self.label[keep])
+    def at_most(self, rows: int) -> Labelled:
+        return self.where(thinned(len(self.label), rows))
 
 
 @dataclass(frozen=True)
@@ -122,11 +117,12 @@ def _fit_logistic(
 
 
 def _fit_trees(fitted: Labelled, check: Labelled, classes: int, seed: int) -> list[Classifier]:
-    check = check.among(fitted.label).at_most(len(fitted.label))
+    check = check.where(np.isin(check.label, fitted.label)).at_most(len(fitted.label))
     if np.ptp(fitted.label) == 0 or not len(check.label):
         return []
     encoder = AsCodes.of(fitted.context, takes_gaps=True)
-    trees = booster(True, len(fitted.label) // classes, fitted.context.levels, seed)
+    trees = booster(True, len(fitted.label) // classes, seed)
+    trees.set_params(categorical_features=np.greater(fitted.context.levels, 0))
     table, held = encoder(fitted.context.values), encoder(check.context.values)
     trees.fit(table, fitted.label, X_val=held, y_val=check.label)
     return [Classifier(encoder, trees, classes)]
@@ -134,18 +130,9 @@ def _fit_trees(fitted: Labelled, check: Labelled, classes: int, seed: int) -> li
 
 def _fit_given(choice: Any, fitted: Labelled, classes: int, seed: int) -> Classifier:
     estimator, context = seeded_copy(choice, seed), fitted.context
-    takes = get_tags(estimator).input_tags
-    encoder: Transform
-    if is_trees(estimator):
-        encoder = AsCodes.of(context, takes.allow_nan)
-    else:
-        most = MAX_LEVELS if takes.sparse else dense_levels(context.levels, len(fitted.label))
-        sparse = takes.sparse and any(context.levels)
-        encoder = AsIndicators.of(context, most, wants_standard_scale(estimator), sparse)
+    encoder = preprocessing(estimator, context.levels, len(fitted.label))[0](context)
+    table = encoder(context.values)
     try:
-        return Classifier(encoder, estimator.fit(encoder(context.values), fitted.label), classes)
+        return Classifier(encoder, estimator.fit(table, fitted.label), classes)
     except ValueError as error:
-        raise DataError(
-            f"The propensity model {type(choice).__name__} could not be fitted. Change its "
-            f"settings, or use 'auto'. It said: {private(error, 400)}"
-        ) from None
+        raise failure(f"propensity model {type(choice).__name__}", table, error) from None

@@ -7,29 +7,19 @@ from typing import Any
 
 import numpy as np
 from sklearn.base import clone, is_classifier
-from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
 from sklearn.pipeline import Pipeline
-from sklearn.utils import get_tags
 from sklearn.utils.validation import has_fit_parameter
 
 from ope_lib.arrays import Floats, Ints
-from ope_lib.errors import DataError
+from ope_lib.errors import DataError, listing
 from ope_lib.models.examples import Examples, RewardModel
 from ope_lib.models.fast_linear import fast_linear, is_linear
 from ope_lib.models.numbers import thinned
 from ope_lib.models.parts import Rescaled, average, is_binary
 from ope_lib.models.rows import in_batches, relative_weights
-from ope_lib.models.tables import Layout, TrainingTable, with_codes, with_indicators
+from ope_lib.models.tables import Layout, is_trees, lay_out
 from ope_lib.redact import private
 
-TREE_MODULES = (
-    "sklearn.ensemble._forest",
-    "sklearn.ensemble._gb",
-    "sklearn.ensemble._hist_gradient_boosting",
-    "sklearn.tree",
-    "lightgbm",
-    "xgboost",
-)
 FEW_EXAMPLES = 20  # with fewer of a kind, an estimator that refuses them is not at fault
 CELLS_WORTH_COMPILING = 400_000  # examples × actions; below, compiling costs more than it saves
 CHECKED_CELLS = 2_000
@@ -44,8 +34,8 @@ class PlainModel:
     columns: int  # values stored per row of the table
 
     @classmethod
-    def of(cls, estimator: Any, training: TrainingTable) -> PlainModel:
-        return cls(estimator, training.layout, 1 + training.table.size // training.table.shape[0])
+    def of(cls, estimator: Any, layout: Layout, table: Any) -> PlainModel:
+        return cls(estimator, layout, 1 + table.size // table.shape[0])
 
     def predict(self, context: Floats, actions: Ints, pair: Floats | None = None) -> Floats:
         return in_batches(self._predict, context, actions, pair, actions.shape[1] * self.columns)
@@ -92,18 +82,24 @@ def fit_estimator(choice: Any, examples: Examples, seed: int) -> RewardModel:
         {} if examples.weight is None else {_weight_keyword(choice): relative_weights(examples)}
     )
     target = (reward > reward.min()).astype(int) if is_classifier(estimator) else reward
-    training = _lay_out(estimator, examples)
+    layout, table = lay_out(estimator, examples)
     try:
-        estimator.fit(training.table, target, **weights)
-        model = fastest(PlainModel.of(estimator, training), examples)
+        estimator.fit(table, target, **weights)
+        model = fastest(PlainModel.of(estimator, layout, table), examples)
     except ValueError as error:
         if min((reward > reward.min()).sum(), (reward < reward.max()).sum()) < FEW_EXAMPLES:
             return average(examples)
-        raise DataError(
-            f"The reward model {name} failed on a table of {training.table.shape[1]} unnamed "
-            f"numeric columns. Change its settings, or use 'auto'. It said: {private(error, 400)}"
-        ) from None
+        raise failure(f"reward model {name}", table, error) from None
     return Rescaled(model, reward.min(), np.ptp(reward)) if is_classifier(estimator) else model
+
+
+def failure(model: str, table: Any, error: Exception) -> DataError:
+    unnamed = f"{table.shape[1]} unnamed numeric columns"
+    columns = f"the columns {listing(table.columns)}" if hasattr(table, "columns") else unnamed
+    return DataError(
+        f"The {model} failed on a table of {columns}. Change its settings, or use 'auto'. "
+        f"It said: {private(error, 400)}"
+    )
 
 
 def fastest(plain: PlainModel, examples: Examples) -> RewardModel:
@@ -134,10 +130,6 @@ def seeded_copy(choice: Any, seed: int) -> Any:
     return estimator
 
 
-def is_trees(estimator: Any) -> bool:
-    return type(estimator).__module__.startswith(TREE_MODULES)
-
-
 def _fast_path(plain: PlainModel, examples: Examples) -> RewardModel | None:
     if examples.pair.shape[1]:
         return None
@@ -163,22 +155,3 @@ def _weight_keyword(estimator: Any) -> str:
             "no sample_weight. Use an estimator that does, or 'auto'."
         )
     return "sample_weight"
-
-
-def _lay_out(estimator: Any, examples: Examples) -> TrainingTable:
-    takes = get_tags(estimator).input_tags
-    if not is_trees(estimator):
-        return with_indicators(examples, wants_standard_scale(estimator), takes.sparse)
-    training = with_codes(examples, takes.allow_nan)
-    # Forests have the setting too, but with it they lose the fast path and some criteria.
-    if isinstance(estimator, HistGradientBoostingClassifier | HistGradientBoostingRegressor):
-        estimator.set_params(categorical_features=np.greater(training.levels, 0))
-    return training
-
-
-def wants_standard_scale(estimator: Any) -> bool:
-    """A pipeline, or a class of the user's own, is left to prepare numbers its own way."""
-    ready_made = type(estimator).__module__.startswith("sklearn.") and not isinstance(
-        estimator, Pipeline
-    )
-    return ready_made and not get_tags(estimator).input_tags.positive_only

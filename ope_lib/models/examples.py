@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 import pandas as pd
@@ -25,6 +26,10 @@ class Features:
     def where(self, keep: Bools | Ints | slice) -> Features:
         return replace(self, values=self.values[keep])
 
+    @classmethod
+    def of_numbers(cls, values: Floats, names: Sequence[str] = ()) -> Features:
+        return cls(values, (0,) * values.shape[1], tuple(names), (None,) * len(names))
+
     def beside(self, other: Features) -> Features:
         return Features(
             np.hstack([self.values, other.values]),
@@ -43,17 +48,16 @@ class Examples:
     reward: Floats
     group: Ints  # rows of one unit share a number; a validation split keeps them together
     weight: Floats | None = None  # of each row in the fit
+    labels: pd.Index | None = None  # of the actions, named as their column is; None for amounts
+    pair_names: tuple[str, ...] = ()
 
-    def where(self, keep: Bools | Ints) -> Examples:
-        return Examples(
-            self.context.where(keep),
-            self.actions,
-            self.action[keep],
-            self.pair[keep],
-            self.reward[keep],
-            self.group[keep],
-            None if self.weight is None else self.weight[keep],
-        )
+    def where(self, keep: Bools | Ints | slice) -> Examples:
+        rows: dict[str, Any] = {
+            name: values[keep]
+            for name in ("action", "pair", "reward", "group", "weight")
+            if (values := getattr(self, name)) is not None
+        }
+        return replace(self, context=self.context.where(keep), **rows)
 
 
 class RewardModel(Protocol):

@@ -41,6 +41,9 @@ class Scale:
         scaled[np.isnan(scaled)] = 0.0
         return scaled
 
+    def fill(self, values: Floats) -> Floats:
+        return np.where(np.isnan(values), self.centre, values.clip(-LARGEST, LARGEST))
+
 
 def _summary(column: Floats) -> tuple[float, float, float, float]:
     known = column[~np.isnan(column)].clip(-LARGEST, LARGEST)

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial, reduce
 
 import numpy as np
 
@@ -32,54 +34,24 @@ class Rescaled:
 
 
 @dataclass(frozen=True)
-class Bounded:
-    model: RewardModel
-    low: float
-    high: float
+class Composite:
+    """A function of other models' predictions."""
+
+    combine: Callable[..., Floats]
+    models: Sequence[RewardModel]
 
     def predict(self, context: Floats, actions: Ints, pair: Floats | None = None) -> Floats:
-        predicted = self.model.predict(context, actions, pair)
-        return predicted.clip(self.low, self.high, out=predicted)
+        return self.combine(*(model.predict(context, actions, pair) for model in self.models))
 
 
-@dataclass(frozen=True)
-class Finite:
-    model: RewardModel
-    instead: float
-
-    def predict(self, context: Floats, actions: Ints, pair: Floats | None = None) -> Floats:
-        predicted = self.model.predict(context, actions, pair)
-        predicted[~np.isfinite(predicted)] = self.instead
-        return predicted
+def bounded(model: RewardModel, low: float, high: float) -> Composite:
+    return Composite(partial(np.clip, min=low, max=high), [model])
 
 
-@dataclass(frozen=True)
-class Exponential:
-    model: RewardModel
-
-    def predict(self, context: Floats, actions: Ints, pair: Floats | None = None) -> Floats:
-        return np.exp(self.model.predict(context, actions, pair))
-
-
-@dataclass(frozen=True)
-class Blend:
-    parts: tuple[tuple[float, RewardModel], ...]  # each with its weight
-
-    def predict(self, context: Floats, actions: Ints, pair: Floats | None = None) -> Floats:
-        total = np.zeros((len(context), actions.shape[1]))
-        for weight, model in self.parts:
-            total += weight * model.predict(context, actions, pair)
-        return total
-
-
-@dataclass(frozen=True)
-class Product:
-    first: RewardModel
-    second: RewardModel
-
-    def predict(self, context: Floats, actions: Ints, pair: Floats | None = None) -> Floats:
-        cells = context, actions, pair
-        return self.first.predict(*cells) * self.second.predict(*cells)
+def blend(*parts: tuple[float, RewardModel]) -> RewardModel:
+    """A weighted sum."""
+    terms: list[RewardModel] = [Rescaled(model, 0.0, share) for share, model in parts if share > 0]
+    return reduce(lambda total, term: Composite(np.add, [total, term]), terms)
 
 
 def average(examples: Examples) -> Constant:

@@ -9,7 +9,7 @@ import numpy as np
 from scipy.special import softmax
 from sklearn.base import is_classifier
 
-from ope_lib.arrays import Bools, Floats, Ints
+from ope_lib.arrays import Floats, Ints
 from ope_lib.errors import DataError
 from ope_lib.models.calibration import calibrate
 from ope_lib.models.classifiers import Classifier, Labelled, fit_classifiers
@@ -64,12 +64,10 @@ def fit_propensity_model(
     share, classes = frequency / np.bincount(label, frequency)[label], label.max() + 1
     checked = np.flatnonzero(held)[thinned(held.sum(), min(HELD_ROWS, HELD_CELLS // classes))]
 
-    def labelled(rows: Bools | Ints) -> Labelled:
-        return Labelled(Features(context.values[rows], context.levels), label[action[rows]])
-
-    check, classifiers = labelled(checked), []
+    labelled = Labelled(context, label[action])
+    check, classifiers = labelled.where(checked), []
     if held.any() and context.levels and np.ptp(label[action[~held]]) > 0:
-        classifiers = fit_classifiers(choice, labelled(~held), check, classes, seed)
+        classifiers = fit_classifiers(choice, labelled.where(~held), check, classes, seed)
     logs = [classifier.log_probabilities(check.context.values) for classifier in classifiers]
     fixed = np.stack([frequency[action[checked]], np.full(len(checked), 1 / action_count)])
     sharpness, weight = calibrate(logs, check.label, share[action[checked]], fixed)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,7 @@ import numpy as np
 from ope_lib.errors import DataError, suggest
 from ope_lib.models.auto import fit_auto
 from ope_lib.models.examples import Examples, RewardModel
-from ope_lib.models.parts import Bounded, Constant, Finite
+from ope_lib.models.parts import Composite, Constant, bounded
 from ope_lib.models.smooth import fit_smooth
 
 NAMES = ("auto", "linear", "boosting")
@@ -35,10 +36,11 @@ def fit_reward_model(choice: Any, examples: Examples, seed: int) -> RewardModel:
     if np.ptp(reward) == 0:
         return Constant(float(reward[0]))
     if isinstance(choice, str):
-        return Bounded(_fit_named(choice, examples, seed), reward.min(), reward.max())
+        return bounded(_fit_named(choice, examples, seed), reward.min(), reward.max())
     from ope_lib.models.estimator import fit_estimator
 
-    return Finite(fit_estimator(choice, examples, seed), float(reward.mean()))
+    finite = partial(np.nan_to_num, **dict.fromkeys(["nan", "posinf", "neginf"], reward.mean()))
+    return Composite(finite, [fit_estimator(choice, examples, seed)])
 
 
 def _fit_named(name: str, examples: Examples, seed: int) -> RewardModel:

@@ -46,9 +46,7 @@ def _columns(examples: Examples) -> int:
 
 
 def _at_most(examples: Examples, rows: int) -> Examples:
-    keep = np.zeros(len(examples.reward), dtype=bool)
-    keep[thinned(len(keep), rows)] = True
-    return examples if keep.all() else examples.where(keep)
+    return examples.where(thinned(len(examples.reward), rows))
 
 
 def in_batches(

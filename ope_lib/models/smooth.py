@@ -8,15 +8,7 @@ import numpy as np
 
 from ope_lib.models.additive import fit_additive
 from ope_lib.models.examples import Examples, RewardModel
-from ope_lib.models.parts import (
-    Bounded,
-    Constant,
-    Exponential,
-    Product,
-    Rescaled,
-    is_binary,
-    predict_logged,
-)
+from ope_lib.models.parts import Composite, Constant, Rescaled, bounded, is_binary, predict_logged
 
 MANY_ZEROS = 0.3  # from this share of zero rewards, whether and how much are modelled apart
 RARE, FEW_EVENTS, CONFIRMING_EVENTS = 0.05, 300, 4
@@ -34,7 +26,7 @@ def fit_smooth(examples: Examples, curved: bool) -> RewardModel:
     paid = reward != 0
     if 1 - paid.mean() >= MANY_ZEROS:
         chance = fit_smooth(replace(examples, reward=paid.astype(float)), curved)
-        return Product(chance, fit_smooth(examples.where(paid), curved))
+        return Composite(np.multiply, [chance, fit_smooth(examples.where(paid), curved)])
     adding = _fit_sum(examples, curved)
     if reward.min() < 0 or np.mean(((reward - reward.mean()) / reward.std()) ** 3) < SKEWED:
         return adding
@@ -50,7 +42,7 @@ def _confirmed(model: RewardModel, clicks: Examples) -> RewardModel:
     if clicked.sum() > FEW_EVENTS or clicked.mean() > RARE:
         return model
     reached = np.sort(predict_logged(model, clicks.where(clicked)))[-CONFIRMING_EVENTS:]
-    return Bounded(model, 0.0, max(reached[0], clicked.mean()))
+    return bounded(model, 0.0, max(reached[0], clicked.mean()))
 
 
 def _fit_sum(examples: Examples, curved: bool) -> RewardModel:
@@ -64,7 +56,7 @@ def _fit_product(examples: Examples, curved: bool) -> RewardModel:
     reward = examples.reward
     logs = np.log(reward.clip(reward[reward > 0].min() / 2))
     on_logs = _fit_sum(replace(examples, reward=logs), curved)
-    model = Exponential(Bounded(on_logs, logs.min(), logs.max()))
+    model = Composite(np.exp, [bounded(on_logs, logs.min(), logs.max())])
     means = np.average([reward, predict_logged(model, examples)], axis=1, weights=examples.weight)
     return Rescaled(model, 0.0, means[0] / means[1])
 

@@ -6,12 +6,21 @@ The columns are the context's, then the action's, then the row-by-action feature
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from typing import Any, Protocol, Self
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, Self
 
 import numpy as np
+import pandas as pd
+from scipy import sparse
+from sklearn.compose import ColumnTransformer
+from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
+from sklearn.pipeline import Pipeline
+from sklearn.preprocessing import OneHotEncoder
+from sklearn.utils import get_tags
 
 from ope_lib.arrays import Bools, Floats, Ints
+from ope_lib.data.labels import Labels
 from ope_lib.models.examples import MAX_LEVELS, Examples, Features
 from ope_lib.models.numbers import LARGEST, Scale
 from ope_lib.models.rows import relative_weights
@@ -22,11 +31,16 @@ FEWEST_INDICATORS = 16  # but each text column keeps this many
 PRIOR_ROWS = 20  # an action's mean reward is shrunk as if by this many average rows
 MEAN_FOLDS = 5
 FEWEST_KNOWN = 100
+TREE_MODULES = (
+    "sklearn.ensemble._forest",
+    "sklearn.ensemble._gb",
+    "sklearn.ensemble._hist_gradient_boosting",
+    "sklearn.tree",
+    "lightgbm",
+    "xgboost",
+)
 
-
-class Transform(Protocol):
-    def __call__(self, values: Floats) -> Any:
-        """A dense or sparse table with a row for each row of `values`."""
+Transform = Callable[[Floats], Any]  # gives a row of an array, sparse matrix or frame for each row
 
 
 @dataclass(frozen=True)
@@ -54,43 +68,67 @@ class AsCodes:
         return table
 
 
-@dataclass(frozen=True)
-class AsIndicators:
+def as_indicators(features: Features, most: int, standardise: bool, stored: bool) -> Transform:
     """Numbers with their gaps filled and marked, then an indicator for each level of text."""
+    coded = np.greater(features.levels, 0)
+    scale = Scale.of(features.values[:, ~coded])
+    gappy = ~coded & np.isnan(features.values).any(0)
+    levels = [np.arange(float(min(count, most))) for count in features.levels if count]
+    one_hot = OneHotEncoder(categories=levels, handle_unknown="ignore", sparse_output=stored)
+    if levels:
+        one_hot.fit(np.zeros((1, len(levels))))
+    return partial(
+        _indicate, coded, scale.standardise if standardise else scale.fill, gappy, one_hot
+    )
 
-    numbers: Ints
-    scale: Scale
-    standardise: bool
-    gappy: Ints
-    levels: dict[int, int]  # by column
-    sparse: bool
 
-    @classmethod
-    def of(cls, features: Features, most: int, standardise: bool, sparse: bool) -> Self:
-        numbers = np.flatnonzero(np.equal(features.levels, 0))
-        values = features.values[:, numbers]
-        levels = {j: min(count, most) for j, count in enumerate(features.levels) if count}
-        gappy = numbers[np.isnan(values).any(0)]
-        return cls(numbers, Scale.of(values), standardise, gappy, levels, sparse)
+def _indicate(coded: Bools, scale: Transform, gappy: Bools, one_hot: Any, values: Floats) -> Any:
+    indicators = [one_hot.transform(values[:, coded])] if coded.any() else []
+    return _side_by_side([scale(values[:, ~coded]), np.isnan(values[:, gappy]), *indicators])
 
-    def __call__(self, values: Floats) -> Any:
-        from scipy import sparse
 
-        numbers = values[:, self.numbers]
-        if self.standardise:
-            numbers = self.scale.standardise(numbers)
-        else:
-            numbers = np.where(
-                np.isnan(numbers), self.scale.centre, numbers.clip(-LARGEST, LARGEST)
-            )
-        parts = [numbers, np.isnan(values[:, self.gappy]).astype(float)]
-        for column, count in self.levels.items():
-            known = values[:, column] < count
-            codes = values[known, column].astype(np.int32)
-            starts = np.append(0, known.cumsum()).astype(np.int32)
-            ones = sparse.csr_matrix((np.ones(len(codes)), codes, starts), (len(values), count))
-            parts.append(ones if self.sparse else ones.toarray())
-        return _side_by_side(parts, self.sparse)
+def as_frame(features: Features) -> Transform:
+    """Named columns, with text in place of its codes."""
+    return partial(_decode, features.names, features.vocabularies)
+
+
+def _decode(names: Sequence[str], vocabularies: Sequence[Any], values: Floats) -> pd.DataFrame:
+    def spelled(labels: Labels) -> pd.Series:
+        return pd.Series(labels.names.array.take(labels.codes, allow_fill=True))
+
+    columns: dict[str, pd.Series] = {}
+    for name, vocabulary, column in zip(names, vocabularies, values.T, strict=True):
+        cells = pd.Series(column)
+        if vocabulary is not None:
+            cells = spelled(Labels(cells.fillna(-1).to_numpy(np.int64), vocabulary))
+        columns[name] = (
+            cells.fillna(spelled(Labels.of(columns[name]))) if name in columns else cells
+        )
+    return pd.DataFrame(columns, pd.RangeIndex(len(values)))
+
+
+def is_trees(estimator: Any) -> bool:
+    return type(estimator).__module__.startswith(TREE_MODULES)
+
+
+def preprocessing(
+    estimator: Any, levels: Sequence[int], rows: int
+) -> tuple[Callable[[Features], Transform], int]:
+    """What suits the estimator, and how many levels of one column it then tells apart."""
+    takes, piped = get_tags(estimator).input_tags, isinstance(estimator, Pipeline)
+    if piped and isinstance(estimator[0], ColumnTransformer):
+        return as_frame, max(levels)
+    if is_trees(estimator):
+        return partial(AsCodes.of, takes_gaps=takes.allow_nan), MAX_LEVELS
+    numbers = levels.count(0)
+    dense = max(most_levels(levels, max(DENSE_CELLS // rows - numbers, numbers)), FEWEST_INDICATORS)
+    mostly_indicators = sum(levels) > 2 * len(levels) + FEWEST_INDICATORS
+    stored = takes.sparse and (mostly_indicators or dense < max(levels))
+    most = max(levels) if stored else dense
+    # A pipeline, or a class of the user's own, is left to prepare numbers its own way.
+    ready_made = type(estimator).__module__.startswith("sklearn.") and not piped
+    standardise = ready_made and not takes.positive_only
+    return partial(as_indicators, most=most, standardise=standardise, stored=stored), most
 
 
 @dataclass(frozen=True)
@@ -99,59 +137,42 @@ class Layout:
     action: Transform
     pair: Transform
     actions: Floats  # what describes each action, before it is encoded
-    sparse: bool
-
-    def table(self, context: Floats, actions: Floats, pair: Floats) -> Any:
-        parts = [self.context(context), self.action(actions), self.pair(pair)]
-        return _side_by_side(parts, self.sparse)
 
     def cells(self, context: Floats, actions: Ints, pair: Floats | None) -> Any:
-        """A row of the table for each of the rows × m cells."""
-        rows, width = len(context), actions.shape[1]
-        described = self.actions[np.broadcast_to(actions, (rows, width)).ravel()]
-        pairs = np.empty((len(described), 0)) if pair is None else pair.reshape(len(described), -1)
-        return self.table(context.repeat(width, axis=0), described, pairs)
+        """A row of the table for each of the rows × m cells. Rows and actions are encoded once."""
+        used, place = np.unique(actions, return_inverse=True)
+        row, place = map(np.ravel, np.broadcast_arrays(np.arange(len(context))[:, None], place))
+        pairs = np.empty((len(row), 0)) if pair is None else pair.reshape(len(row), -1)
+        parts = _take(self.context(context), row), _take(self.action(self.actions[used]), place)
+        return _side_by_side([*parts, self.pair(pairs)])
 
 
-@dataclass(frozen=True)
-class TrainingTable:
-    layout: Layout
-    table: Any
-    levels: tuple[int, ...]  # of each column before it was encoded
+def lay_out(estimator: Any, examples: Examples) -> tuple[Layout, Any]:
+    """With the examples' own table. Histogram boosting is told which columns are categories."""
+    context, pair = examples.context, Features.of_numbers(examples.pair, examples.pair_names)
+    levels = [*context.levels, *examples.actions.levels, len(examples.actions.values)]
+    transform_of, most = preprocessing(estimator, levels, len(examples.reward))
+    describe = _name_actions if transform_of is as_frame else partial(_describe_actions, most=most)
+    actions, logged = describe(examples)
+    # Forests have the setting too, but with it they lose the fast path and some criteria.
+    if isinstance(estimator, HistGradientBoostingClassifier | HistGradientBoostingRegressor):
+        coded = np.greater(context.levels + actions.levels + pair.levels, 0)
+        estimator.set_params(categorical_features=coded)
+    of_action = transform_of(replace(actions, values=logged))
+    layout = Layout(transform_of(context), of_action, transform_of(pair), actions.values)
+    parts = [layout.context(context.values), of_action(logged), layout.pair(pair.values)]
+    return layout, _side_by_side(parts)
 
 
-def with_codes(examples: Examples, takes_gaps: bool) -> TrainingTable:
-    return _training(examples, MAX_LEVELS, lambda part: AsCodes.of(part, takes_gaps), sparse=False)
-
-
-def with_indicators(examples: Examples, standardise: bool, takes_sparse: bool) -> TrainingTable:
-    levels = [*examples.context.levels, *examples.actions.levels, len(examples.actions.values)]
-    dense = dense_levels(levels, len(examples.reward))
-    mostly_indicators = sum(levels) > 2 * len(levels) + FEWEST_INDICATORS
-    sparse = takes_sparse and (mostly_indicators or dense < max(levels))
-    most = max(levels) if sparse else dense
-    return _training(
-        examples, most, lambda part: AsIndicators.of(part, most, standardise, sparse), sparse
-    )
-
-
-def dense_levels(levels: Sequence[int], rows: int) -> int:
-    """How many indicators each text column of a dense table may have."""
-    numbers = levels.count(0)
-    return max(most_levels(levels, max(DENSE_CELLS // rows - numbers, numbers)), FEWEST_INDICATORS)
-
-
-def _training(
-    examples: Examples, most_actions: int, encoder_of: Callable[[Features], Transform], sparse: bool
-) -> TrainingTable:
-    actions, logged = _describe_actions(examples, most_actions)
-    pair = Features(examples.pair, (0,) * examples.pair.shape[1])
-    of_action = encoder_of(Features(logged, actions.levels))
-    layout = Layout(
-        encoder_of(examples.context), of_action, encoder_of(pair), actions.values, sparse
-    )
-    table = layout.table(examples.context.values, logged, examples.pair)
-    return TrainingTable(layout, table, (*examples.context.levels, *actions.levels, *pair.levels))
+def _name_actions(examples: Examples) -> tuple[Features, Floats]:
+    labels, actions = examples.labels, examples.actions
+    if labels is not None:
+        taken = examples.context.names
+        names = tuple(f"{labels.name}.{name}" if name in taken else name for name in actions.names)
+        codes = np.arange(float(len(labels)))[:, None]
+        label = Features(codes, (len(labels),), (labels.name,), (labels,))
+        actions = label.beside(replace(actions, names=names))
+    return actions, actions.values[examples.action]
 
 
 def _describe_actions(examples: Examples, most: int) -> tuple[Features, Floats]:
@@ -187,19 +208,13 @@ def _mean_by_action(examples: Examples, keep: Bools) -> Floats:
     )
 
 
-def _side_by_side(parts: list[Any], as_sparse: bool) -> Any:
-    if not as_sparse:
-        return np.hstack(parts)
-    from scipy import sparse
+def _take(table: Any, rows: Ints) -> Any:
+    return table.iloc[rows].reset_index(drop=True) if hasattr(table, "iloc") else table[rows]
 
-    def stored(part: Any) -> Any:
-        """With its zeros kept: looking for them is slow."""
-        if sparse.issparse(part):
-            return part
-        rows, width = part.shape
-        layout = np.tile(np.arange(width, dtype=np.int32), rows), np.arange(rows + 1) * width
-        return sparse.csr_matrix((part.ravel(), *layout), part.shape)
 
-    return sparse.hstack(
-        [stored(part) for part in parts if part.shape[1]] or [stored(parts[0])], format="csr"
-    )
+def _side_by_side(parts: list[Any]) -> Any:
+    if isinstance(parts[0], pd.DataFrame):
+        return pd.concat(parts, axis=1)
+    if any(map(sparse.issparse, parts)):
+        return sparse.hstack(list(map(sparse.csr_matrix, parts)), format="csr")
+    return np.hstack(parts)
