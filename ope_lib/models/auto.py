@@ -6,11 +6,16 @@ from dataclasses import replace
 
 import numpy as np
 
-from ope_lib.models.evidence import has_structure
+from ope_lib.models.additive.links import fit_smooth
+from ope_lib.models.composite import blend, predict_logged
 from ope_lib.models.examples import Examples, Features, RewardModel
-from ope_lib.models.parts import blend, predict_logged
-from ope_lib.models.rows import held_out, relative_weights, sample_for_screening, sample_for_trees
-from ope_lib.models.smooth import fit_smooth
+from ope_lib.models.screening import has_structure
+from ope_lib.models.subsampling import (
+    held_out,
+    relative_weights,
+    sample_for_screening,
+    sample_for_trees,
+)
 
 FEWEST_ROWS_TO_BOOST = 500
 FEWEST_UNITS_TO_BOOST = 50

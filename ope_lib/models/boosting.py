@@ -9,11 +9,11 @@ import numpy as np
 from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
 
 from ope_lib.arrays import Bools
-from ope_lib.models.estimator import PlainModel, fastest
+from ope_lib.models.composite import Rescaled, average, is_binary
 from ope_lib.models.examples import Examples, RewardModel
-from ope_lib.models.parts import Rescaled, average, is_binary
-from ope_lib.models.rows import held_out, relative_weights, sample_for_trees
-from ope_lib.models.tables import lay_out
+from ope_lib.models.preprocessing import lay_out
+from ope_lib.models.sklearn_adapter import PlainModel, fastest
+from ope_lib.models.subsampling import held_out, relative_weights, sample_for_trees
 
 ROWS_PER_LEAF = 400  # trees get more leaves as the log grows
 LEAVES = (6, 31)

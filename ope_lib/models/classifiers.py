@@ -10,13 +10,13 @@ import numpy as np
 from sklearn.linear_model import LogisticRegression
 
 from ope_lib.arrays import Bools, Floats, Ints
+from ope_lib.models.additive.basis import STRAIGHT, Basis
 from ope_lib.models.boosting import booster
-from ope_lib.models.estimator import failure, seeded_copy
-from ope_lib.models.evidence import telling_first
 from ope_lib.models.examples import Features
-from ope_lib.models.numbers import thinned
-from ope_lib.models.tables import AsCodes, Transform, preprocessing
-from ope_lib.models.terms import STRAIGHT, Basis
+from ope_lib.models.preprocessing import AsCodes, Transform, preprocessing
+from ope_lib.models.screening import telling_first
+from ope_lib.models.sklearn_adapter import failure, seeded_copy
+from ope_lib.models.subsampling import thinned
 
 # Limits on rows × classes, to which the time of a fit is proportional
 LOGISTIC_CELLS = 3_000_000

@@ -16,8 +16,8 @@ from ope_lib.data.labels import Labels
 from ope_lib.data.table import Batch
 from ope_lib.errors import DataError
 from ope_lib.limits import MAX_FEATURES
-from ope_lib.models.evidence import tells_apart
 from ope_lib.models.examples import MAX_LEVELS, Features
+from ope_lib.models.screening import tells_apart
 
 INDICATED_LEVELS = 4
 

@@ -14,9 +14,8 @@ from ope_lib.errors import DataError
 from ope_lib.models.calibration import calibrate
 from ope_lib.models.classifiers import Classifier, Labelled, fit_classifiers
 from ope_lib.models.examples import Features
-from ope_lib.models.numbers import thinned
 from ope_lib.models.reward import check_choice
-from ope_lib.models.rows import held_out
+from ope_lib.models.subsampling import held_out, thinned
 
 MOST_CLASSES = 200
 FEWEST_ROWS_IN_CLASS = 10

@@ -8,17 +8,17 @@ from typing import Any
 import numpy as np
 
 from ope_lib.errors import DataError, suggest
+from ope_lib.models.additive.links import fit_smooth
 from ope_lib.models.auto import fit_auto
+from ope_lib.models.composite import Composite, Constant, bounded
 from ope_lib.models.examples import Examples, RewardModel
-from ope_lib.models.parts import Composite, Constant, bounded
-from ope_lib.models.smooth import fit_smooth
 
 NAMES = ("auto", "linear", "boosting")
 
 
 def check_choice(choice: Any, role: str) -> None:
     if not isinstance(choice, str):
-        from ope_lib.models.estimator import check_estimator
+        from ope_lib.models.sklearn_adapter import check_estimator
 
         check_estimator(choice, role)
     elif choice not in NAMES:
@@ -37,7 +37,7 @@ def fit_reward_model(choice: Any, examples: Examples, seed: int) -> RewardModel:
         return Constant(float(reward[0]))
     if isinstance(choice, str):
         return bounded(_fit_named(choice, examples, seed), reward.min(), reward.max())
-    from ope_lib.models.estimator import fit_estimator
+    from ope_lib.models.sklearn_adapter import fit_estimator
 
     finite = partial(np.nan_to_num, **dict.fromkeys(["nan", "posinf", "neginf"], reward.mean()))
     return Composite(finite, [fit_estimator(choice, examples, seed)])

@@ -7,9 +7,9 @@ from hypothesis import strategies as st
 from scipy.special import expit
 from threadpoolctl import threadpool_limits
 
+from ope_lib.models.additive.shrinkage import SMALLEST_PENALTY, Moments, Prior, solve
 from ope_lib.models.examples import Features
 from ope_lib.models.reward import fit_reward_model
-from ope_lib.models.shrinkage import SMALLEST_PENALTY, Moments, Prior, solve
 from tests.lib.models.simulated import all_actions, examples_of, messy
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")

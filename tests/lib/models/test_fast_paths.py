@@ -12,12 +12,12 @@ from sklearn.preprocessing import MinMaxScaler, PolynomialFeatures, StandardScal
 from sklearn.tree import DecisionTreeRegressor
 from xgboost import XGBClassifier, XGBRegressor
 
-from ope_lib.models import estimator
-from ope_lib.models.estimator import PlainModel, fit_estimator
+from ope_lib.models import sklearn_adapter
+from ope_lib.models.composite import Rescaled
 from ope_lib.models.examples import Features
-from ope_lib.models.fast_linear import FastLinear
-from ope_lib.models.fast_trees import FastTrees
-from ope_lib.models.parts import Rescaled
+from ope_lib.models.fast_prediction.linear import FastLinear
+from ope_lib.models.fast_prediction.trees import FastTrees
+from ope_lib.models.sklearn_adapter import PlainModel, fit_estimator
 from tests.lib.models.simulated import all_actions, messy
 
 TREES = [
@@ -46,7 +46,7 @@ logs = given(seed=st.integers(0, 999), actions=st.sampled_from([300, 1, 3, 40]))
 
 @pytest.fixture(autouse=True)
 def compile_for_any_size(monkeypatch):
-    monkeypatch.setattr(estimator, "CELLS_WORTH_COMPILING", 0)
+    monkeypatch.setattr(sklearn_adapter, "CELLS_WORTH_COMPILING", 0)
 
 
 def fitted(choice, examples):
@@ -134,7 +134,7 @@ def test_a_rare_value_that_the_library_takes_for_a_gap(choice):
 
 
 def test_a_split_that_is_misread_only_at_its_threshold_is_noticed(monkeypatch):
-    monkeypatch.setattr("ope_lib.models.fast_trees.LESS_THAN", -1)
+    monkeypatch.setattr("ope_lib.models.fast_prediction.trees.LESS_THAN", -1)
     examples, _ = messy(0, 1200, 1, binary=False)
     x = np.random.default_rng(0).normal(size=(1200, 1))
     examples = replace(examples, context=Features(x, (0,)), reward=x[:, 0])

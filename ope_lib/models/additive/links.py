@@ -6,9 +6,16 @@ from dataclasses import replace
 
 import numpy as np
 
-from ope_lib.models.additive import fit_additive
+from ope_lib.models.additive.design import fit_additive
+from ope_lib.models.composite import (
+    Composite,
+    Constant,
+    Rescaled,
+    bounded,
+    is_binary,
+    predict_logged,
+)
 from ope_lib.models.examples import Examples, RewardModel
-from ope_lib.models.parts import Composite, Constant, Rescaled, bounded, is_binary, predict_logged
 
 MANY_ZEROS = 0.3  # from this share of zero rewards, whether and how much are modelled apart
 RARE, FEW_EVENTS, CONFIRMING_EVENTS = 0.05, 300, 4

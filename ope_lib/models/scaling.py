@@ -8,16 +8,9 @@ from typing import Self
 import numpy as np
 
 from ope_lib.arrays import Floats
+from ope_lib.models.subsampling import thinned
 
-SAMPLE_ROWS = 20_000  # enough to place a column's range and quantiles
 LARGEST = 1e30  # trees compute in single precision
-
-
-def thinned(rows: int, most: int = SAMPLE_ROWS) -> slice | np.ndarray:
-    """An index to at most `most` rows; random, since a stride could follow a cycle in the log."""
-    if rows <= most:
-        return slice(None)
-    return np.sort(np.random.default_rng(0).choice(rows, most, replace=False, shuffle=False))
 
 
 @dataclass(frozen=True)

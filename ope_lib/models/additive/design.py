@@ -8,12 +8,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ope_lib.arrays import Floats, Ints
-from ope_lib.models.evidence import leading_first
+from ope_lib.models.additive.basis import FAST_WAVES, STRAIGHT, Basis, Term, Waves, width
+from ope_lib.models.additive.glm import Problem, regress, sigmoid
+from ope_lib.models.additive.shrinkage import FIRST_VARIANCE, Prior
 from ope_lib.models.examples import Examples, Features
-from ope_lib.models.regression import Problem, regress, sigmoid
-from ope_lib.models.rows import in_batches, relative_weights, sample_for_screening
-from ope_lib.models.shrinkage import FIRST_VARIANCE, Prior
-from ope_lib.models.terms import FAST_WAVES, STRAIGHT, Basis, Term, Waves, width
+from ope_lib.models.screening import leading_first
+from ope_lib.models.subsampling import in_batches, relative_weights, sample_for_screening
 
 DESIGN_CELLS = 28_000_000  # functions × rows, at four bytes each
 FUNCTIONS = (110, 300)  # the budget's least and most

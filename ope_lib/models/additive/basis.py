@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from ope_lib.arrays import Floats, Ints
 from ope_lib.kernels import interpolated
 from ope_lib.models.examples import Features
-from ope_lib.models.numbers import Scale
+from ope_lib.models.scaling import Scale
 
 KNOTS = 32
 SLOW_WAVES = range(1, 7)

@@ -8,13 +8,20 @@ import numpy as np
 
 from ope_lib.arrays import Bools, Floats, Ints
 from ope_lib.models.examples import Examples
-from ope_lib.models.numbers import thinned
 
+SAMPLE_ROWS = 20_000  # enough to place a column's range and quantiles
 BATCH_VALUES = 2_000_000
 SCREENING_ROWS = 40_000
 SCREENING_VALUES = 8_000_000
 TREE_VALUES = 4_000_000
 FEWEST_TREE_ROWS = 50_000
+
+
+def thinned(rows: int, most: int = SAMPLE_ROWS) -> slice | np.ndarray:
+    """An index to at most `most` rows; random, since a stride could follow a cycle in the log."""
+    if rows <= most:
+        return slice(None)
+    return np.sort(np.random.default_rng(0).choice(rows, most, replace=False, shuffle=False))
 
 
 def relative_weights(examples: Examples) -> Floats:

@@ -11,9 +11,9 @@ from sklearn.pipeline import Pipeline
 from sklearn.preprocessing import MaxAbsScaler, MinMaxScaler, RobustScaler, StandardScaler
 
 from ope_lib.arrays import Floats, Ints
-from ope_lib.models.regression import sigmoid
-from ope_lib.models.rows import in_batches
-from ope_lib.models.tables import Layout
+from ope_lib.models.additive.glm import sigmoid
+from ope_lib.models.preprocessing import Layout
+from ope_lib.models.subsampling import in_batches
 
 SCALERS = (MaxAbsScaler, MinMaxScaler, RobustScaler, StandardScaler)
 

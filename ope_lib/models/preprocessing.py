@@ -21,10 +21,10 @@ from sklearn.utils import get_tags
 
 from ope_lib.arrays import Bools, Floats, Ints
 from ope_lib.data.labels import Labels
+from ope_lib.models.additive.basis import most_levels
 from ope_lib.models.examples import MAX_LEVELS, Examples, Features
-from ope_lib.models.numbers import LARGEST, Scale
-from ope_lib.models.rows import relative_weights
-from ope_lib.models.terms import most_levels
+from ope_lib.models.scaling import LARGEST, Scale
+from ope_lib.models.subsampling import relative_weights
 
 DENSE_CELLS = 12_000_000  # a dense table drops its rarest indicators to stay this small
 FEWEST_INDICATORS = 16  # but each text column keeps this many

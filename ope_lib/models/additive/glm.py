@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from ope_lib.arrays import Floats, Ints
 from ope_lib.kernels import add_by_cell
-from ope_lib.models.shrinkage import Moments, Prior, Solution, solve, tune
+from ope_lib.models.additive.shrinkage import Moments, Prior, Solution, solve, tune
 
 RUN_ROWS = 1024  # of the design at a time, to stay in the processor's cache
 MOST_PASSES = 10

@@ -12,12 +12,11 @@ from sklearn.utils.validation import has_fit_parameter
 
 from ope_lib.arrays import Floats, Ints
 from ope_lib.errors import DataError, listing
+from ope_lib.models.composite import Rescaled, average, is_binary
 from ope_lib.models.examples import Examples, RewardModel
-from ope_lib.models.fast_linear import fast_linear, is_linear
-from ope_lib.models.numbers import thinned
-from ope_lib.models.parts import Rescaled, average, is_binary
-from ope_lib.models.rows import in_batches, relative_weights
-from ope_lib.models.tables import Layout, is_trees, lay_out
+from ope_lib.models.fast_prediction.linear import fast_linear, is_linear
+from ope_lib.models.preprocessing import Layout, is_trees, lay_out
+from ope_lib.models.subsampling import in_batches, relative_weights, thinned
 from ope_lib.redact import private
 
 FEW_EXAMPLES = 20  # with fewer of a kind, an estimator that refuses them is not at fault
@@ -140,7 +139,7 @@ def _fast_path(plain: PlainModel, examples: Examples) -> RewardModel | None:
     cells = len(examples.reward) * len(examples.actions.values)
     if not is_trees(plain.estimator) or cells < CELLS_WORTH_COMPILING:
         return None
-    from ope_lib.models.fast_trees import fast_trees
+    from ope_lib.models.fast_prediction.trees import fast_trees
 
     return fast_trees(plain, plain.estimator, plain.layout, examples.context)
 

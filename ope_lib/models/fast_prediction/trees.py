@@ -11,11 +11,11 @@ import pandas as pd
 import treelite
 
 from ope_lib.arrays import Floats, Ints
+from ope_lib.models.additive.glm import sigmoid
 from ope_lib.models.examples import Features, RewardModel
-from ope_lib.models.numbers import thinned
-from ope_lib.models.regression import sigmoid
-from ope_lib.models.tables import Layout
-from ope_lib.models.tree_kernel import Nodes, add_trees
+from ope_lib.models.fast_prediction.tree_kernel import Nodes, add_trees
+from ope_lib.models.preprocessing import Layout
+from ope_lib.models.subsampling import thinned
 
 LINKS: dict[str, Callable[[Floats], Floats]] = {
     "identity": np.asarray,

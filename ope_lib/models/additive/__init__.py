@@ -1,0 +1,1 @@
+"""The additive reward model. It imports no scikit-learn, which would cost a second."""

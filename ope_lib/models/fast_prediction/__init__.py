@@ -1,0 +1,1 @@
+"""Score all actions at once, with the same results as an estimator's own predict."""
