@@ -13,14 +13,14 @@ from urllib.parse import unquote, unquote_plus
 WITHHELD = "‹withheld›"
 
 # A password may hold any character, spaces and slashes too, so it runs to the last @.
-_USER_INFO = re.compile(r"(?<=://)(?:[^\s/:]*:(?!\d+/|/)(?:(?!://).)*|[^\s/]*|[^\s/:]*:\S*)@")
+_USER_INFO = re.compile(r"(?<=://)(?:[^\s/:]*:(?!\d+/|/)(?:(?!://| ‹).)*|[^\s/]*|[^\s/:]*:\S*)@")
 # Outside HTTP a ? may be a glob's, so there a query is known by its = or by its length.
 _QUERY = re.compile(
     r"(?i)(https?://[^\s?#]*[?#]|://[^\s?]*\?(?=[^\s=]*=|[\w%+-]{12}))(\S*[^\s'\"›:,.)])"
 )
 _SETTING = re.compile(
     r"(?i)((?:password|passwd|pwd|secret|token|(?:api|access|account)[_-]?key) ?= ?)"
-    r"('[^']*'|\"[^\"]*\"|\{[^}]*\}|[^\s;&›]+)"
+    r"('[^']*'|\"[^\"]*\"|\{[^}]*\}|[^\s;&‹›]+)"
 )
 # Whether a backslash escapes a quote depends on the database, so it ends the parsing.
 _SQL_VALUE = re.compile(

@@ -73,10 +73,12 @@ def test_no_option_of_a_study_keeps_a_secret():
     assert study.pair_features == [url]
 
 
-@pytest.mark.parametrize("value", ["ann", "a\u203a ann", "\u2039a\u203a\nann", "ann" * 99])
+@pytest.mark.parametrize(
+    "value", ["ann", "a@b ann", "a\u203a ann", "\u2039a\u203a\nann", "ann" * 99]
+)
 def test_what_is_private_is_withheld_whole(value):
-    message = f"line 3: {private(value)}. Mend it."
-    assert "ann" in message and public(message) == f"line 3: {WITHHELD}. Mend it."
+    message = redact(f"tcp://host:80, line 3: {private(value)}. Mend it.")
+    assert "ann" in message and public(message) == f"tcp://host:80, line 3: {WITHHELD}. Mend it."
 
 
 @pytest.mark.parametrize("error", [ReadError(f"line 3: {private('ann')}"), KeyError("ann")])
