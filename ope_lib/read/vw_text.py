@@ -24,6 +24,7 @@ Block = list[tuple[int, str]]
 _LABELLED = re.compile(
     r"\s*(?:\d+(?::[^\s|:,;]+)?\s+)*[^\s|:,;]+:[^\s|:]+:(?!\d\d)[\d.][\d.e+-]*(?:\s[^|]*)?\|"
 )
+_CERTAIN = re.compile(r"^\s*[^\s|:]+:[^\s|:]+:1(?:\.0*)?\s")
 _SHARED = re.compile(r"\s*shared(?:\s[^|]*)?(?:\||$)")
 _OTHER_KIND = re.compile(r"\s*(ccb|slates)\s+(?:shared|action|slot)\b|\s*(ca)\s+[^\s|]+:")
 
@@ -44,12 +45,14 @@ def vw_format(top: list[str]) -> EventFormat | None:
 
 
 def _in_blocks(lines: list[str]) -> bool:
-    """Under --cb_adf, a run of lines has several actions and one label. A lone line fits both."""
+    """Under --cb_adf, a run of lines has several actions and one label."""
     votes = 0
     for _, run in groupby(lines, str.isspace):
         block = list(run)
-        if len(block) > 1 and (labelled := list(filter(_LABELLED.match, block))):
-            votes += 1 if len(labelled) == 1 else -1
+        if len(block) == 1 and _CERTAIN.search(block[0]):  # may be a block of one action
+            continue
+        if labelled := list(filter(_LABELLED.match, block)):
+            votes += 1 if len(labelled) == 1 < len(block) else -1
     return votes > 0
 
 
