@@ -13,7 +13,7 @@ import pandas as pd
 from ope_lib.arrays import Ints, Keys
 from ope_lib.data.labels import scramble, to_keys
 from ope_lib.data.spill import database, new_file
-from ope_lib.data.table import Batch, Table
+from ope_lib.data.table import Batch, Table, batch_rows
 from ope_lib.errors import DataError
 
 MEMORY_CELLS = 8_000_000  # a larger table is joined on disk
@@ -73,8 +73,12 @@ class NumbersOnDisk:
 
     def matches(self, batch: Batch) -> tuple[Ints, pd.DataFrame]:
         places, found = self.entries.matches(batch)
-        numbers = np.memmap(self.file, float, "r").reshape(-1, self.width)
-        return places, pd.DataFrame(numbers[found["entry"].to_numpy()], copy=False)
+        entries, numbers = found["entry"].to_numpy(), np.empty((len(found), self.width))
+        # A stretch at a time, since pages count as memory for as long as they are mapped.
+        for wanted in found.groupby(entries // batch_rows(self.width)).indices.values():
+            stored = np.memmap(self.file, float, "r").reshape(-1, self.width)
+            numbers[wanted] = stored[entries[wanted]]
+        return places, pd.DataFrame(numbers, copy=False)
 
 
 def join(

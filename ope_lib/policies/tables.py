@@ -163,8 +163,8 @@ class Joiner:
         if not self.of_values or len(options) > 1:
             options = [name for name in options if not is_note(table, name, self.log, self.study)]
         options = options or [column for column in rest if self.log.find(column) in alike]
-        named = zip(rest, actions_named(rest, self.log, self.study), strict=True)
-        wide = [column for column, action in named if action and holds_numbers(table, column)]
+        pairs = zip(rest, actions_named(rest, self.log, self.study), strict=True)
+        wide = [column for column, action in pairs if action and holds_numbers(table, column)]
         if wide or len(options) > 1:
             options = list(dict.fromkeys([*wide, *options]))
             raise DataError(

@@ -112,7 +112,7 @@ def test_a_saved_model_plays_as_it_did_before_saving(model, tmp_path):
 
 
 def test_a_function_cannot_see_the_outcome():
-    with pytest.raises(DataError, match="KeyError: .'reward'"):
+    with pytest.raises(DataError, match=r"KeyError: .'reward'"):
         ips(lambda rows: rows["reward"] > 2)
 
 
