@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from copy import deepcopy
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -55,16 +56,9 @@ class Classifier:
         return np.log(np.fmax(probability, SMALLEST_PROBABILITY))
 
 
-@dataclass(frozen=True)
-class AsFunctions:
-    basis: Basis
-
-    def __call__(self, values: Floats) -> Floats:
-        sizes = [
-            np.sqrt(term.prior) * (1 if isinstance(term, STRAIGHT) else CURVE_SIZE)
-            for term in self.basis.terms
-        ]
-        return self.basis.expand(values).T * np.concatenate(sizes)
+def _as_functions(basis: Basis, values: Floats) -> Floats:
+    sizes = [np.sqrt(t.prior) * (1 if isinstance(t, STRAIGHT) else CURVE_SIZE) for t in basis.terms]
+    return basis.expand(values).T * np.concatenate(sizes)
 
 
 def fit_classifiers(
@@ -89,19 +83,15 @@ def _fit_logistics(
 ) -> list[Classifier]:
     if np.ptp(fitted.label) == 0:
         return []
+    shapes = [False, True] if curves else [False]
     order = telling_first(fitted.context, fitted.label)
-    bases = [Basis.choose(fitted.context, order, FUNCTIONS, curved=False)]
-    if curves:
-        bases.append(Basis.choose(fitted.context, order, FUNCTIONS, curved=True))
-    return [
-        _fit_logistic(AsFunctions(basis), fitted, check, classes) for basis in bases if basis.terms
-    ]
+    bases = [Basis.choose(fitted.context, order, FUNCTIONS, curved) for curved in shapes]
+    return [_fit_logistic(basis, fitted, check, classes) for basis in bases if basis.terms]
 
 
-def _fit_logistic(
-    encoder: Transform, fitted: Labelled, check: Labelled, classes: int
-) -> Classifier:
+def _fit_logistic(basis: Basis, fitted: Labelled, check: Labelled, classes: int) -> Classifier:
     """Loosen the penalty for as long as the held-out rows gain."""
+    encoder = partial(_as_functions, basis)
     table = encoder(fitted.context.values)
     estimator = LogisticRegression(warm_start=True, max_iter=2_000)
     tried: list[tuple[float, Classifier]] = []

@@ -133,9 +133,8 @@ def _fast_path(plain: PlainModel, examples: Examples) -> RewardModel | None:
     if examples.pair.shape[1]:
         return None
     if is_linear(plain.estimator):
-        return fast_linear(
-            plain.estimator, plain.layout, plain.columns, len(examples.context.levels)
-        )
+        width = len(examples.context.levels)
+        return fast_linear(plain.estimator, plain.layout, plain.columns, width)
     cells = len(examples.reward) * len(examples.actions.values)
     if not is_trees(plain.estimator) or cells < CELLS_WORTH_COMPILING:
         return None

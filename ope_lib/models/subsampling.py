@@ -39,21 +39,18 @@ def held_out(group: Ints, seed: int) -> Bools:
 
 def sample_for_screening(examples: Examples) -> Examples:
     """Enough rows to tell which features matter."""
-    return _at_most(examples, min(SCREENING_ROWS, SCREENING_VALUES // _columns(examples)))
+    most = min(SCREENING_ROWS, SCREENING_VALUES // _columns(examples))
+    return examples.where(thinned(len(examples.reward), most))
 
 
 def sample_for_trees(examples: Examples) -> Examples:
     """Fewer rows of a wide log, since fitting trees makes several copies of the table."""
-    return _at_most(examples, max(FEWEST_TREE_ROWS, TREE_VALUES // _columns(examples)))
+    most = max(FEWEST_TREE_ROWS, TREE_VALUES // _columns(examples))
+    return examples.where(thinned(len(examples.reward), most))
 
 
 def _columns(examples: Examples) -> int:
-    pair_columns: int = examples.pair.shape[1]
-    return len(examples.context.levels) + 1 + len(examples.actions.levels) + pair_columns
-
-
-def _at_most(examples: Examples, rows: int) -> Examples:
-    return examples.where(thinned(len(examples.reward), rows))
+    return int(1 + len(examples.context.levels + examples.actions.levels) + examples.pair.shape[1])
 
 
 def in_batches(
