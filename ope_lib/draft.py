@@ -14,7 +14,7 @@ import numpy as np
 import yaml
 
 from ope_lib.check.roles import unit_column
-from ope_lib.data.labels import Labels
+from ope_lib.data.labels import Labels, holds_lists
 from ope_lib.data.table import Batch, Table, fold
 from ope_lib.data.times import time_format, to_times
 from ope_lib.errors import DataError
@@ -95,7 +95,7 @@ class _Sample:
         fits: dict[str, Callable[[str], bool]] = {
             "reward": lambda column: np.isfinite(self.batch.numbers(column)).any().item(),
             "propensity": self._is_probability,
-            "id": lambda column: self.batch.frame[column].nunique() == len(self.batch),
+            "id": self._is_id,
             "time": self._is_time,
         }
         roles = {}
@@ -135,6 +135,10 @@ class _Sample:
 
     def _sum_to_one(self, columns: list[str]) -> bool:
         return bool(np.mean(np.abs(self.batch.matrix(columns).sum(axis=1) - 1) <= 0.02) > 0.9)
+
+    def _is_id(self, column: str) -> bool:
+        cells = self.batch.frame[column]
+        return not holds_lists(cells) and cells.nunique() == len(cells)
 
     def _is_probability(self, column: str) -> bool:
         values = self.batch.numbers(column)

@@ -14,7 +14,7 @@ import pyarrow.compute as pc
 
 from ope_lib.arrays import Floats
 from ope_lib.data.labels import Labels, holds_lists, to_lists
-from ope_lib.data.numbers import MISSING_WORDS, to_numbers
+from ope_lib.data.numbers import MISSING_WORDS, as_text, to_numbers
 from ope_lib.data.table import Batch, Table
 from ope_lib.data.times import to_times
 
@@ -149,11 +149,12 @@ def _kind(batch: Batch, column: str) -> Kind:
         return "text"
     numbers = batch.numbers(column)
     doubtful = ~(numbers != np.round(numbers)) | np.isnan(numbers)  # a fraction is no word
-    first = ~cells[doubtful].astype("str").duplicated().to_numpy()
+    first = ~as_text(cells[doubtful]).to_pandas().duplicated().to_numpy()
     text, read = _trimmed(cells[doubtful][first]).str.lower(), numbers[doubtful][first]
     truth, filled = text.isin(_TRUTHS), text.notna() & ~text.isin(MISSING_WORDS)
-    if (words := filled & ~truth & (np.isnan(read) | ~text.str.contains(r"\d|inf"))).any():
-        return "list" if text[words].str.fullmatch(r"(?s)\[.*\]").all() else "text"
+    if (filled & ~truth & (np.isnan(read) | ~text.str.contains(r"\d|inf"))).any():
+        bracketed = doubtful.all() and text[filled].str.fullmatch(r"(?s)\[.*\]").all()
+        return "list" if bracketed else "text"
     if text.str.match(_DIGITS).any():
         return "digits"
     if not doubtful.all():
@@ -171,5 +172,5 @@ def _common(kinds: set[Kind]) -> Kind:
 
 
 def _trimmed(cells: pd.Series) -> pd.Series:
-    text = cells.astype("str").str.strip()
+    text = pd.Series(pd.array(as_text(cells), "str"), cells.index, name=cells.name).str.strip()
     return text.mask(text == "")

@@ -6,12 +6,15 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pytest
+from lightgbm import LGBMClassifier
+from xgboost import XGBClassifier
 
 import ope_lib
 from ope_lib import DataError
 from ope_lib.data.kinds import Clock, Schema
 from ope_lib.data.labels import Labels
 from ope_lib.data.table import Batch
+from ope_lib.draft import draft_study
 from ope_lib.models.encoding import Encoder
 
 NAN = np.nan
@@ -29,6 +32,7 @@ def batch_of(cells, dtype=None):
         ([["1", "NA"], ["25%", "inf"]], "real"),
         ([["TRUE"], ["false"]], "truth"),
         ([["F", "N"]], "text"),
+        ([["0.5", "[unknown]"]], "text"),
         ([["1"] * 200 + ["Y"]], "text"),
         ([["12"], ["007"]], "digits"),
         ([["007"], ["x"]], "text"),
@@ -134,3 +138,40 @@ def by_age(age):
 def test_a_function_may_return_dicts(function, value):
     result = ope_lib.evaluate(LOG, policies={"f": function})
     assert result.policy("f").estimates["ips"].point == value
+
+
+def test_every_batch_has_all_the_categories():
+    batches = [
+        batch_of(["b", "a"], pd.CategoricalDtype(["b", "a"])),
+        batch_of(["c", "a"], "category"),
+    ]
+    schema = Schema.of(batches, ["x"])
+    assert [schema.frame(batch, ["x"]).x.cat.codes.tolist() for batch in batches] == [
+        [0, 1],
+        [2, 1],
+    ]
+
+
+@pytest.mark.parametrize(
+    "model",
+    [LGBMClassifier(verbose=-1), XGBClassifier(enable_categorical=True)],
+    ids=["lgb", "xgb"],
+)
+def test_parquets_categories_reach_a_classifier(model, tmp_path):
+    city = np.repeat(["Rome", "Oslo", "Bern"], 100)
+    log = pd.DataFrame({"city": pd.Categorical(city), "action": [0, 1] * 150, "propensity": 0.5})
+    log["reward"] = log.action * (city == "Oslo")
+    model.set_params(n_estimators=5, n_jobs=1)
+    model.fit(log[["city"]], (city == "Oslo").astype(int))
+    for start in (0, 100, 200):  # each file knows only its own category
+        part = log[start : start + 100]
+        part = part.assign(city=part.city.cat.remove_unused_categories())
+        part.to_parquet(tmp_path / f"{start}.parquet")
+    result = ope_lib.evaluate(tmp_path, policies={"model": model})
+    value = (2 * log.reward * model.predict_proba(log[["city"]])[:, 1]).mean()
+    assert result.policy("model").estimates["ips"].point == pytest.approx(value)
+
+
+def test_a_draft_takes_no_list_for_an_id(tmp_path):
+    (path := tmp_path / "log.jsonl").write_text('{"id": [1], "action": "A", "reward": 1}\n')
+    assert "\nid:" not in draft_study([str(path)], tmp_path)
