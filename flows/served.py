@@ -21,7 +21,6 @@ from ope_lib.private import remove
 from ope_lib.redact import public
 from ope_lib.report.findings import summary
 from ope_lib.tasks.announcing import (
-    announce_crash,
     announce_failure,
     announce_fault,
     announce_pass,
@@ -45,7 +44,7 @@ EMPTY = "Empty"  # the name of the state in which a run on an empty window compl
 UNSENT = "AlertUnsent"
 
 
-@tracked_flow("ope-gate", announce_crash)
+@tracked_flow("ope-gate")
 def gate_flow(
     study: str, start: datetime | None = None, end: datetime | None = None
 ) -> State[None]:
@@ -80,7 +79,7 @@ def gate_flow(
     return _completed(served, "The data passed. Its evaluation is a run of its own.")
 
 
-@tracked_flow("ope-run", announce_crash)
+@tracked_flow("ope-run")
 def run_flow(
     study: str,
     start: datetime | None = None,

@@ -14,7 +14,7 @@ from prefect.filesystems import WritableFileSystem
 from ope_lib.errors import DataError, discreetly, in_full
 from ope_lib.redact import redact, throughout
 from ope_lib.tasks.connection import connected
-from ope_lib.tasks.liveness import attempt, sign_in, sign_out
+from ope_lib.tasks.liveness import attempt, sign_in, sign_out, tell_of_crash
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -69,7 +69,7 @@ def _abridged(value: object) -> object:
     return value if len(text) <= LONGEST_PARAMETER else f"{text[:200]}… ({len(text):,} characters)"
 
 
-def tracked_flow(name: str, *on_crashed: Any) -> Callable[[Callable[P, R]], Flow[P, R]]:
+def tracked_flow(name: str) -> Callable[[Callable[P, R]], Flow[P, R]]:
     return lambda steps: TrackedFlow(
         discreetly(steps),
         name=name,
@@ -77,5 +77,5 @@ def tracked_flow(name: str, *on_crashed: Any) -> Callable[[Callable[P, R]], Flow
         on_running=[sign_in],
         on_completion=[sign_out],
         on_failure=[sign_out],
-        on_crashed=[sign_out, *on_crashed],
+        on_crashed=[sign_out, tell_of_crash],
     )

@@ -21,7 +21,6 @@ from ope_lib.history.outbox import Alert
 from ope_lib.history.served import Served
 from ope_lib.history.views import sentence
 from ope_lib.history.visits import Visit
-from ope_lib.private import remove_stale
 from ope_lib.redact import public, throughout
 from ope_lib.tasks.steps import step
 
@@ -61,20 +60,12 @@ def announce_fault(served: Served, reason: str) -> None:
     _alert(served, "a run failed", reason, RUN_FAILED, {"reason": reason})
 
 
-def announce_crash(flow: Any, flow_run: Any, state: Any, studies: str = "") -> None:
-    """Once, though Prefect and we may both notice it. `studies` are the run's own."""
-    name, reason = flow_run.parameters["study"], f"It crashed. {state.message}"
+def announce_crash(study: str, studies: str, why: str) -> None:
+    reason = f"It crashed. {why}"
     try:
-        served = Served.named(name, studies)
+        announce_fault(Served.named(study, studies), reason)
     except DataError:  # so nobody is known who should be notified
-        _emit(name, RUN_FAILED, {"reason": reason})
-        return
-    remove_stale(told := served.store.private("crashes"))
-    try:
-        (told / f"{flow_run.id}-{flow_run.run_count}").touch(exist_ok=False)
-    except FileExistsError:
-        return
-    announce_fault(served, reason)
+        _emit(study, RUN_FAILED, {"reason": reason})
 
 
 @contextmanager
@@ -87,15 +78,17 @@ def faults_announced(served: Served) -> Iterator[None]:
 
 
 def send_again(served: Served) -> None:
+    down: dict[str, str] = {}
     for alert in outbox.claimed(served.store):
-        _send(served, alert, f"{alert.body}\n(Delayed since {alert.raised:%F %H:%M} UTC.)")
+        body = f"{alert.body}\n(Delayed since {alert.raised:%F %H:%M} UTC.)"
+        down |= _send(served, alert, body, down)
 
 
 def _alert(served: Served, subject: str, body: str, event: str, *payloads: dict[str, Any]) -> None:
     send_again(served)  # so that they arrive in order
     events = [(event, throughout(payload)) for payload in payloads]
     alert = Alert(subject=f"{served.study.name}: {subject}", body=public(body), events=events)
-    for name, cause in _send(served, alert, alert.body).items():
+    for name, cause in _send(served, alert, alert.body, {}).items():
         log = get_run_logger() if FlowRunContext.get() else get_logger()
         log.critical("Could not notify %s (%s). It will be tried again.", name, cause)
         if not alert.events:  # which shows that the server answers
@@ -103,7 +96,7 @@ def _alert(served: Served, subject: str, body: str, event: str, *payloads: dict[
             _emit(served.study.name, "ope.notification.failed", failure)
 
 
-def _send(served: Served, alert: Alert, body: str) -> dict[str, str]:
+def _send(served: Served, alert: Alert, body: str, down: dict[str, str]) -> dict[str, str]:
     """To all who lack it. It is kept for any that it misses, which are returned with why."""
     failures = {}
     try:
@@ -113,6 +106,9 @@ def _send(served: Served, alert: Alert, body: str) -> dict[str, str]:
     except httpx.HTTPError as error:
         failures["the Prefect server"] = type(error).__name__
     for name in [name for name in served.study.notify if name not in alert.reached]:
+        if name in down:  # each attempt may wait for a timeout
+            failures[name] = down[name]
+            continue
         try:
             block: Any = Block.load(name, _sync=True)  # type: ignore[call-arg]
             with getattr(block, "raise_on_failure", nullcontext)():  # or most fail in silence

@@ -18,7 +18,7 @@ from prefect.settings import get_current_settings
 from prefect.states import Crashed
 
 from ope_lib.history.served import STUDIES
-from ope_lib.private import KEEP_SECONDS, private_folder, remove
+from ope_lib.private import KEEP_SECONDS, private_folder, remove, remove_stale
 from ope_lib.tasks.announcing import announce_crash
 
 _held: dict[UUID, BaseFileLock] = {}
@@ -40,6 +40,7 @@ def attempt() -> Iterator[str]:
 
 def sign_in(flow: Any, flow_run: Any, state: Any) -> None:
     _hold(flow_run.id)
+    remove(own_folder("crashed") / str(flow_run.id))  # it is being retried
     crash_dead_runs()
 
 
@@ -54,13 +55,23 @@ def crash_dead_runs() -> None:
                 _forget(mark)
 
 
+def tell_of_crash(flow: Any, flow_run: Any, state: Any, studies: str = "") -> None:
+    """Once, though Prefect and we may both notice it. A worker may not know the run's studies."""
+    if isinstance(study := flow_run.parameters.get("study"), str):  # so it is a served one
+        with suppress(FileNotFoundError):
+            studies = studies or (own_folder("running") / f"{flow_run.id}.run").read_text()
+        remove_stale(told := own_folder("crashed"))
+        with suppress(FileExistsError):
+            (told / str(flow_run.id)).touch(exist_ok=False)
+            announce_crash(study, studies, state.message)
+
+
 def crash(run: FlowRun, why: str, studies: str = "") -> None:
     """Forcing a state runs no hooks, so this announces it too."""
     state: Any = Crashed(message=why)
     with get_client(sync_client=True) as client:
         client.set_flow_run_state(run.id, state, force=True)
-    if isinstance(run.parameters.get("study"), str):  # a served study goes by its name
-        announce_crash(None, run, state, studies)
+    tell_of_crash(None, run, state, studies)
 
 
 def _hold(key: UUID) -> None:

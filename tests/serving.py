@@ -1,13 +1,17 @@
 """Drive `ope serve` and a Prefect server from outside, as an operator does."""
 
+import json
 import os
 import re
 import signal
 import subprocess
 import sys
+import threading
 import time
-from contextlib import suppress
+from contextlib import contextmanager, suppress
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
+from types import SimpleNamespace
 from uuid import uuid4
 
 import httpx
@@ -30,16 +34,81 @@ def ope(*words, env, **options):
     return subprocess.run(command, env=env, capture_output=True, text=True, timeout=600, **options)
 
 
+@contextmanager
+def listening(answer):
+    """The port of a server that gives each request to `answer`, for a status and a JSON body."""
+
+    class Handler(BaseHTTPRequestHandler):
+        protocol_version = "HTTP/1.1"
+
+        def respond(self):
+            self.body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+            status, content = answer(self)
+            self.send_response(status)
+            self.send_header("Content-Type", "application/json")
+            self.send_header("Content-Length", str(len(content)))
+            self.end_headers()
+            self.wfile.write(content)
+
+        do_GET = do_POST = do_PUT = do_PATCH = do_DELETE = do_CONNECT = respond
+
+        def log_message(self, *details):
+            pass
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        try:
+            yield server.server_port
+        finally:
+            server.shutdown()
+
+
+@contextmanager
+def slack_hook(api, name):
+    """A notification block `slack-webhook/NAME`, which gets nothing while its hook is revoked."""
+    hook = SimpleNamespace(revoked=False, received=[])
+
+    def receive(request):
+        if not hook.revoked:
+            hook.received.append(json.loads(request.body))
+        return 403 if hook.revoked else 200, b"{}"
+
+    with listening(receive) as port:
+        kind = api.get("/block_types/slug/slack-webhook")["id"]
+        only = {"block_type_id": {"any_": [kind]}}
+        schema = api.post("/block_schemas/filter", block_schemas=only)[0]["id"]
+        data = {"url": f"json://127.0.0.1:{port}"}
+        api.post(
+            "/block_documents/", name=name, data=data, block_type_id=kind, block_schema_id=schema
+        )
+        yield hook
+
+
+def without_websockets(server_url):
+    """As a company's gateway passes on requests to a server."""
+
+    def forward(request):
+        if "Upgrade" in request.headers:
+            return 403, b""
+        url, headers = server_url + request.path, dict(request.headers)
+        answer = client.request(request.command, url, headers=headers, content=request.body)
+        return answer.status_code, answer.content
+
+    client = httpx.Client(headers={"Connection": "close"}, timeout=60, transport=Patient())
+    return listening(forward)
+
+
 class Patient(httpx.HTTPTransport):
-    """A server whose database is busy answers 503, and Prefect's own client tries again too."""
+    """Prefect's own client too tries again while a server is busy, or is being restarted."""
 
     def handle_request(self, request):
-        for _ in range(40):
-            if (answer := super().handle_request(request)).status_code != 503:
-                break
-            answer.read()
-            time.sleep(0.25)
-        return answer
+        def attempt():
+            with suppress(httpx.ConnectError):
+                answer = httpx.HTTPTransport.handle_request(self, request)
+                answer.read()
+                return answer.status_code != 503 and answer
+
+        return until(attempt)
 
 
 class Api:

@@ -36,6 +36,12 @@ def abandoned(served: Served, windows: list[Window]) -> list[Window]:
     return [window for window in windows if window in latest and _abandoned(latest[window])]
 
 
+def under_way(records: list[Record]) -> bool:
+    """Whether a window that passed the gate is about to be evaluated."""
+    latest = {record.window: record for record in records}.values()
+    return any(record.status == "passed" and not _abandoned(record) for record in latest)
+
+
 def refused_before(served: Served, window: Window) -> list[Window]:
     """The last few windows that were empty or failed the gate."""
     records, recent = served.store.records(), _before(served, window, MOST_RETRIED)

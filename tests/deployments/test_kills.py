@@ -71,3 +71,4 @@ def test_no_kill_loses_or_halves_a_result(tmp_path, prefect_server):
 
     until(lambda: set(states()) == {"COMPLETED", "CRASHED"})
     assert states().count("CRASHED") >= MOMENTS - 3
+    assert until(lambda: api.events("killed", "ope.run.failed"))[0]["reason"].endswith("died.")

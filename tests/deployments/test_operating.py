@@ -11,11 +11,13 @@ from importlib.resources import files
 
 import psutil
 import pytest
+from prefect.settings import temporary_settings
 
 from ope_lib import Result
 from ope_lib.deployments.cli import main
+from ope_lib.tasks.announcing import send_again
 from tests.nights import night, run, trend, write_night, write_study
-from tests.serving import OPE, Api, ope, until
+from tests.serving import OPE, Api, ope, slack_hook, until, without_websockets
 
 
 @pytest.fixture
@@ -85,26 +87,41 @@ def test_serving_again_on_a_configured_server_follows_the_file(tmp_path, prefect
     assert names.count("Evaluate yearly when its gate passes") == 1
 
 
-def test_prefect_yaml_runs_on_a_process_worker(shop, tmp_path, prefect_server):
-    banners = write_study(tmp_path, "banners")
+def test_a_worker_with_no_websockets_and_a_revoked_hook_loses_nothing(
+    shop, tmp_path, prefect_server
+):
+    banners = write_study(tmp_path, "banners", notify="slack-webhook/pool")
     shutil.copy(files("ope_lib.deployments") / "prefect.yaml", tmp_path)
     prefect = [sys.executable, "-m", "prefect"]
     api = Api(prefect_server.api_url, prefect_server.password)
     start = [*prefect, "worker", "start", "--pool", "ope", "--type", "process"]
-    env = prefect_server.env | {"PREFECT_WORKER_QUERY_SECONDS": "1"}
-    worker = psutil.Popen(start, env=env, cwd=tmp_path)
-    try:
-        until(lambda: api.post("/work_pools/filter"))
-        env |= {"OPE_STUDIES": str(banners.path)}
-        subprocess.run(
-            [*prefect, "--no-prompt", "deploy", "--all"], env=env, cwd=tmp_path, check=True
-        )
-        gated = api.start("banners-gate", start="2026-03-02T00:00:00Z")
-        assert api.ended(gated)["type"] == "COMPLETED", api.logs(gated)
-        evaluated = until(lambda: api.runs("banners"))[0]["id"]
-        assert api.ended(evaluated)["type"] == "COMPLETED"
-    finally:
-        for process in [*worker.children(recursive=True), worker]:
-            with suppress(psutil.NoSuchProcess):
-                process.kill()
-    assert [point.label for point in trend(banners).series[0].points] == ["2026-03-02"]
+    with without_websockets(prefect_server.ui_url) as port, slack_hook(api, "pool") as hook:
+        hook.revoked = True
+        env = prefect_server.env | {"PREFECT_WORKER_QUERY_SECONDS": "1"}
+        gateway = {"PREFECT_API_URL": f"http://127.0.0.1:{port}/api"}
+        worker = psutil.Popen(start, env=env | gateway, cwd=tmp_path)
+        try:
+            until(lambda: api.post("/work_pools/filter"))
+            env |= {"OPE_STUDIES": str(banners.path)}
+            deploy = [*prefect, "--no-prompt", "deploy", "--all"]
+            subprocess.run(deploy, env=env, cwd=tmp_path, check=True)
+            gated = api.start("banners-gate", start="2026-03-02T00:00:00Z")
+            assert api.ended(gated)["type"] == "COMPLETED", api.logs(gated)
+            evaluated = until(lambda: api.runs("banners"))[0]["id"]
+            assert api.ended(evaluated)["name"] == "AlertUnsent"
+        finally:
+            for process in [*worker.children(recursive=True), worker]:
+                with suppress(psutil.NoSuchProcess):
+                    process.kill()
+        assert [point.label for point in trend(banners).series[0].points] == ["2026-03-02"]
+        assert trend(banners).unsent == ["banners: a verdict changed"]
+        (failure,) = until(lambda: api.events("banners", "ope.notification.failed"))
+        assert failure["block"] == "slack-webhook/pool"
+        hook.revoked = False
+        with temporary_settings(
+            {n: env[n] for n in ("PREFECT_API_URL", "PREFECT_API_AUTH_STRING")}
+        ):
+            send_again(banners)
+            send_again(banners)
+    assert [message["title"] for message in hook.received] == ["banners: a verdict changed"]
+    assert trend(banners).unsent == [] and len(api.events("banners", "ope.verdict.changed")) == 1

@@ -3,12 +3,9 @@
 The tests are steps of one story, and must run in order.
 """
 
-import json
 import re
 import signal
-import threading
 from datetime import UTC, datetime, timedelta
-from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import psutil
 import pytest
@@ -16,7 +13,7 @@ import pytest
 from ope_lib import Result
 from ope_lib.history.served import Served
 from tests.nights import night, run, trend, write_night, write_study
-from tests.serving import Serving, ope, until
+from tests.serving import Serving, ope, slack_hook, until
 
 pytestmark = pytest.mark.xdist_group("serve")
 
@@ -43,7 +40,7 @@ def folder(tmp_path_factory):
     write_night(folder, night(6).assign(propensity=7))
     (folder / "slow.py").write_text(SLOW_CANDIDATE.format(folder=str(folder)))
     write_study(folder, "clock", schedule="* * * * *")
-    write_study(folder, "shop", id="id", features="age", notify="custom-webhook/team")
+    write_study(folder, "shop", id="id", features="age", notify="slack-webhook/team")
     write_study(folder, "slow", policies={"b": "python:slow.py:choose"})
     return folder
 
@@ -58,29 +55,8 @@ def serving(folder):
 
 @pytest.fixture(scope="module")
 def webhook(serving):
-    received = []
-
-    class Receiver(BaseHTTPRequestHandler):
-        def do_POST(self):
-            received.append(json.loads(self.rfile.read(int(self.headers["Content-Length"]))))
-            self.send_response(204)
-            self.end_headers()
-
-    api, server = serving.api, HTTPServer(("127.0.0.1", 0), Receiver)
-    threading.Thread(target=server.serve_forever, daemon=True).start()
-    kind = api.get("/block_types/slug/custom-webhook")["id"]
-    schema = api.post("/block_schemas/filter", block_schemas={"block_type_id": {"any_": [kind]}})
-    data = {"name": "team", "url": f"http://127.0.0.1:{server.server_port}"}
-    data["json_data"] = {"subject": "{{subject}}", "body": "{{body}}"}
-    api.post(
-        "/block_documents/",
-        name="team",
-        data=data,
-        block_type_id=kind,
-        block_schema_id=schema[0]["id"],
-    )
-    yield received
-    server.shutdown()
+    with slack_hook(serving.api, "team") as hook:
+        yield hook.received
 
 
 def windows(folder, name):
@@ -112,21 +88,27 @@ def test_a_failed_gate_notifies_and_starts_nothing(serving, webhook):
     assert api.ended(gated)["type"] == "FAILED"
     assert "must lie in (0, 1" in api.artifacts(gated)["shop-gate-report"]["data"]
     assert until(lambda: api.events("shop", "ope.gate.failed"))[0]["window"] == "2026-03-07"
-    assert [message["subject"] for message in webhook] == ["shop: 2026-03-07 failed the gate"]
-    assert api.tasks(gated)["check_window"]["run_count"] == 1
+    assert [message["title"] for message in webhook] == ["shop: 2026-03-07 failed the gate"]
+    assert until(lambda: api.tasks(gated).get("check_window", {}).get("run_count")) == 1
     assert not api.events("shop", "ope.gate.passed") and not api.runs("shop")
 
 
-def test_a_late_run_takes_its_own_window_and_catches_up_on_a_missed_one(serving, folder, webhook):
+def test_a_late_run_takes_its_window_a_missed_one_and_a_changed_one(serving, folder, webhook):
     run(Served.load(folder / "shop.yaml"), 0)
+    write_night(folder, night(0, rows=700))
     api = serving.api
     assert api.ended(api.start("shop-gate", at="2026-03-04T03:00:00Z"))["type"] == "COMPLETED"
-    until(lambda: len(api.runs("shop", "COMPLETED")) == 2)
+    until(lambda: len(api.runs("shop", "COMPLETED")) == 3)
     assert windows(folder, "shop") == ["2026-03-01", "2026-03-02", "2026-03-03"]
+    assert [each.rows for each in trend(Served.load(folder / "shop.yaml")).runs][:3] == [
+        700,
+        600,
+        600,
+    ]
     (change,) = until(lambda: api.events("shop", "ope.verdict.changed"))
     assert (change["candidate"], change["verdict"], change["before"]) == ("b", "better", None)
-    (told,) = [message for message in webhook if "verdict changed" in message["subject"]]
-    assert told["body"].startswith("b on reward: better")
+    (told,) = [message for message in webhook if "verdict changed" in message["title"]]
+    assert told["message"].startswith("b on reward: better")
     assert not list((folder / "ope-history/shop/.private/waiting").iterdir())
 
 
@@ -175,7 +157,7 @@ def test_an_edit_reaches_the_form_and_a_slip_notifies(serving, folder, webhook):
     path.write_text(text.replace("b: always:B", "c: always:B"))
     until(lambda: serving.api.deployment("shop")["parameters"]["candidates"] == ["c"])
     path.write_text(text + "featurs: age")
-    until(lambda: any("no option 'featurs'" in message["body"] for message in webhook))
+    until(lambda: any("no option 'featurs'" in message["message"] for message in webhook))
     path.write_text(text)
     assert until(lambda: serving.api.events("shop", "ope.run.failed"))
 
@@ -221,6 +203,7 @@ def test_a_run_that_dies_with_the_service_crashes_when_that_returns(serving, fol
     (folder / "hold").unlink()
     serving.start()
     assert serving.api.ended(started)["type"] == "CRASHED"
+    until(lambda: len(serving.api.events("slow", "ope.run.failed")) == 2)  # one for each crash
 
 
 def test_a_port_in_use_is_named(serving, folder):

@@ -283,7 +283,11 @@ def test_data_in_a_folder_that_others_may_write_is_not_claimed(shop):
 
 
 def test_a_change_of_verdict_is_told_once_and_only_counts_as_told_on_success(shop):
-    run(shop, 0, 1)
+    run(shop, 0)
+    waiting = gate(shop, 1)
+    with untold(shop) as changes:
+        assert changes == []
+    finish(waiting)
     with pytest.raises(OSError), untold(shop):
         raise OSError
     with untold(shop) as changes:
