@@ -179,38 +179,48 @@ def _compared_with(column: str, options: dict[str, Any]) -> Iterator[Any]:
 
 
 def _reader(expectation: Any, column: str, plan: Plan, log: Table) -> Callable[[Batch], pd.Series]:
-    """A column as GX gets it from pandas: as it is stored or, from text, as the suite implies."""
+    """A column as GX gets it from pandas. Where pandas has a choice, the expectation makes it."""
     study, options = plan.study, _options(expectation)
     judged = column == options.get("column")
-    types = str([options.get("type_"), options.get("type_list")]).lower()
-    timed = judged and not log.typed and re.search("datetime|timestamp", types)
-    if timed or (judged and _time_bounds(expectation)):
-        spelling = (
-            plan.time_format
-            if column == study.time
-            else time_format(log, column, study.but(time_format=None))
-        )
+    named = [options.get("type_"), *(options.get("type_list") or [])]
+    types = " ".join(map(str, filter(None, named))).lower() if judged else ""
+    bounded = judged and bool(_time_bounds(expectation))
+    if bounded or (not log.typed and re.search("datetime|timestamp", types)):
+        spelling = plan.time_format
+        if column != study.time:
+            spelling = time_format(log, column, study.but(time_format=None))
         clock = Clock(column, spelling, study.timezone)
-        return lambda batch: _times(clock, batch.frame[column], bounded=not timed)
+        return lambda batch: _times(clock, batch.frame[column], bounded)
     if log.typed:
         stored = Schema.of_table(log, [column])
-        return lambda batch: stored.column(batch, column)
-    values = list(_compared_with(column, options))
-    is_time = column == study.time and not (
-        judged and (values or "type" in expectation.expectation_type)
-    )
-    clock = Clock(column if is_time else None, plan.time_format, study.timezone)
-    schema = Schema.of(
-        (rows.batch for rows in plan.decisions(log.shards, columns=[column])), [column], clock
-    )
-    kind, textual = schema.kinds[column], [isinstance(value, str) for value in values]
+        return lambda batch: _as_stored(stored.column(batch, column), types, log)
     if judged and _OF_TEXT.search(expectation.expectation_type):
         return lambda batch: _as_written(batch.frame[column])
-    if kind == "digits" and (not all(textual) or (judged and re.search("int|float", types))):
+    batches = (rows.batch for rows in plan.decisions(log.shards, columns=[column]))
+    schema, values = Schema.of(batches, [column]), list(_compared_with(column, options))
+    kind, textual = schema.kinds[column], all(isinstance(value, str) for value in values)
+    sorts_as_text = kind == "text" and plan.time_format is None  # as ISO times do
+    if (
+        column == study.time
+        and textual
+        and not types
+        and not (values and (judged or sorts_as_text))
+    ):
+        schema = Schema({column: "time"}, Clock(column, plan.time_format, study.timezone))
+    elif kind == "digits" and (not textual or re.search("int|float", types)):
         return lambda batch: pd.to_numeric(batch.frame[column], errors="coerce")
-    if kind in ("text", "digits", "list") or (textual and all(textual) and not is_time):
+    elif kind in ("text", "digits", "list") or (values and textual):
         return lambda batch: _as_written(batch.frame[column])
     return lambda batch: schema.column(batch, column)
+
+
+def _as_stored(cells: pd.Series, types: str, log: Table) -> pd.Series:
+    """From a file, pandas reads dates as objects, and whole numbers with gaps as floats."""
+    if log.index is None and cells.dtype.kind in "iu" and cells.hasnans and "float" in types:
+        return cells.astype(float)
+    if log.index is None and cells.dtype.kind == "M" and "date" in types.split():
+        return cells.dt.date if cells.equals(cells.dt.normalize()) else cells
+    return cells
 
 
 def _as_written(cells: pd.Series) -> pd.Series:

@@ -96,7 +96,9 @@ def _fit_logistic(basis: Basis, fitted: Labelled, check: Labelled, classes: int)
     estimator = LogisticRegression(warm_start=True, max_iter=2_000)
     tried: list[tuple[float, Classifier]] = []
     for penalty in PENALTIES:
-        estimator = deepcopy(estimator).set_params(C=1 / penalty).fit(table, fitted.label)
+        # Lighter rows are a heavier penalty, whose own setting differs between releases.
+        weight = np.full(len(table), 1 / penalty)
+        estimator = deepcopy(estimator).fit(table, fitted.label, weight)
         classifier = Classifier(encoder, estimator, classes)
         logs = classifier.log_probabilities(check.context.values)
         likelihood = logs[np.arange(len(logs)), check.label].sum()

@@ -6,7 +6,10 @@ from datetime import date, datetime
 import great_expectations as gx
 import great_expectations.expectations as expect
 import pandas as pd
+import pyarrow.csv
+import pyarrow.parquet
 import pytest
+from great_expectations.expectations.row_conditions import Column
 
 import ope_lib
 from ope_lib import DataError
@@ -85,6 +88,22 @@ def test_a_column_that_pandas_leaves_as_text_may_be_judged_as_text(files):
     assert passes(
         files[0] / "log.csv", IN_SET(column="born", value_set=["1990-01-05", "2001-07-09"])
     )
+
+
+def test_a_condition_on_iso_times_compares_what_is_written(files):
+    early = BETWEEN(column="shop", max_value=1, row_condition=Column("time") < "2026-03-01T11")
+    assert validate([early], pd.read_csv(files[0] / "log.csv"))[0].success
+    assert passes(files[0] / "log.csv", early)
+
+
+@pytest.mark.parametrize(("column", "kind"), [("born", "date"), ("tip", "float64")])
+def test_a_file_that_pandas_did_not_write_has_the_types_that_it_reads(
+    files, tmp_path, column, kind
+):
+    path, expectation = tmp_path / "log.parquet", OF_TYPE(column=column, type_=kind)
+    pyarrow.parquet.write_table(pyarrow.csv.read_csv(files[0] / "log.csv"), path)
+    assert validate([expectation], pd.read_parquet(path))[0].success
+    assert passes(path, expectation)
 
 
 def test_a_cell_that_is_no_date_fails_a_range_of_dates(tmp_path):
