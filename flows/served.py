@@ -8,6 +8,7 @@ from prefect import State, get_client, runtime
 from prefect.states import Completed
 
 from ope_lib.errors import DataError, GateError, discreet
+from ope_lib.flows.evaluation import only_for_a_retry
 from ope_lib.flows.tracked import tracked_flow
 from ope_lib.history.admission import Admitted, EmptyWindow, opened
 from ope_lib.history.arrears import abandoned, missed_before, refused_before
@@ -171,7 +172,8 @@ def _evaluate(admitted: Admitted, served: Served) -> State[None]:
     visit = admitted.visit
     with nullcontext() if visit.trial else faults_announced(served):
         fitted, kept = cross_fit(admitted.checked)
-        result, record = estimate_window(admitted, fitted)
+        with only_for_a_retry(kept):
+            result, record = estimate_window(admitted, fitted)
         folder = store_result(visit, record, result)
         publish(result, folder, "trial" if visit.trial else "")
         _review(visit, served)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from fnmatch import fnmatchcase
 from pathlib import Path
 
@@ -11,9 +12,10 @@ import pandas as pd
 
 from ope_lib.arrays import Floats, Keys
 from ope_lib.data.join import join
-from ope_lib.data.labels import scramble, to_keys
+from ope_lib.data.labels import Labels, scramble, to_keys
 from ope_lib.data.table import Batch, Table, fold
 from ope_lib.data.times import time_format, to_times
+from ope_lib.errors import DataError
 from ope_lib.history.records import Digest, Inputs
 from ope_lib.history.requests import column_of
 from ope_lib.history.windows import Window
@@ -53,8 +55,10 @@ def _named_columns(study: Study, log: Table) -> list[str]:
     """Others, such as the time of the export, may change freely."""
     names = [study.propensity, study.id, study.unit, study.position, study.slate, study.eligible]
     names += [study.row_weight, study.logger, *study.metrics, *study.features]
-    prefixes = filter(None, (column_of(Spec.parse(spec)) for spec in study.policies.values()))
-    globs = [fold(name) for name in [*filter(None, names), *(f"{each}*" for each in prefixes)]]
+    for spec in map(Spec.parse, study.policies.values()):
+        whole = spec.innermost.kind in ("column", "logged")
+        names.append((name := column_of(spec)) and (name if whole else f"{name}*"))
+    globs = [fold(name) for name in names if name]
     return [
         column
         for column in log.columns
@@ -63,13 +67,18 @@ def _named_columns(study: Study, log: Table) -> list[str]:
 
 
 def _hashed(batch: Batch, columns: Iterable[str]) -> pd.DataFrame:
-    def keys(column: pd.Series) -> Keys:
-        if column.dtype.kind not in "fiub":
-            return to_keys(column.astype("str") if column.dtype == object else column)
+    return pd.DataFrame({name: _keys(batch.frame[name]) for name in columns}, range(len(batch)))
+
+
+def _keys(column: pd.Series) -> Keys:
+    if column.dtype.kind in "fiub":
         numbers = column.to_numpy(float, na_value=np.nan)  # one blank makes floats of integers
         return np.where(np.isnan(numbers), np.uint64(0), scramble(numbers.view(np.uint64)))
-
-    return pd.DataFrame({name: keys(batch.frame[name]) for name in columns}, range(len(batch)))
+    with suppress(DataError):
+        return to_keys(column)
+    listed = Labels.of_lists(column)
+    keys: Keys = np.append(to_keys(pd.Series(listed.names)), np.uint64(0))[listed.codes].sum(1)
+    return keys
 
 
 def _add(

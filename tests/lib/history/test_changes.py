@@ -125,6 +125,15 @@ def test_only_a_change_in_what_the_study_reads_is_due(folder):
     assert due(served, 4) == [2, 3]
 
 
+def test_a_change_in_a_list_of_eligible_actions_is_due(tmp_path):
+    served = write_study(tmp_path, eligible="open")
+    write_night(tmp_path, night(0).assign(open=[["A", "B"]] * 600), "part.parquet")
+    run(served, 0)
+    assert due(served, 1) == []
+    write_night(tmp_path, night(0).assign(open=[["A", "B", "C"]] * 600), "part.parquet")
+    assert due(served, 1) == [0]
+
+
 def test_changes_are_followed_back_beyond_a_week(tmp_path):
     served = write_study(tmp_path)
     for day in (0, 9):
