@@ -9,12 +9,14 @@ from typing import Any
 
 from ope_lib.errors import DataError
 from ope_lib.files import expanded, local
+from ope_lib.limits import MAX_ACTIONS
 from ope_lib.specs import Spec
 from ope_lib.study import Study, as_mapping
 
 _PATHS = ("log", "action_features", "reward_file", "scratch", "suite", "store", "allow")
 _SPECS = ("policies", "loggers", "predictions", "pair_features")
 _WITH_COMMAS = ("features", "actions", "embedding", "estimators", "reward_range")  # as their flags
+_MOST_LEVELS, _MOST_VALUES = 10, 2 * MAX_ACTIONS
 _HINTS = {
     "UTF-8": "Save it as UTF-8.",
     r"'\t'": "Indent with spaces, not tabs.",
@@ -37,6 +39,11 @@ def read_options(path: Path) -> dict[str, Any]:
     try:
         # Every scalar stays text, so that `no`, `007` and `1:30` are what they say.
         options = yaml.load(path.read_bytes(), _strict_loader())
+        _check_nesting(options)
+    except RecursionError:
+        raise DataError(
+            f"{path} nests or repeats its lists more than any option needs. Write them out plainly."
+        ) from None
     except OSError as error:
         raise DataError(f"Cannot read the study file {path}: {error.strerror}.") from None
     except yaml.YAMLError as error:
@@ -68,6 +75,20 @@ def read_options(path: Path) -> dict[str, Any]:
     return {"name": path.stem, **options}
 
 
+def _check_nesting(options: object) -> None:
+    """Aliases of aliases let a few lines stand for billions of values."""
+    level = [options]
+    for _ in range(_MOST_LEVELS):
+        nested = [
+            v.values() if isinstance(v, dict) else v for v in level if isinstance(v, list | dict)
+        ]
+        if sum(map(len, nested)) > _MOST_VALUES:
+            break
+        if not (level := [item for items in nested for item in items]):
+            return
+    raise RecursionError
+
+
 def _each(value: Any, change: Any) -> Any:
     if isinstance(value, list):
         return [_each(item, change) for item in value]
@@ -85,7 +106,7 @@ def _strict_loader() -> Any:
 
         def construct_mapping(self, node: Any, deep: bool = False) -> Any:
             seen = set()
-            for key, _ in node.value:
+            for key in (key for key, _ in node.value if isinstance(key, yaml.ScalarNode)):
                 if str(key.value) in seen:
                     raise yaml.MarkedYAMLError(
                         problem=f"{key.value!r} is given twice", problem_mark=key.start_mark

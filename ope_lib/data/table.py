@@ -15,6 +15,7 @@ import pandas as pd
 from ope_lib.arrays import Bools, Floats, Ints
 from ope_lib.data.numbers import to_numbers
 from ope_lib.errors import DataError, suggest
+from ope_lib.redact import private
 
 PART_ROWS = 131_072
 BATCH_CELLS = 4_000_000
@@ -52,6 +53,24 @@ class FramePart:
 
     def locate(self, row: int) -> str:
         return f"row {self.frame.index[row]}"
+
+
+@dataclass(frozen=True)
+class OutsidePart:
+    """Rows known to lie outside the study's window. They are counted, and never read."""
+
+    part: Part
+    decimal: str | None = None
+
+    @property
+    def rows(self) -> int:
+        return self.part.rows
+
+    def frames(self, columns: Sequence[str], size: int) -> Iterator[pd.DataFrame]:
+        return iter(())
+
+    def locate(self, row: int) -> str:
+        return self.part.locate(row)
 
 
 @dataclass(frozen=True)
@@ -166,7 +185,9 @@ class Cells:
                 text = batch.frame[column].astype("str").fillna("").str.strip()
                 if (unread := ~np.isfinite(batch.numbers(column)) & (text != "").to_numpy()).any():
                     where = self.table.locate(int(batch.rows[unread.argmax()]))
-                    return f"{where} has {text.iloc[unread.argmax()][:60]!r} in column {column!r}."
+                    return (
+                        f"{where} has {private(text.iloc[unread.argmax()])} in column {column!r}."
+                    )
         return None
 
 

@@ -15,6 +15,7 @@ import pyarrow.compute as pc
 from ope_lib.arrays import Bools, Floats
 from ope_lib.data.numbers import as_text, to_numbers
 from ope_lib.errors import DataError
+from ope_lib.redact import private
 
 if TYPE_CHECKING:
     from ope_lib.data.table import Table
@@ -64,8 +65,9 @@ def time_format(table: Table, column: str, study: Study) -> str | None:
         doubtful = doubtful or next(iter(dates.text[dates.one != dates.two]), None)
     if doubtful:
         raise DataError(
-            f"{where} has dates such as {doubtful!r}, and none shows whether the day or the month "
-            f"comes first. Give --time-format {DAY_FIRST} or --time-format {MONTH_FIRST}."
+            f"{where} has dates such as {private(doubtful)}, and none shows whether the day or "
+            f"the month comes first. Give --time-format {DAY_FIRST} or "
+            f"--time-format {MONTH_FIRST}."
         )
     return DAY_FIRST if undecided else None
 
@@ -190,8 +192,8 @@ def _shown_order(dates: pd.DataFrame, where: str) -> str | None:
     day_first, month_first = dates.text[dates.one > 12], dates.text[dates.two > 12]
     if len(day_first) and len(month_first):
         raise DataError(
-            f"{where} has the day first in {day_first.iloc[0]!r} and the month first in "
-            f"{month_first.iloc[0]!r}. Spell all dates one way, or give --time-format."
+            f"{where} has the day first in {private(day_first.iloc[0])} and the month first in "
+            f"{private(month_first.iloc[0])}. Spell all dates one way, or give --time-format."
         )
     if len(month_first):
         return MONTH_FIRST

@@ -60,7 +60,7 @@ def _inside(
     for part in log.parts:
         times = (to_times(f[column], spelling, zone) for f in part.frames([column], PART_ROWS))
         seconds = pd.Series(np.concatenate([np.empty(0), *times])).ffill().bfill().fillna(above)
-        above = seconds.iloc[-1] if part.rows else above
+        above = seconds.iloc[-1] if len(seconds) else above
         outside = (seconds < window.start.timestamp()) | (seconds >= window.end.timestamp())
         # A part with none of the window's rows needs no memory.
         yield np.broadcast_to(False, part.rows) if outside.all() else ~outside.to_numpy()

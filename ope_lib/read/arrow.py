@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import math
+import re
 from collections.abc import Iterable
 from typing import Any
 
@@ -13,6 +14,7 @@ import pyarrow.compute as pc
 
 from ope_lib.data.table import distinct
 from ope_lib.read.faults import check_width
+from ope_lib.read.header import NUMBER, no_header
 
 _TEXT_TYPES = ("string", "large_string", "string_view", "null")
 
@@ -34,6 +36,9 @@ def column_names(header: Iterable[object], name: str) -> list[str]:
         for place, cell in enumerate(header)
     ]
     check_width(len(columns), name)
+    numbers = [column for column in columns if re.fullmatch(NUMBER, column)]
+    if len(set(numbers)) < len(numbers):
+        raise no_header(name)
     return distinct(columns, name)
 
 

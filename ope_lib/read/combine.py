@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 import pandas as pd
 
 from ope_lib.data.numbers import EITHER_MARK
-from ope_lib.data.table import Part, Table, fold
+from ope_lib.data.table import OutsidePart, Part, Table, fold
 from ope_lib.errors import DataError, suggest
 
 Piece = tuple[Table, Mapping[str, str | None]]  # a table, and the keys of its partition
@@ -60,6 +60,9 @@ def combine(pieces: Sequence[Piece], name: str) -> Table:
         own_names = _align(table.columns, columns)
         own_keys = {column: keys[key] for column, key in _align(list(keys), columns).items()}
         for part in table.parts:
+            if isinstance(part, OutsidePart):  # which may lack columns that came later
+                parts.append(part)
+                continue
             decimal = common_mark if part.decimal == EITHER_MARK else part.decimal
             parts.append(AlignedPart(part, table.name, own_names, own_keys, decimal))
         skipped.update(table.skipped)

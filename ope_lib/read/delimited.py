@@ -24,7 +24,8 @@ from ope_lib.read.decimals import shown_mark
 from ope_lib.read.dialect import Dialect, find_dialect
 from ope_lib.read.faults import Skips
 from ope_lib.read.header import REPEATED_HEADER
-from ope_lib.read.text import TextFile
+from ope_lib.read.text import UNFINISHED, TextFile
+from ope_lib.redact import private
 from ope_lib.study import Study
 
 _BLOCK_BYTES = 2**23
@@ -47,7 +48,7 @@ def read_delimited(file: TextFile, study: Study, scratch: Path) -> Table:
             part = table[rows].combine_chunks()
             decimal = decimal or shown_mark(dict(zip(columns, part.columns, strict=True)), study)
             chunks.append(Chunk.write(part, lines[rows], Numbered(f"{file.name}, line"), scratch))
-    if decimal is None and dialect.delimiter == ";":  # as spreadsheets with decimal commas save
+    if decimal is None and dialect.delimiter != ",":  # as spreadsheets with decimal commas save
         decimal = EITHER_MARK
     parts = [replace(chunk, decimal=decimal) for chunk in chunks]
     return Table(file.name, columns, parts, skipped=dict(skips.counts))
@@ -73,7 +74,7 @@ class _Body:
                 if len(start) - start.rfind("\n") + len(rest) > MAX_LINE_BYTES:
                     raise self.file.too_long(line + (left + start).count("\n"))
                 text = f"{left}{start}{rest}".rstrip("\x1a").replace("\n\ufeff", "\n")
-                text = text if text.endswith("\n") else f"{text}\n"
+                text = text if text.endswith("\n") else self._finished(text)
                 end = self.dialect.whole_records(text)
                 first, line, left = line, line + text.count("\n", 0, end), text[end:]
                 if end:
@@ -81,8 +82,20 @@ class _Body:
         if left:  # which rows the mark has swallowed is unknown, so this line cannot be dropped
             raise DataError(
                 f"{self.file.name}, line {line}: a quotation mark is not closed at the end of its "
-                "cell. Close it, or write it twice in a quoted cell."
+                f"cell: {private(left.partition(chr(10))[0])}. Close it, or write it "
+                "twice in a quoted cell."
             )
+
+    def _finished(self, text: str) -> str:
+        """End the last line, or drop it if its writer is still short of its last cell."""
+        end = text.rfind("\n") + 1
+        above, last = text[:end], f"{text[end:]}\n"
+        if self.file.growing and self.dialect.whole_records(above) == len(above):
+            closed = self.dialect.whole_records(last)
+            if not (closed and len(self._cells(self.dialect.standard(last))[0])):
+                self.skips.add(UNFINISHED)
+                return above
+        return f"{text}\n"
 
     def parse(self, text: str, span: range) -> tuple[pa.Table, Ints]:
         """The well-formed records, and the line on which each starts."""

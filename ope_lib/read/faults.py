@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 
 from ope_lib.errors import DataError, ReadError
 from ope_lib.limits import MAX_COLUMNS
-from ope_lib.redact import redact
+from ope_lib.redact import private, redact
 
 # Drivers share no base class for faults that pass, but they agree on the words.
 _PASSING = re.compile(
@@ -27,7 +27,7 @@ _PASSING_CODES = {errno.EBUSY, errno.EHOSTUNREACH, errno.ENETUNREACH, errno.ESTA
 
 
 @contextmanager
-def reading(name: str, url: str = "") -> Iterator[None]:
+def reading(name: str, url: str = "", query: str = "") -> Iterator[None]:
     """`url` is where the input comes from; a library may quote its secrets in an error."""
     try:
         yield
@@ -35,8 +35,12 @@ def reading(name: str, url: str = "") -> Iterator[None]:
         raise
     except Exception as error:
         cause = getattr(error, "orig", None) or error
-        kind = ReadError if _may_pass(cause) else DataError
-        raise kind(f"Cannot read {name}: {redact(_explain(cause), url)}") from None
+        text = redact(_explain(cause), url, query)
+        if _may_pass(cause):
+            raise ReadError(f"Cannot read {name}: {text}") from None
+        harmless = isinstance(cause, OSError | EOFError | ImportError) or hasattr(cause, "status")
+        # Parsers and databases quote rows in their errors.
+        raise DataError(f"Cannot read {name}: {text if harmless else private(text, 500)}") from None
 
 
 def _may_pass(error: BaseException) -> bool:
@@ -56,7 +60,7 @@ def _explain(error: BaseException) -> str:
         return "the file is cut short. Copy or export it again."
     if getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
         return "the disk for temporary files is full. Make room there, or give --scratch DIR."
-    text = " ".join(str(error).split())[:400].rstrip(".") or type(error).__name__
+    text = " ".join(str(error).split()).rstrip(".") or type(error).__name__
     if isinstance(error, ImportError):
         return f"{text}. Install its driver, such as ope[s3] or ope[postgres]."
     return f"{text}."
@@ -83,10 +87,8 @@ class Skips:
 
     def malformed(self, where: str, problem: str, line: str, kind: str = "malformed lines") -> None:
         if not self.drop_invalid:
-            shown = line.strip()
-            shown = redact(shown[:1000])[:80] + "…" * (len(shown) > 80)
             raise DataError(
-                f"{where}: {problem}: {shown!r}. Correct the line. In a log, --drop-invalid "
+                f"{where}: {problem}: {private(line)}. Correct the line. In a log, --drop-invalid "
                 "drops and counts such lines."
             )
         self.add(kind)

@@ -1,4 +1,4 @@
-"""Arrow IPC files, also known as Feather."""
+"""Arrow IPC files, also known as Feather, and streams."""
 
 from __future__ import annotations
 
@@ -18,11 +18,15 @@ def read_feather(source: Source, study: Study, scratch: Path) -> Table:
     parts, first = [], 1
     where = Numbered(f"{source.name}, row")
     with source.open() as stream:
-        file = pa.ipc.open_file(stream)
+        if source.head(6) == b"ARROW1":
+            file = pa.ipc.open_file(stream)
+            batches = map(file.get_batch, range(file.num_record_batches))
+        else:
+            batches = file = pa.ipc.open_stream(stream)
         schema = flatten(file.schema.empty_table()).schema
         columns = column_names(schema.names, source.name)
         size = batch_rows(len(columns))
-        for batch in map(file.get_batch, range(file.num_record_batches)):
+        for batch in batches:
             whole = flatten(pa.table(batch)).rename_columns(columns)
             for start in range(0, len(whole), size):
                 rows = whole.slice(start, size)

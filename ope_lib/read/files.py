@@ -5,22 +5,29 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from itertools import compress
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from zipfile import ZipFile
 
-from ope_lib.data.table import Table
-from ope_lib.errors import DataError, listing
-from ope_lib.read.combine import Piece
+from ope_lib.data.table import OutsidePart, Table
+from ope_lib.errors import DataError, ReadError, listing
+from ope_lib.read.combine import Piece, combine
+from ope_lib.read.copies import refuse_copies
 from ope_lib.read.events import EventFormat, read_events
 from ope_lib.read.faults import reading
 from ope_lib.read.feather import read_feather
+from ope_lib.read.header import require_header
 from ope_lib.read.json_lines import is_json, read_json
-from ope_lib.read.partitions import may_hold_window
+from ope_lib.read.open_bandit import with_open_bandit_roles
+from ope_lib.read.parquet import pruned, read_parquet
+from ope_lib.read.partitions import Filing
 from ope_lib.read.sources import Source, unpack
 from ope_lib.read.text import TextFile
 from ope_lib.read.totals import without_totals
 from ope_lib.read.vw_json import json_format
 from ope_lib.read.vw_text import vw_format
+from ope_lib.read.window import Window, has_rows_in_window
 from ope_lib.study import Study
 
 Events = tuple[TextFile, EventFormat]
@@ -35,28 +42,70 @@ _UNREAD = {
 
 
 def read_files(sources: Sequence[Source], study: Study, scratch: Path, is_log: bool) -> list[Piece]:
-    wanted = [source for source in sources if not is_log or may_hold_window(source.keys, study)]
+    unread: list[str] = []
+    wanted = [source for source in sources if _is_wanted(source, study, scratch, unread)]
     if not wanted:  # an empty window still has columns
-        latest = read_files(sources[-1:], study.but(start=None, end=None), scratch, is_log)
-        return [(replace(table, parts=[], skipped={}), keys) for table, keys in latest]
+        readable = [source for source in sources if source.name not in unread] or sources
+        latest = _read_all(readable[-1:], study, scratch, is_log)
+        pieces = [(replace(table, parts=[], skipped={}), keys) for table, keys in latest]
+    else:
+        pieces = _read_all(wanted, study, scratch, is_log)
+    pieces = _without_parts_outside(pieces, study)
+    return _noted(pieces, "Filed outside the window, and not readable", unread)
+
+
+def _is_wanted(source: Source, study: Study, scratch: Path, unread: list[str]) -> bool:
+    """A file in another day's partition is searched for late rows. Its faults are that day's."""
+    filing = Filing.of(source.keys, source.name, study)
+    if not (filing.long_before or filing.long_after):
+        return True
+    if filing.long_before and source.modified() < Window.of(study).start:
+        return False  # no row is written before it happens
+    scratch.mkdir(parents=True, exist_ok=True)
+    try:
+        with TemporaryDirectory(dir=scratch) as folder:
+            found = _read_all([source], study.but(drop_invalid=True), Path(folder), is_log=True)
+            table = combine([(pruned(table), keys) for table, keys in found], source.name)
+            return has_rows_in_window(with_open_bandit_roles(table, []), study)
+    except ReadError:
+        raise
+    except DataError:
+        unread.append(source.name)
+        return False
+
+
+def _read_all(sources: Sequence[Source], study: Study, scratch: Path, is_log: bool) -> list[Piece]:
     pieces: list[Piece] = []
     events: list[Events] = []
     empty = []
-    for source, found in (pair for one in wanted for pair in _open(one, study, scratch, is_log)):
+    for source, found in (pair for one in sources for pair in _open(one, study, scratch, is_log)):
         if not isinstance(found, Table):
             events.append(found)
         elif found.columns:
+            if is_log and not found.typed:
+                require_header(found.columns, found.name, study)
             pieces.append((without_totals(found) if is_log else found, source.keys))
         else:
             empty.append(source.name)
     if events:
         pieces = _read_events(events, pieces, study, scratch)
     if not pieces:
-        raise DataError(f"There is nothing in {listing(empty or [wanted[0].name])}: it is empty.")
-    if empty:
-        table, keys = pieces[0]
-        pieces[0] = replace(table, notes=[*table.notes, f"Empty files: {listing(empty)}."]), keys
-    return pieces
+        raise DataError(f"There is nothing in {listing(empty or [sources[0].name])}: it is empty.")
+    return _noted(pieces, "Empty files", empty)
+
+
+def _without_parts_outside(pieces: list[Piece], study: Study) -> list[Piece]:
+    """Copies are looked for first, and only among the files that will be read."""
+    kept = [(pruned(table), keys) for table, keys in pieces]
+    read = [not all(isinstance(p, OutsidePart) for p in table.parts) for table, _ in kept]
+    refuse_copies(list(compress(pieces, read)), study)
+    return kept if any(read) else [*kept[:-1], pieces[-1]]  # joins need some rows
+
+
+def _noted(pieces: list[Piece], what: str, names: list[str]) -> list[Piece]:
+    (table, keys), *others = pieces
+    notes = [f"{what}: {listing(names)}."] if names else []
+    return [(replace(table, notes=[*table.notes, *notes]), keys), *others]
 
 
 def _open(
@@ -65,10 +114,8 @@ def _open(
     with reading(source.name, source.url):
         head = source.head(512)
         if head.startswith(b"PAR1"):
-            from ope_lib.read.parquet import read_parquet
-
             yield source, read_parquet(source.seekable(scratch), study)
-        elif head.startswith(b"ARROW1"):
+        elif head.startswith((b"ARROW1", b"\xff\xff\xff\xff")):
             yield source, read_feather(source.seekable(scratch), study, scratch)
         elif head.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")) or head[257:262] == b"ustar":
             source = source.seekable(scratch)
@@ -95,7 +142,9 @@ def _archive_kind(source: Source, head: bytes) -> str | None:
 
 
 def _open_text(source: Source, study: Study, scratch: Path, is_log: bool) -> Table | Events:
-    file = TextFile.of(source, study.encoding, is_log)
+    file = TextFile.of(
+        source, study.encoding, is_log, Filing.of(source.keys, source.name, study).later
+    )
     top = file.top
     if not any(re.search(r'[^\s,;|"]', line) for line in top):
         return Table(file.name, [], [])

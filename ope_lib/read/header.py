@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
 from statistics import median_high
 
 from ope_lib.data.table import fold
+from ope_lib.errors import DataError
 from ope_lib.study import Study
 
 TOP_ROWS = 100
+NUMBER = r"-?\d+(?:[.,]\d+)?"
 ABOVE_HEADER = "lines above the header"
 REPEATED_HEADER = "repeats of the header"
 
@@ -36,3 +39,19 @@ def count_known(row: Sequence[str], study: Study) -> int:
 def _roles(study: Study) -> set[str]:
     roles = [study.action, study.propensity, study.id, study.time, study.position, *study.metrics]
     return {fold(role) for role in roles if role}
+
+
+def require_header(columns: Sequence[str], name: str, study: Study) -> None:
+    """A log's first line is a row if it names no role and holds a fraction, or mostly numbers."""
+    numbers = [cell for cell in columns if re.fullmatch(NUMBER, cell)]
+    counting = len(numbers) > 2 and numbers == [str(place) for place in range(len(numbers))]
+    is_row = 2 * len(numbers) >= len(columns) or not all(map(str.isdigit, numbers))
+    if is_row and not counting and not count_known(columns, study):
+        raise no_header(name)
+
+
+def no_header(name: str) -> DataError:
+    return DataError(
+        f"{name} seems to have no header: its first line holds values. "
+        "Add a line above it that names the columns."
+    )

@@ -16,7 +16,7 @@ from ope_lib.errors import DataError
 from ope_lib.limits import MAX_LINE_BYTES
 from ope_lib.read.faults import Skips
 from ope_lib.read.records import store_records
-from ope_lib.read.text import TextFile
+from ope_lib.read.text import UNFINISHED, TextFile
 from ope_lib.study import Study
 
 Objects = Iterator[tuple[int, dict[str, Any]]]
@@ -46,6 +46,7 @@ def json_objects(file: TextFile, skips: Skips, checkpoints: bool = False) -> Obj
         yield from _document_objects(file)
         return
     for number, line in file.lines():
+        unfinished = file.growing and not line.endswith("\n")
         if not (line := line.strip()):
             continue
         if checkpoints and line.startswith("["):
@@ -59,6 +60,8 @@ def json_objects(file: TextFile, skips: Skips, checkpoints: bool = False) -> Obj
             problem = "this is not a JSON object"
         if isinstance(record, dict):
             yield number, record
+        elif unfinished:
+            skips.add(UNFINISHED)
         else:
             skips.malformed(f"{file.name}, line {number}", problem, line)
 

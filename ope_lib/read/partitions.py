@@ -4,16 +4,19 @@ from __future__ import annotations
 
 import re
 from collections.abc import Mapping
+from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from urllib.parse import unquote
 from zoneinfo import ZoneInfo
 
 from ope_lib.data.table import fold
+from ope_lib.read.window import Window
 from ope_lib.study import Study
 
 # Only these are taken for the time of the decision; signup_date or load_date may be any other.
 _DATE_KEYS = ("date", "dt", "ds", "day", "event_date", "log_date", "month")
 _DATE = re.compile(r"((?:19|20)\d\d)(?:-?(\d\d)(?:-?(\d\d)(?:\D.*)?)?)?")
+_DATE_IN_PATH = re.compile(r"(?<![^\W_])20\d\d-?\d\d-?\d\d(?![^\W_])")
 _EARLIEST_ZONE, _LATEST_ZONE = timedelta(hours=14), timedelta(hours=12)
 
 
@@ -25,18 +28,28 @@ def partition_keys(path: str) -> dict[str, str | None]:
     }
 
 
-def may_hold_window(keys: Mapping[str, str | None], study: Study) -> bool:
-    """Whether a partition can have rows of the study's window, in whatever zone it was cut."""
-    span = _span({fold(key): value or "" for key, value in keys.items()}, fold(study.time or ""))
-    if span is None:
-        return True
-    start, end = (
-        time and time.replace(tzinfo=time.tzinfo or ZoneInfo(study.timezone))
-        for time in (study.start, study.end)
-    )
-    too_early = start is not None and span[1] + _LATEST_ZONE <= start
-    too_late = end is not None and span[0] - _EARLIEST_ZONE >= end
-    return not (too_early or too_late)
+@dataclass(frozen=True)
+class Filing:
+    """Where a file's name and folders put it. That may be by load date, and so proves nothing."""
+
+    long_before: bool  # the window, in whatever zone the partition was cut
+    long_after: bool
+    later: bool  # starts no earlier than the window's end, so it may still be being written
+
+    @classmethod
+    def of(cls, keys: Mapping[str, str | None], path: str, study: Study) -> Filing:
+        window = Window.of(study)
+        span = _span(
+            {fold(key): value or "" for key, value in keys.items()}, fold(study.time or "")
+        )
+        dates = _DATE_IN_PATH.findall(path)
+        named = span or (_span({"date": dates[-1]}, "date") if dates else None)
+        local = named and named[0].replace(tzinfo=ZoneInfo(study.timezone))
+        return cls(
+            span is not None and (span[1] + _LATEST_ZONE).timestamp() <= window.start,
+            span is not None and (span[0] - _EARLIEST_ZONE).timestamp() >= window.end,
+            local is not None and local.timestamp() >= window.end,
+        )
 
 
 def _span(keys: dict[str, str], time_column: str) -> tuple[datetime, datetime] | None:

@@ -12,8 +12,12 @@ from ope_lib.data.table import Part, Table, batch_rows
 from ope_lib.read.chunks import Chunk
 from ope_lib.read.combine import AlignedPart
 
+_CELL_BYTES = 64  # on average; long lists and texts keep their small parts
+
 
 def with_small_parts_merged(table: Table, scratch: Path) -> Table:
+    if len(table.parts) < 3:
+        return table
     size = batch_rows(len(table.columns)) // 2
     parts: list[Part] = []
     loaded = ((shard, _if_small(shard.part, table, size // 4)) for shard in table.shards)
@@ -34,12 +38,14 @@ def with_small_parts_merged(table: Table, scratch: Path) -> Table:
 
 def _if_small(part: Part, table: Table, most: int) -> pa.Table | None:
     """Its cells, unless it is large, lacks a column or was not converted."""
-    if not (isinstance(part, AlignedPart) and isinstance(part.part, Chunk) and part.rows < most):
-        return None
-    if len({*part.own_names, *part.keys}) < len(table.columns):
+    if not isinstance(part, AlignedPart):
+        part = AlignedPart(part, table.name, {name: name for name in table.columns}, {}, None)
+    whole = len({*part.own_names, *part.keys}) == len(table.columns)
+    if not (whole and isinstance(part.part, Chunk) and part.rows < most):
         return None
     cells = part.part.read(list(part.own_names.values())).rename_columns(list(part.own_names))
     for name in part.keys.keys() - part.own_names.keys():
         value = pa.scalar(part.keys[name], pa.string())
         cells = cells.append_column(name, pa.repeat(value, part.rows))
-    return cells.select(table.columns)
+    light = cells.nbytes <= _CELL_BYTES * part.rows * len(table.columns)
+    return cells.select(table.columns) if light else None

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import math
 import os
 import re
 import shutil
 import uuid
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from glob import glob, has_magic
 from pathlib import Path
@@ -37,9 +38,11 @@ _BOOKKEEPING = re.compile(
 )
 _NOT_DATA = re.compile(
     r"(?i)(?:^|/)(?:(?:readme|licen[cs]e)(?:\.txt)?|manifest|result\.json|item_context\.csv)$"
-    r"|(?:\.(?:md|html|pdf|png|svg|ya?ml|toml|py|ipynb|sh|sql|skops|md5|sha256|tmp|bak)|~)$"
+    r"|(?:\.(?:md|html|pdf|png|svg|ya?ml|toml|py|ipynb|sh|sql|skops|md5|sha256"
+    r"|te?mp|bak|orig|old|(?:file)?part|partial|(?:cr)?download|inprogress|_COPYING_)|~)$"
 )
 _VERSIONED = re.compile(r"(?:^|/)(?:_delta_log/|\.hoodie/|metadata/[^/]*\.metadata\.json$)")
+_IN_TABLE = re.compile(r"(?:/data)?(?:/[^/]*=[^/]*)*/[^/]*$")
 
 
 @dataclass(frozen=True)
@@ -78,6 +81,12 @@ class Source:
         if self.is_local:
             return Path(self.path).open("rb")
         return self.fs.open(self.path, "rb", block_size=2**22)
+
+    def modified(self) -> float:
+        """In seconds since the epoch, and infinite where the store does not say."""
+        with reading(self.name, self.url), suppress(NotImplementedError):
+            return float(self.fs.modified(self.path).timestamp())
+        return math.inf
 
     def head(self, size: int) -> bytes:
         with self.open() as file:
@@ -129,6 +138,7 @@ def find_files(
     for url in dict.fromkeys(urls):
         with reading(redact(url), url):
             found = _list(url, scratch)
+            _refuse_versioned(found, url)
         data = []
         for below, file in found.items():
             if below and (_NOT_DATA.search(below) or file.address in taken):
@@ -139,13 +149,6 @@ def find_files(
             raise DataError(f"There are no data files in {redact(url)}. Check the path.")
         for file in data:
             files.setdefault(file.address, file)
-    for address, file in files.items():
-        twin = files.get(re.sub(r"\.(?:gz|bz2|xz|zst|lz4|zip)$", "", address), file)
-        if twin is not file:
-            raise DataError(
-                f"{file.name} seems to be a compressed copy of {twin.name}, whose rows would "
-                "count twice. Name only one of them, or rename one if they differ."
-            )
     return list(files.values()), left_out
 
 
@@ -177,6 +180,8 @@ def _list(url: str, scratch: Path) -> dict[str, Source]:
         folder, paths = f"{url.rstrip('/')}/", _walk(fs, path)
     elif has_magic(url):
         folder = "".join(re.split(r"[*?\[]", url)[0].rpartition("/")[:2])
+        if "**" in url and isinstance(fs, LocalFileSystem):  # glob would follow a circle of links
+            _walk(fs, _filesystem(folder or ".")[1])
         paths = _glob(fs, url, path)
     else:  # a pipe, which can be read only once; anything else fails here with its reason
         with named.open_raw() as pipe:
@@ -184,10 +189,7 @@ def _list(url: str, scratch: Path) -> dict[str, Source]:
     root = _filesystem(folder or ".")[1].rstrip("/")
     below = sorted({file.removeprefix(root).lstrip("/") for file in paths})
     if any(map(_VERSIONED.search, below)):
-        raise DataError(
-            f"{redact(url)} is a Delta, Hudi or Iceberg table, whose files also hold deleted "
-            "rows. Export it to Parquet, or read it through --query."
-        )
+        raise _versioned(url)
     files = {name: f"{root}/{name}" for name in below if name and not _BOOKKEEPING.search(name)}
     return {
         name: Source(redact(folder) + name, fs, file, url, partition_keys(file))
@@ -195,14 +197,36 @@ def _list(url: str, scratch: Path) -> dict[str, Source]:
     }
 
 
-def _walk(fs: Any, path: str) -> list[str]:
+def _refuse_versioned(files: dict[str, Source], url: str) -> None:
+    """Look above the files too: a glob or a partition's folder leaves out a table's own log."""
+    tables = {_IN_TABLE.sub("", file.path): file.fs for file in files.values()}
+    for folder, fs in tables.items():
+        logs = (fs.exists(f"{folder}/{name}") for name in ("_delta_log", ".hoodie"))
+        if any(logs) or (
+            fs.exists(f"{folder}/metadata")
+            and any(map(_VERSIONED.search, fs.ls(f"{folder}/metadata", detail=False)))
+        ):
+            raise _versioned(url)
+
+
+def _versioned(url: str) -> DataError:
+    return DataError(
+        f"{redact(url)} holds files of a Delta, Hudi or Iceberg table, which keep deleted rows. "
+        "Export the table to Parquet, or read it through --query."
+    )
+
+
+def _walk(fs: Any, path: str, above: tuple[Path, ...] = ()) -> list[str]:
     """On a disk, fsspec would pass over linked folders and those that it may not read."""
     if not isinstance(fs, LocalFileSystem):
         return list(fs.find(path))
     if not Path(path).is_dir():
         return [path]
+    real = Path(path).resolve()
+    if any(folder.is_relative_to(real) for folder in above):
+        raise DataError(f"{path} links to a folder that holds it. Remove the link.")
     inner = (entry.as_posix() for entry in Path(path).iterdir())
-    return [file for entry in inner for file in _walk(fs, entry)]
+    return [file for entry in inner for file in _walk(fs, entry, (*above, real))]
 
 
 def _glob(fs: Any, url: str, path: str) -> list[str]:
@@ -224,7 +248,12 @@ def _filesystem(url: str) -> tuple[Any, str]:
                 f"Take the credentials out of {redact(url)}, and give them in the environment, "
                 "such as in AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY."
             )
-        fs, path = fsspec.url_to_fs(url)
+        options = {}
+        if url.startswith(("http://", "https://")):
+            from aiohttp import ClientTimeout
+
+            options["timeout"] = ClientTimeout(sock_connect=30, sock_read=300)  # and no total
+        fs, path = fsspec.url_to_fs(url, **options)
         fs.invalidate_cache()  # a listing from an earlier run would hide new files
         return fs, path
     path = expanded(url).absolute()

@@ -16,6 +16,11 @@ from ope_lib.redact import redact
 from ope_lib.study import Study
 
 _ROWS_FETCHED = 5_000
+_READ_ONLY = {
+    "sqlite": "PRAGMA query_only = ON",
+    **dict.fromkeys(["postgresql", "oracle"], "SET TRANSACTION READ ONLY"),
+    **dict.fromkeys(["mysql", "mariadb"], "SET SESSION TRANSACTION READ ONLY"),
+}
 
 
 def read_query(url: str, query: str, study: Study, scratch: Path) -> Table:
@@ -25,12 +30,17 @@ def read_query(url: str, query: str, study: Study, scratch: Path) -> Table:
             f"--query needs a database URL, but the log is {redact(url)!r}. Give one such as "
             "postgresql://user@host/database or sqlite:///log.db, or leave out the query."
         )
-    with reading(name, url):
+    with reading(name, url, query):
         address = sqlalchemy.make_url(re.sub("^postgres://", "postgresql://", url))
-        if address.get_backend_name() == "sqlite" and not address.query.get("uri"):
-            Path(address.database or "").stat()  # SQLite would make an empty one
+        backend = address.get_backend_name()
+        if backend == "sqlite":
+            if not address.query.get("uri"):
+                address = address.set(database=Path(address.database or "").resolve(True).as_uri())
+            address = address.update_query_dict({"uri": "true", "mode": "ro"})
         engine = sqlalchemy.create_engine(address, poolclass=sqlalchemy.NullPool)
         with engine.connect() as connection:  # which never commits
+            if backend in _READ_ONLY:
+                connection.exec_driver_sql(_READ_ONLY[backend])
             # With no parameters, % and :name reach the database as the user wrote them.
             options = {"stream_results": True, "no_parameters": True}
             result = connection.exec_driver_sql(query, execution_options=options)

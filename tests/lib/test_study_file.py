@@ -73,3 +73,17 @@ def test_a_study_is_shown_without_data_or_secrets():
     study = Study(log=["postgresql://ann:hunter2@db/shop"], policies={"new": [[0.25, 0.75]]})
     shown = study.model_dump_json() + repr(study) + str(study)
     assert "hunter2" not in shown and "0.25" not in shown
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "log: " + "[" * 2000 + "]" * 2000,
+        "k0: &k0 [a]\n" + "".join(f"k{n + 1}: &k{n + 1} [{f'*k{n},' * 40}]\n" for n in range(7)),
+    ],
+    ids=["brackets", "aliases"],
+)
+def test_boundless_nesting_is_refused(tmp_path, text):
+    (tmp_path / "study.yaml").write_text(text)
+    with pytest.raises(DataError, match="nests or repeats"):
+        make_study(tmp_path / "study.yaml")

@@ -88,7 +88,7 @@ def test_what_is_no_time(value):
 
 
 def test_day_or_month_first():
-    with pytest.raises(DataError, match=r"'01/02/2026'.*--time-format"):
+    with pytest.raises(DataError, match=r"01/02/2026.*--time-format"):
         hours(["01/01/2026", "01/02/2026"])
     assert hours(["03/12/2026 1:00"], time_format="%m/%d/%Y") == [-23]
     assert hours(["12/03/2026"] * PART_ROWS + ["13/03/2026"]) == [-24] * PART_ROWS + [0]

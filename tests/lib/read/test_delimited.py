@@ -122,6 +122,18 @@ def test_the_file_shows_its_decimal_mark(read, write, body, options, reward):
     assert log.numbers("reward") == pytest.approx([reward], nan_ok=True)
 
 
+def test_tabs_leave_a_thousand_open_as_semicolons_do(read, write):
+    write("log.tsv", "action\treward\nA\t1.234\nB\t950\n")
+    assert read("log.tsv").numbers("reward") == pytest.approx([math.nan, 950], nan_ok=True)
+    assert read("log.tsv", decimal=",").numbers("reward") == [1234, 950]
+
+
+@pytest.mark.parametrize("text", ["0,21,4\n0,7,2\n", "e1,A,web,0.5,yes\n", "A,1,1\nB,1,0\n"])
+def test_a_log_without_a_header_is_told_so(read, write, text):
+    with pytest.raises(DataError, match="no header"):
+        read(write("log.csv", text))
+
+
 def test_headers(read, write):
     assert (read(write("a.csv", HEADER)).columns, read("a.csv").parts) == (
         HEADER[:-1].split(","),

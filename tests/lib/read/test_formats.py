@@ -91,6 +91,7 @@ FORMATS = {
     "parquet": lambda: saved(lambda path: pq.write_table(pa.table(LOG), path, row_group_size=1)),
     "gzipped parquet": lambda: raw(gzip.compress(FRAME.to_parquet())),
     "feather": lambda: saved(lambda path: feather.write_feather(pa.table(LOG), path)),
+    "arrow stream": lambda: saved(pl.DataFrame(LOG).write_ipc_stream),
     "json lines": lambda: raw(FRAME.to_json(orient="records", lines=True).encode()),
     "json": lambda: raw(FRAME.to_json(orient="records", indent=2).encode()),
     "xlsx": workbook,

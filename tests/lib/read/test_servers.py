@@ -5,15 +5,19 @@ import os
 import pickle
 import shutil
 import socket
+import sqlite3
 import subprocess
 import tempfile
 import threading
 import traceback
+from contextlib import closing
 from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
+import aiohttp
 import boto3
+import fsspec
 import pandas as pd
 import psycopg
 import pytest
@@ -90,7 +94,13 @@ def test_postgres_many_rows_and_none(read, postgres):
 def test_postgres_is_never_changed(read, postgres):
     with psycopg.connect(postgres, autocommit=True) as connection:
         connection.execute("CREATE TABLE kept AS SELECT 1 AS reward")
-    failure(read, postgres, query="DELETE FROM kept RETURNING *")
+        connection.execute("CREATE SEQUENCE counter")
+    for query in (
+        "DELETE FROM kept RETURNING *",
+        "SELECT 1; COMMIT; DROP TABLE kept",
+        "SELECT nextval('counter')",
+    ):
+        failure(read, postgres, query=query)
     assert read(postgres, query="SELECT * FROM kept").rows == 1
 
 
@@ -106,6 +116,17 @@ def test_postgres_faults(read, postgres):
         unheard.bind(("127.0.0.1", 0))
         down = f"postgresql://ope:{SECRET}@127.0.0.1:{unheard.getsockname()[1]}/postgres"
         assert type(failure(read, down, query="SELECT 1")) is ReadError
+
+
+def test_sqlite_is_never_changed(read):
+    path = Path("shop #1.db")
+    with closing(sqlite3.connect(path)) as connection:
+        FRAME.to_sql("log", connection)
+    url, before = f"sqlite:///{path}", path.read_bytes()
+    for query in "DROP TABLE log", "WITH t AS (SELECT 1) DELETE FROM log RETURNING *":
+        assert "readonly" in str(failure(read, url, query=query))
+    assert path.read_bytes() == before
+    assert read(url, query="SELECT * FROM log").rows == 2
 
 
 def test_sqlite_is_not_created_by_a_typo(read):
@@ -168,9 +189,12 @@ class Busy(SimpleHTTPRequestHandler):
         pass
 
 
-def test_a_web_server_that_serves_only_whole_files(read, tmp_path):
+def test_a_web_server_that_serves_only_whole_files(read, tmp_path, monkeypatch):
+    # A download may outlast the limit that aiohttp sets on a whole request.
+    monkeypatch.setattr("aiohttp.client.DEFAULT_TIMEOUT", aiohttp.ClientTimeout(total=1e-6))
+    fsspec.get_filesystem_class("http").clear_instance_cache()
     FRAME.to_csv("log.csv")
-    FRAME.to_parquet("log.parquet")
+    FRAME.assign(action="B").to_parquet("log.parquet")
     with ThreadingHTTPServer(("127.0.0.1", 0), partial(Busy, directory=tmp_path)) as server:
         threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
         site = f"http://me:{SECRET}@127.0.0.1:{server.server_port}"

@@ -1,10 +1,10 @@
-import gzip
 import os
 from pathlib import Path
 
+import pandas as pd
 import pytest
 
-from ope_lib import DataError
+from ope_lib import DataError, evaluate
 
 
 def rows(*actions):
@@ -38,9 +38,49 @@ def test_a_file_is_read_once(read, write):
     write("logs/a.csv", rows("A"))
     Path("link.csv").symlink_to("logs/a.csv")
     assert read("logs", "logs/*.csv", "./logs/../logs/a.csv", Path("link.csv")).rows == 1
-    write("logs/a.csv.gz", gzip.compress(rows("A").encode()))
-    with pytest.raises(DataError, match="compressed copy"):
+
+
+LOG = pd.DataFrame(
+    {
+        "time": pd.date_range("2026-03-01", periods=48, freq="h", tz="UTC"),
+        "action": ["A", "7", None] * 16,
+        "propensity": 1 / 3,
+        "reward": [True, False] * 24,
+    }
+)
+
+
+@pytest.mark.parametrize(
+    "copy",
+    [
+        lambda: LOG.to_csv("logs/copy.gz"),
+        lambda: LOG.rename(columns=str.title).to_csv("logs/copy", sep=";", decimal=","),
+        lambda: LOG[::-1].to_parquet("logs/copy"),
+        lambda: LOG.to_json("logs/copy", orient="records", lines=True, date_format="iso"),
+        lambda: LOG[:30].to_feather("logs/copy"),
+    ],
+)
+def test_a_copy_is_refused_in_any_format(read, write, copy):
+    write("logs/a.csv", LOG.to_csv(index=False))
+    copy()
+    with pytest.raises(DataError, match=r"logs/copy.* the same rows as logs/a\.csv"):
         read("logs")
+
+
+def test_files_that_are_only_alike_are_all_read(read, write):
+    for name, rewards in {"a": (1, 0), "b": (0, 1), "day=2/a": (1, 0)}.items():
+        write(f"logs/{name}.csv", "action,reward\nA,{}\nB,{}\n".format(*rewards))
+    write("logs/a.csv.part", "action,reward\nA,1\n")
+    assert read("logs").numbers("reward") == [1, 0, 0, 1, 1, 0]
+
+
+@pytest.mark.parametrize("source", ["logs", "logs/**/*.csv"])
+def test_a_folder_that_links_to_itself(read, write, source):
+    write("logs/a.csv", rows("A"))
+    for name in "bc":
+        Path("logs", name).symlink_to(".")
+    with pytest.raises(DataError, match="links to a folder that holds it"):
+        read(source)
 
 
 def test_globs_links_and_names_that_look_like_globs(read, write):
@@ -67,6 +107,9 @@ def test_a_pipe(read):
         ("lgo.csv", "Did you mean 'log.csv'"),
         ("*.parquet", "no data files"),
         ("delta", "deleted rows"),
+        ("delta/*/*.parquet", "deleted rows"),
+        ("delta/day=1/a.parquet", "deleted rows"),
+        ("iceberg/data", "deleted rows"),
         ("nothing://log.csv", "Protocol not known"),
         ("postgresql://host/db", "--query"),
         (7, "not a table"),
@@ -75,6 +118,8 @@ def test_a_pipe(read):
 def test_wrong_sources(read, write, source, says):
     write("log.csv", rows("A"))
     write("delta/_delta_log/0.json", "{}")
+    for name in "delta/day=1/a.parquet", "iceberg/data/a", "iceberg/metadata/v1.metadata.json":
+        write(name, "")
     with pytest.raises(DataError, match=says):
         read(source)
 
@@ -88,11 +133,64 @@ def test_partition_keys_are_columns_of_text(read, write):
 
 
 @pytest.mark.parametrize("layout", ["date=2026-03-0{}", "dt=2026030{}", "year=2026/month=3/day={}"])
-def test_partitions_outside_the_window_stay_shut(read, write, layout):
+def test_partitions_outside_the_window_cannot_fail_it(read, write, layout):
     for day in range(1, 6):
         write(f"logs/{layout.format(day)}/a", rows(day) if 1 < day < 5 else b"PAR1 broken")
     log = read("logs", start="2026-03-03", end="2026-03-04", timezone="Europe/Berlin")
     assert log.labels("action") == ["2", "3", "4"]  # their days may be another zone's
+
+
+@pytest.mark.parametrize("save", ["to_csv", "to_parquet"])
+def test_rows_count_by_their_own_time_wherever_they_are_filed(read, save):
+    filed = {"02-01": [1], "03-01": [0, 2], "03-09": [3, 30], "03-10": [40]}
+    for day, places in filed.items():
+        Path(f"logs/date=2026-{day}").mkdir(parents=True)
+        getattr(LOG.iloc[places].assign(reward=places), save)(f"logs/date=2026-{day}/a")
+    window = {"time": "time", "start": "2026-03-01", "end": "2026-03-02"}
+    assert read("logs", **window).numbers("reward") == [1, 0, 2, 3, 30]
+    os.utime("logs/date=2026-02-01/a", (0, 0))  # written before the window began
+    assert read("logs", **window).numbers("reward") == [0, 2, 3, 30]
+
+
+@pytest.mark.parametrize(
+    "spell",
+    [
+        lambda times: times,
+        lambda times: times.dt.tz_localize("UTC").dt.tz_convert("Asia/Tokyo"),
+        lambda times: times.dt.date,
+        lambda times: times.astype("str"),
+        lambda times: times.dt.as_unit("ms").astype("int64"),
+    ],
+)
+def test_statistics_prune_row_groups_and_keep_row_numbers(read, spell):
+    times = pd.Series(pd.date_range("2026-03-01", periods=30))
+    log = pd.DataFrame({"time": spell(times), "action": "A", "propensity": 1, "reward": range(30)})
+    log.to_parquet("log", row_group_size=10)
+    window = {"time": "time", "start": "2026-03-14", "end": "2026-03-17"}
+    assert read("log", **window).numbers("reward") == list(range(10, 20))
+    new = pd.DataFrame({"A": [0] * 14 + [1] * 16, "B": [1] * 14 + [0] * 16})
+    policies = {"new": new.to_numpy()}
+    result = evaluate("log", policies=policies, actions=["A", "B"], estimators=["ips"], **window)
+    assert result.rows.left_out == {"outside the window": 27}
+    assert result.policy("new").estimates["ips"].point == pytest.approx((14 + 15) / 3)
+
+
+@pytest.mark.parametrize("name", ["date=2026-03-02/a", "load_date=2026-03-02/a", "log_20260302.x"])
+@pytest.mark.parametrize(
+    "content",
+    [
+        b"action,reward\nA,1\nB",
+        b'action,reward\nA,1\nB,"1',
+        b"action,reward\nA,1\nGr\xc3",
+        b'{"action": "A", "reward": 1}\n{"action": "B',
+    ],
+)
+def test_an_unfinished_line_is_skipped_only_in_a_later_partition(read, write, name, content):
+    write(f"logs/{name}", content)
+    log = read("logs", end="2026-03-02")
+    assert (log.labels("action"), log.skipped) == (["A"], {"unfinished last lines": 1})
+    with pytest.raises(DataError, match=r"line [23]"):
+        read("logs", end="2026-03-03")
 
 
 def test_other_dates_do_not_narrow_the_window(read, write):

@@ -14,6 +14,7 @@ import pytest
 
 from ope_lib import DataError
 from ope_lib.data.table import PART_ROWS
+from ope_lib.data.times import to_times
 from ope_lib.errors import ReadError
 
 BIG = 2**62 + 1
@@ -166,3 +167,25 @@ def test_sheets_that_could_each_be_the_log(read):
     assert read("log.xlsx", sheet="april").labels("action") == ["B"]
     with pytest.raises(DataError, match="Did you mean 'March'"):
         read("log.xlsx", sheet="Marhc")
+
+
+def test_errors_and_formulas_without_a_value_are_not_empty_cells(read):
+    rows = [["action", "reward"], ["A", "#REF!"], ["B", "=1+1"], ["C", None], ["=A2", "=B2"]]
+    cells = read(save_sheets(Log=[[None, *row] for row in rows])).labels("reward")
+    assert [cell and cell[:8] for cell in cells] == ["#REF!", "=formula", None, "=formula"]
+
+
+def test_a_stray_cell_far_below_is_refused(read):
+    book = openpyxl.Workbook()
+    book.active.append(["action", "reward"])
+    book.active["BZ1048576"] = "x"
+    book.save("log.xlsx")
+    with pytest.raises(DataError, match="row 1,048,576 and column 78"):
+        read("log.xlsx")
+
+
+def test_int96_times_are_in_utc(read):
+    table = pa.table({"time": pa.array([1772361000], pa.timestamp("s"))})
+    pq.write_table(table, "log", use_deprecated_int96_timestamps=True, store_schema=False)
+    times = next(read("log").batches(["time"])).frame["time"]
+    assert to_times(times, None, "America/New_York").tolist() == [1772361000]
