@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -17,6 +18,7 @@ _PATHS = ("log", "action_features", "reward_file", "scratch", "suite", "store", 
 _SPECS = ("policies", "loggers", "predictions", "pair_features")
 _WITH_COMMAS = ("features", "actions", "embedding", "estimators", "reward_range")  # as their flags
 _MOST_LEVELS, _MOST_VALUES = 10, 2 * MAX_ACTIONS
+_PASTED_SPACE = re.compile(rb"(?m)^( *[\w-]+:)\xc2\xa0")  # a no-break space after a key
 _HINTS = {
     "UTF-8": "Save it as UTF-8.",
     r"'\t'": "Indent with spaces, not tabs.",
@@ -38,7 +40,7 @@ def read_options(path: Path) -> dict[str, Any]:
 
     try:
         # Every scalar stays text, so that `no`, `007` and `1:30` are what they say.
-        options = yaml.load(path.read_bytes(), _strict_loader())
+        options = yaml.load(_PASTED_SPACE.sub(rb"\1 ", path.read_bytes()), _strict_loader())
         _check_nesting(options)
     except RecursionError:
         raise DataError(

@@ -87,3 +87,8 @@ def test_boundless_nesting_is_refused(tmp_path, text):
     (tmp_path / "study.yaml").write_text(text)
     with pytest.raises(DataError, match="nests or repeats"):
         make_study(tmp_path / "study.yaml")
+
+
+def test_a_no_break_space_after_a_key(tmp_path):
+    (tmp_path / "study.yaml").write_text("action:\xa0arm\nlevel: 0.9\n", "utf-8")
+    assert make_study(tmp_path / "study.yaml").action == "arm"

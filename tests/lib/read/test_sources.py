@@ -169,8 +169,7 @@ def test_statistics_prune_row_groups_and_keep_row_numbers(read, spell):
     window = {"time": "time", "start": "2026-03-14", "end": "2026-03-17"}
     assert read("log", **window).numbers("reward") == list(range(10, 20))
     new = pd.DataFrame({"A": [0] * 14 + [1] * 16, "B": [1] * 14 + [0] * 16})
-    policies = {"new": new.to_numpy()}
-    result = evaluate("log", policies=policies, actions=["A", "B"], estimators=["ips"], **window)
+    result = evaluate("log", policies={"new": new}, estimators=["ips"], **window)
     assert result.rows.left_out == {"outside the window": 27}
     assert result.policy("new").estimates["ips"].point == pytest.approx((14 + 15) / 3)
 
