@@ -9,7 +9,6 @@ from pathlib import Path
 import pandas as pd
 import pyarrow as pa
 from numpy.typing import ArrayLike
-from pyarrow import feather
 
 from ope_lib.read.arrow import to_frame
 from ope_lib.read.faults import reading
@@ -34,7 +33,9 @@ class Chunk:
     ) -> Chunk:
         path = scratch_file(scratch, ".arrow")
         table = table.append_column(_PLACE, pa.array(places, pa.int64()))
-        feather.write_feather(table, path, compression="lz4", chunksize=len(table))
+        options = pa.ipc.IpcWriteOptions(compression="lz4" if table.nbytes > 2**16 else None)
+        with pa.ipc.new_file(str(path), table.schema, options=options) as file:
+            file.write_table(table.combine_chunks())
         return cls(path, len(table), where)
 
     def frames(self, columns: Sequence[str], size: int) -> Iterator[pd.DataFrame]:

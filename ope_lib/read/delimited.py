@@ -123,6 +123,7 @@ class _Body:
     def _cells(self, text: str) -> tuple[pa.Table, list[csv.InvalidRow]]:
         content = pa.py_buffer(text.encode())
         reading = csv.ReadOptions(column_names=self.columns, block_size=_BLOCK_BYTES // 4 + 1)
+        reading.use_threads = len(content) > reading.block_size
         parsing = csv.ParseOptions(
             delimiter=self.dialect.delimiter,
             quote_char=self.dialect.quote,

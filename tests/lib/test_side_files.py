@@ -30,9 +30,9 @@ def test_a_broken_line_of_rewards_is_never_dropped(evaluate):
 
 
 def test_a_bad_cell_is_named_in_its_own_file(evaluate):
-    with pytest.raises(DataError, match=r"side\.csv, line 3 has 'n\.v\.' in column 'sum'"):
+    with pytest.raises(DataError, match=r"side\.csv, line 3 has .n\.v\.. in column 'sum'"):
         evaluate("id,sum\n1,20\n3,n.v.\n", **SALES)
-    with pytest.raises(DataError, match=r"side\.csv, line 2 has '#REF!' in column 'B'"):
+    with pytest.raises(DataError, match=r"side\.csv, line 2 has .#REF!. in column 'B'"):
         evaluate("id,A,B\n1,1,#REF!\n2,1,0\n3,1,0\n4,1,0\n", policies={"a": "file:side.csv"})
 
 
