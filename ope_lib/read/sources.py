@@ -252,7 +252,8 @@ def _filesystem(url: str) -> tuple[Any, str]:
         if url.startswith(("http://", "https://")):
             from aiohttp import ClientTimeout
 
-            options["timeout"] = ClientTimeout(sock_connect=30, sock_read=300)  # and no total
+            silence = ClientTimeout(sock_connect=30, sock_read=300)  # and no limit on the whole
+            options["client_kwargs"] = {"timeout": silence}
         fs, path = fsspec.url_to_fs(url, **options)
         fs.invalidate_cache()  # a listing from an earlier run would hide new files
         return fs, path
