@@ -11,18 +11,14 @@ import numpy as np
 import pandas as pd
 from joblib import Parallel, delayed
 
-from ope_lib import Study
-from ope_lib.check.gate import check
-from ope_lib.evaluation import read_log, workspace
-from ope_lib.fitting.crossfit import fit_models
-from ope_lib.fitting.training import prepare_training
+from ope_lib import Study, pipeline
 from ope_lib.history.admission import Admitted
-from ope_lib.history.evidence import evaluate_window
 from ope_lib.history.records import Record
 from ope_lib.history.served import Served
 from ope_lib.history.store import Store
 from ope_lib.history.trend import trend_of
 from ope_lib.history.visits import Visit
+from ope_lib.history.window_totals import record_window
 from ope_lib.history.windows import Calendar
 
 ROWS, USERS, LIFT = 2_000, 3_000, 0.2
@@ -54,10 +50,10 @@ def nightly_logs(kind, lift, seed):
 def record_of(served, window, log):
     visit = Visit.of(served, served.study, window)
     study = visit.study.but(log=log.assign(time=window.start))
-    with workspace(study) as scratch:
-        checked = check(study, read_log(study, scratch), scratch)
-        admitted = Admitted(visit, Record(window=window, rows=len(log)), checked)
-        return evaluate_window(admitted, fit_models(checked, prepare_training(checked)))[1]
+    with pipeline.workspace(study) as scratch:
+        gated = pipeline.gate(study, scratch)
+        admitted = Admitted(visit, Record(window=window, rows=len(log)), gated)
+        return record_window(admitted, *pipeline.conclude(gated, pipeline.cross_fit(gated)))
 
 
 def trial(kind, lift, nights, seed):

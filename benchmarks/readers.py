@@ -17,8 +17,8 @@ from tempfile import TemporaryDirectory
 import numpy as np
 import pandas as pd
 
-from ope_lib.data.labels import Labels
-from ope_lib.read import read_table
+from ope_lib.log.formats import read_table
+from ope_lib.log.labels import Labels
 from ope_lib.study import Study
 
 ACTIONS = ["red", "green", "blue", "gold"]

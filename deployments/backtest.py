@@ -14,8 +14,8 @@ from ope_lib.deployments.commands import GATE_FAILED
 from ope_lib.deployments.flags import by_name, study_from
 from ope_lib.deployments.progress import progress_bar
 from ope_lib.deployments.stopping import stoppable
-from ope_lib.errors import GateError
 from ope_lib.report.terminal import print_result
+from ope_lib.result import GateError
 from ope_lib.words.text import counted
 
 

@@ -16,8 +16,8 @@ from ope_lib.deployments.stopping import Stopped
 from ope_lib.errors import DataError
 from ope_lib.outputs import OutputFolder
 from ope_lib.redact import redact
-from ope_lib.specs import FORMS
 from ope_lib.study import Study
+from ope_lib.study.specs import FORMS
 
 EXAMPLES = sorted(
     file.name.removesuffix(".yaml") for file in (files(__package__) / "examples").iterdir()
@@ -80,7 +80,7 @@ def build_parser() -> ArgumentParser:
             formatter_class=RawDescriptionHelpFormatter,
             **settings,
         )
-        sub.set_defaults(handler=handler)
+        sub.set_defaults(handler=handler, scores=None)
         sub.add_argument(
             "--verbose", action="store_true", help="Show Prefect's log and any traceback."
         )
@@ -94,6 +94,9 @@ def build_parser() -> ArgumentParser:
         epilog=_EPILOG,
     )
     _add_run_flags(evaluate)
+    evaluate.add_argument(
+        "--scores", metavar="FILE", help="Write each row's scores to this .parquet or .csv file."
+    )
     evaluate.add_argument(
         "--require", choices=["better"], help="Exit with 4 unless every candidate is better."
     )
@@ -161,7 +164,7 @@ def build_parser() -> ArgumentParser:
 
 def _add_run_flags(parser: ArgumentParser) -> None:
     parser.set_defaults(saves=True)
-    parser.add_argument("--out", metavar="DIR", help="Folder for result.json and report.html.")
+    parser.add_argument("--out", metavar="DIR", help="Folder for the result, its report and more.")
     parser.add_argument("--json", action="store_true", help="Print the result alone, as JSON.")
     parser.add_argument("--no-track", action="store_true", help="Run without Prefect.")
 

@@ -12,10 +12,10 @@ from pathlib import Path
 from ope_lib.deployments.flags import study_from
 from ope_lib.deployments.progress import progress_bar
 from ope_lib.deployments.stopping import stoppable
-from ope_lib.errors import DataError, GateError
+from ope_lib.errors import DataError
 from ope_lib.files import holds, local, write_atomically
 from ope_lib.outputs import REPORT, RESULT, OutputFolder
-from ope_lib.result import Result
+from ope_lib.result import GateError, Result
 from ope_lib.study import Study
 
 UNUSABLE, GATE_FAILED, NOT_BETTER = 2, 3, 4
@@ -85,25 +85,24 @@ def set_up_prefect(verbose: bool) -> None:
 
 
 def _untracked(study: Study, args: Namespace, gate_only: bool) -> Result:
-    from ope_lib import evaluation
+    from ope_lib import evaluation, pipeline
 
-    judge = None
-    if study.suite is not None:
-        from ope_lib.tasks.expectations import GXJudge
-
-        judge = GXJudge(study.suite)
     with stoppable():
-        return (evaluation.validate if gate_only else evaluation.evaluate)(study=study, judge=judge)
+        if gate_only:
+            return evaluation.validate(study=study)
+        return pipeline.evaluate(study, scores=args.scores)
 
 
 def _tracked(study: Study, args: Namespace, gate_only: bool) -> Result:
     set_up_prefect(args.verbose)
-    from ope_lib.tasks.connection import warm_up
+    from ope_lib.flows.server.connection import warm_up
 
     warm_up()
     from ope_lib import flows
 
-    return (flows.validate_flow if gate_only else flows.evaluate_flow)(study, args.out)
+    if gate_only:
+        return flows.validate_flow(study, args.out)
+    return flows.evaluate_flow(study, args.out, args.scores)
 
 
 def _show(result: Result, page: Path | None, to_stderr: bool = False) -> None:

@@ -17,7 +17,7 @@ from ope_lib.errors import DataError
 from ope_lib.files import holds, local, write_atomically, writing
 from ope_lib.result import Result
 from ope_lib.simulate.examples import EXAMPLES, true_values
-from ope_lib.study_file import make_study
+from ope_lib.study.file import make_study
 
 FEWEST_ROWS, MOST_ROWS = 100, 5_000_000
 

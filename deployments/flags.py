@@ -7,7 +7,7 @@ from typing import Any, get_origin
 
 from ope_lib.errors import DataError
 from ope_lib.study import Study
-from ope_lib.study_file import make_study
+from ope_lib.study.file import make_study
 
 _FLAGS = {"policies": "--policy", "guardrails": "--guardrail"}
 _BY_NAME = {"policies", "loggers", "guardrails", "min_lift"}

@@ -10,11 +10,12 @@ from contextlib import redirect_stdout
 from rich.console import Console
 
 from ope_lib.deployments.commands import GATE_FAILED, UNUSABLE, set_up_prefect
-from ope_lib.errors import DataError, GateError, in_full
+from ope_lib.errors import DataError, in_full
 from ope_lib.history.served import STUDIES, Served
 from ope_lib.history.trend import trend_of
 from ope_lib.history.views import print_trend
 from ope_lib.history.visits import backfill_windows
+from ope_lib.result import GateError
 from ope_lib.study import Study
 from ope_lib.words.text import plain
 

@@ -19,19 +19,19 @@ from prefect.runner import Runner
 from prefect.settings import get_current_settings
 from prefect.utilities.services import ServiceErrorThresholdExceeded
 
-from ope_lib.check.prepare import check_models
 from ope_lib.deployments.definitions import deploy
 from ope_lib.errors import DataError, discreet
 from ope_lib.files import write_atomically
+from ope_lib.flows.server.connection import configured_url, connected, using
+from ope_lib.flows.server.liveness import crash, crash_dead_runs
+from ope_lib.flows.server.supervisor import Server, new_password
 from ope_lib.history.admission import expire
 from ope_lib.history.outbox import unsent
 from ope_lib.history.served import STUDIES, Served, load_all
+from ope_lib.pipeline import IN_PROCESS, check_models
 from ope_lib.redact import redact
 from ope_lib.tasks.announcing import announce_fault, send_again
-from ope_lib.tasks.connection import configured_url, connected, using
-from ope_lib.tasks.liveness import crash, crash_dead_runs, own_folder
-from ope_lib.tasks.server import Server, new_password
-from ope_lib.tasks.stages import gx_judge
+from ope_lib.tasks.steps import own_folder
 from ope_lib.words.text import counted
 
 DEFAULT_PORT = 4200
@@ -53,8 +53,7 @@ def serve(files: list[str], port: int | None) -> None:
 def _rehearse(served: Served) -> None:
     """So that a slip shows now, and not in the night."""
     check_models(served.study)
-    if served.study.suite:
-        gx_judge(served.study)
+    IN_PROCESS.validator(served.study)
 
 
 @contextmanager

@@ -7,8 +7,7 @@ from typing import Literal
 from prefect import State, get_client, runtime
 from prefect.states import Completed
 
-from ope_lib.errors import DataError, GateError, discreet
-from ope_lib.flows.evaluation import only_for_a_retry
+from ope_lib.errors import DataError, discreet
 from ope_lib.flows.tracked import tracked_flow
 from ope_lib.history.admission import Admitted, EmptyWindow, opened
 from ope_lib.history.arrears import abandoned, missed_before, refused_before
@@ -18,9 +17,11 @@ from ope_lib.history.requests import requested
 from ope_lib.history.served import Served
 from ope_lib.history.visits import Visit, window_of
 from ope_lib.history.windows import Window
+from ope_lib.pipeline import conclude, cross_fit
 from ope_lib.private import remove
 from ope_lib.redact import public
 from ope_lib.report.findings import summary
+from ope_lib.result import GateError
 from ope_lib.tasks.announcing import (
     announce_failure,
     announce_fault,
@@ -29,12 +30,11 @@ from ope_lib.tasks.announcing import (
     faults_announced,
     send_again,
 )
+from ope_lib.tasks.evaluation import Tasks
 from ope_lib.tasks.publishing import publish
-from ope_lib.tasks.stages import cross_fit
 from ope_lib.tasks.windows import (
     check_window,
     claim_data,
-    estimate_window,
     find_changes,
     publish_trend,
     read_window,
@@ -118,7 +118,7 @@ def run_flow(
     try:
         return _evaluate(admitted, served)
     finally:
-        remove(admitted.checked.scratch)
+        remove(admitted.gated.scratch)
 
 
 def _arrears(served: Served, window: Window) -> list[Window]:
@@ -165,20 +165,17 @@ def _gate(visit: Visit, announced: list[DataError]) -> Admitted:
 
 def _pass_on(admitted: Admitted) -> None:
     announce_pass(admitted)
-    publish(admitted.checked.result, admitted.visit.store.root, "gate")
+    publish(admitted.gated.result, admitted.visit.store.root, "gate")
 
 
 def _evaluate(admitted: Admitted, served: Served) -> State[None]:
-    visit = admitted.visit
-    with nullcontext() if visit.trial else faults_announced(served):
-        fitted, kept = cross_fit(admitted.checked)
-        with only_for_a_retry(kept):
-            result, record = estimate_window(admitted, fitted)
-        folder = store_result(visit, record, result)
+    visit, gated, tasks = admitted.visit, admitted.gated, Tasks()
+    with nullcontext() if visit.trial else faults_announced(served), tasks.cache.until_done():
+        result, scored = conclude(gated, cross_fit(gated, tasks), tasks)
+        folder = store_result(admitted, result, scored)
         publish(result, folder, "trial" if visit.trial else "")
         _review(visit, served)
-    kept.discard()
-    remove(admitted.checked.scratch)
+    remove(admitted.gated.scratch)
     alone = "This window alone: " if visit.accumulates else ""
     return _completed(served, f"{alone}{' '.join(summary(result))} The report is under Artifacts.")
 

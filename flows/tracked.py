@@ -12,9 +12,10 @@ from prefect import Flow
 from prefect.filesystems import WritableFileSystem
 
 from ope_lib.errors import DataError, discreetly, in_full
+from ope_lib.flows.server.connection import connected
+from ope_lib.flows.server.liveness import attempt, sign_in, sign_out, tell_of_crash
 from ope_lib.redact import redact, throughout
-from ope_lib.tasks.connection import connected
-from ope_lib.tasks.liveness import attempt, sign_in, sign_out, tell_of_crash
+from ope_lib.tasks.steps import graph
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -71,7 +72,7 @@ def _abridged(value: object) -> object:
 
 def tracked_flow(name: str) -> Callable[[Callable[P, R]], Flow[P, R]]:
     return lambda steps: TrackedFlow(
-        discreetly(steps),
+        discreetly(graph()(steps)),
         name=name,
         persist_result=False,
         on_running=[sign_in],

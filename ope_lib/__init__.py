@@ -3,22 +3,36 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from ope_lib.errors import DataError, GateError
+from ope_lib.errors import DataError
 
 if TYPE_CHECKING:
     from ope_lib.backtesting import backtest
-    from ope_lib.evaluation import evaluate, validate
-    from ope_lib.models.regressor import RewardRegressor as RewardRegressor
-    from ope_lib.result import Result
+    from ope_lib.evaluation import action_scores, evaluate, scores, validate
+    from ope_lib.models.regressor import RewardRegressor
+    from ope_lib.result import GateError, Result
     from ope_lib.study import Study
 
-__all__ = ["DataError", "GateError", "Result", "Study", "backtest", "evaluate", "validate"]
+__all__ = [
+    "DataError",
+    "GateError",
+    "Result",
+    "RewardRegressor",
+    "Study",
+    "action_scores",
+    "backtest",
+    "evaluate",
+    "scores",
+    "validate",
+]
 
 # Imported on first use, so that `ope --help` does not wait for numpy.
 _HOMES = {
+    "action_scores": "evaluation",
+    "scores": "evaluation",
     "backtest": "backtesting",
     "evaluate": "evaluation",
     "validate": "evaluation",
+    "GateError": "result",
     "Result": "result",
     "RewardRegressor": "models.regressor",
     "Study": "study",
@@ -29,3 +43,7 @@ def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module 'ope_lib' has no attribute {name!r}")
     return getattr(import_module(f"ope_lib.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

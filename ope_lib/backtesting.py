@@ -4,23 +4,26 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any, Unpack
 
 import numpy as np
 import pandas as pd
 
-from ope_lib.check.gate import check
-from ope_lib.decisions import Decisions
+from ope_lib import pipeline
 from ope_lib.errors import DataError, suggest
-from ope_lib.estimators.catalogue import suitable
-from ope_lib.evaluation import evaluate, read_log, workspace
-from ope_lib.fitting.crossfit import fit_logger
-from ope_lib.fitting.training import prepare_training
+from ope_lib.evaluation import evaluate
+from ope_lib.log.decisions import Decisions
+from ope_lib.models.crossfit.nuisances import fit_logger
 from ope_lib.models.encoding import Encoder
-from ope_lib.policies.choices import Choices, Source
-from ope_lib.result import Interval
+from ope_lib.policies.source import ActionValues, Source
+from ope_lib.result_fields import Interval
+from ope_lib.settings.estimators import EVERY
 from ope_lib.study import Study
-from ope_lib.study_file import make_study
+from ope_lib.study.file import make_study
+from ope_lib.study.signature import shows_options
+
+if TYPE_CHECKING:
+    from ope_lib.study.options import Options
 
 
 @dataclass(eq=False)
@@ -34,18 +37,19 @@ class Imitation(Source):
     def __post_init__(self) -> None:
         self.columns, self.width = self.encoder.plain_columns, len(self.actions)
 
-    def choose(self, decisions: Decisions) -> Choices:
-        choices = Choices.dense(
+    def choose(self, decisions: Decisions) -> ActionValues:
+        action_values = ActionValues.dense(
             self.actions, self.model.predict(self.encoder.values(decisions.batch))
         )
         if decisions.eligible is None:
-            return choices
-        chances = choices.values * decisions.allows(choices.actions)
-        return Choices.dense(self.actions, chances / chances.sum(1, keepdims=True))
+            return action_values
+        probabilities = action_values.values * decisions.allows(action_values.actions)
+        return ActionValues.dense(self.actions, probabilities / probabilities.sum(1, keepdims=True))
 
 
+@shows_options
 def backtest(
-    logs: Mapping[str, Any], policies: Mapping[str, Any] | None = None, **options: Any
+    logs: Mapping[str, Any], policies: Mapping[str, Any] | None = None, **options: Unpack[Options]
 ) -> pd.DataFrame:
     """A row for each policy, metric and estimator, with the error against what really happened.
 
@@ -57,7 +61,7 @@ def backtest(
         raise DataError("A backtest takes the logs of two policies, as in old=old.csv new=new.csv.")
     for name in study.policies.keys() - logs.keys():
         raise DataError(f"There is no log named {name!r}. {suggest(name, logs)}")
-    study = study.but(estimators=study.estimators or suitable(study), baseline=None)
+    study = study.but(estimators=study.estimators or EVERY, baseline=None)
     first, second = logs
     results = {}
     for name, other in ((first, second), (second, first)):
@@ -87,15 +91,15 @@ def _imitate(study: Study) -> Source | str:
             "A policy over amounts cannot be learned from its log. Give it with --policy."
         )
     study = study.but(policies={}, predictions=None, estimators=[], fitting="plain")
-    with workspace(study) as scratch:
-        checked = check(study, read_log(study, scratch), scratch)
-        training = prepare_training(checked)
+    with pipeline.workspace(study) as scratch:
+        training = pipeline.sample(pipeline.gate(study, scratch))
+    checked = training.checked
     examples, count = training.examples, len(checked.actions)
-    assert examples is not None
-    logged = training.numbers.get(("log", "propensity"))
+    assert examples is not None and training.sample is not None
+    logged = training.sample.arrays.get("propensity")
     if logged is not None and np.allclose(logged, 1 / count, rtol=0.01):
         return "uniform"
-    return Imitation(training.fitted.context, fit_logger(study, count, examples), checked.actions)
+    return Imitation(training.design.context, fit_logger(study, count, examples), checked.actions)
 
 
 def _compare(estimate: Interval, live: Interval) -> dict[str, Any]:

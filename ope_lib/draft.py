@@ -13,13 +13,13 @@ from tempfile import TemporaryDirectory
 import numpy as np
 import yaml
 
-from ope_lib.check.roles import unit_column
-from ope_lib.data.labels import Labels, holds_lists
-from ope_lib.data.table import Batch, Table, fold
-from ope_lib.data.times import time_format, to_times
 from ope_lib.errors import DataError
-from ope_lib.read import read_table
-from ope_lib.read.combine import AlignedPart
+from ope_lib.gate.roles import unit_column
+from ope_lib.log.formats import read_table
+from ope_lib.log.formats.combine import AlignedPart
+from ope_lib.log.labels import Labels, holds_lists
+from ope_lib.log.table import Batch, Table, fold
+from ope_lib.log.times import time_format, to_times
 from ope_lib.redact import redact
 from ope_lib.study import Study
 

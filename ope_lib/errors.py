@@ -6,12 +6,9 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from difflib import get_close_matches
 from functools import wraps
-from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar
+from typing import Any, ParamSpec, Self, TypeVar
 
 from ope_lib.redact import WITHHELD, public, redact
-
-if TYPE_CHECKING:
-    from ope_lib.result import Result
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -34,20 +31,12 @@ class UnexpectedError(_Error):
 class DataError(_Error, ValueError):
     """Input that cannot be used. The message says where, what value, and what to do."""
 
+    def stored(self) -> Self:
+        return type(self)(public(str(self)))
+
 
 class ReadError(DataError):
     """A read that failed for a reason that may pass, such as a dropped connection."""
-
-
-class GateError(DataError):
-    """The data gate failed. `result` holds every check, and no estimates."""
-
-    def __init__(self, result: Result) -> None:
-        super().__init__(result)
-        self.result = result
-
-    def __str__(self) -> str:
-        return redact("\n".join(check.text for check in self.result.gate.failures))
 
 
 def discreet(error: Exception) -> Exception:
@@ -55,10 +44,8 @@ def discreet(error: Exception) -> Exception:
     stand_in: _Error
     if isinstance(error, _Error) and error.whole:
         return error
-    if isinstance(error, GateError):
-        stand_in = type(error)(error.result.stored())
-    elif isinstance(error, DataError):
-        stand_in = type(error)(public(str(error)))
+    if isinstance(error, DataError):
+        stand_in = error.stored()
     else:
         cause = getattr(error, "strerror", None) or WITHHELD
         stand_in = UnexpectedError(public(f"{type(error).__name__}: {cause}"))

@@ -1,88 +1,66 @@
-"""The stages in order. The Prefect flow runs the same ones, each as a task."""
+"""What Python users call. Bad input raises DataError, and bad rows its subclass GateError."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
-from pathlib import Path
-from tempfile import TemporaryDirectory
-from typing import Any
+from typing import TYPE_CHECKING, Any, Unpack
 
-from ope_lib.check.gate import Checked, check
-from ope_lib.check.rule import Judge
-from ope_lib.conclude.assemble import assemble
-from ope_lib.data.table import Table
-from ope_lib.errors import DataError, GateError
-from ope_lib.fitting.crossfit import fit_models
-from ope_lib.fitting.fitted import Fitted
-from ope_lib.fitting.training import prepare_training
-from ope_lib.read import read_table
-from ope_lib.result import Result
-from ope_lib.scoring.counting import set_stage, tally_log
+import pandas as pd
+
+from ope_lib import pipeline
+from ope_lib.errors import DataError, listing
+from ope_lib.result import GateError, Result
+from ope_lib.scoring.batch import ScoredBatch
+from ope_lib.scoring.export import action_score_table, score_table
 from ope_lib.study import Study
-from ope_lib.study_file import make_study
+from ope_lib.study.file import make_study
+from ope_lib.study.signature import shows_options
+
+if TYPE_CHECKING:
+    from ope_lib.study.options import Options
+
+Policies = Mapping[str, Any] | None
 
 
-def evaluate(
-    log: Any = None,
-    policies: Mapping[str, Any] | None = None,
-    *,
-    judge: Judge | None = None,
-    **options: Any,
-) -> Result:
-    """Estimate each candidate's value and its lift over the logging policy, with a verdict.
-
-    `log` is a DataFrame, a path or a list of paths. `policies` maps names to candidates.
-    `options` are the fields of `Study`; `study=` gives a Study, or a study file, to start from.
-    Raises DataError for input that cannot be used, and its subclass GateError for bad rows.
-    """
-    study = make_study(log=log, policies=policies, **options)
-    require_candidates(study)
-    with workspace(study) as scratch:
-        checked = check(study, read_log(study, scratch), scratch, judge)
-        return estimate(checked, fit_models(checked, prepare_training(checked)))
+@shows_options
+def evaluate(log: Any = None, policies: Policies = None, **options: Unpack[Options]) -> Result:
+    """Estimate each candidate's value and its lift over the logging policy, with a verdict."""
+    return pipeline.evaluate(make_study(log=log, policies=policies, **options))
 
 
-def validate(
-    log: Any = None,
-    policies: Mapping[str, Any] | None = None,
-    *,
-    judge: Judge | None = None,
-    **options: Any,
-) -> Result:
+@shows_options
+def validate(log: Any = None, policies: Policies = None, **options: Unpack[Options]) -> Result:
     """Run the gate alone. The result's `gate` says whether it passed."""
     study = make_study(log=log, policies=policies, **options)
-    with workspace(study) as scratch:
+    with pipeline.workspace(study) as scratch:
         try:
-            return check(study, read_log(study, scratch), scratch, judge).result
+            return pipeline.gate(study, scratch).result
         except GateError as failure:
             return failure.result
 
 
-def require_candidates(study: Study) -> None:
-    if not study.policies:
-        raise DataError("There is no candidate to evaluate. Give one, as in --policy new=uniform.")
+@shows_options
+def scores(log: Any = None, policies: Policies = None, **options: Unpack[Options]) -> pd.DataFrame:
+    """The doubly robust score of each row, for each metric and candidate. Their mean is `dr`."""
+    study = pipeline.with_candidates(make_study(log=log, policies=policies, **options))
+    table = pd.concat(score_table(*each) for each in _scored(study))
+    return table.reset_index(drop=True)
 
 
-@contextmanager
-def workspace(study: Study) -> Iterator[Path]:
-    """A private folder for one run's temporary files."""
-    try:
-        folder = TemporaryDirectory(prefix="ope-", dir=study.scratch, ignore_cleanup_errors=True)
-    except OSError as error:
-        raise DataError(
-            f"Cannot make a scratch folder in {study.scratch}: {error.strerror}."
-        ) from None
-    with folder as path:
-        yield Path(path).absolute()
+@shows_options
+def action_scores(log: Any = None, **options: Unpack[Options]) -> pd.DataFrame:
+    """The doubly robust score of each action in each row, with the log's index.
+
+    Under any policy, the mean of the scores of the actions that it takes is its `dr` value.
+    """
+    study = make_study(log=log, **options).but(policies={}, baseline=None, fitting="plain")
+    if len(study.reward) > 1:
+        raise DataError(f"Action scores are of one reward. Choose among {listing(study.reward)}.")
+    return pd.concat(action_score_table(*each) for each in _scored(study.but(estimators=[])))
 
 
-def read_log(study: Study, scratch: Path) -> Table:
-    if not study.log:
-        raise DataError("There is no log to read. Name one, or a study file that does.")
-    return read_table(study.log, study, scratch)
-
-
-def estimate(checked: Checked, fitted: Fitted) -> Result:
-    stage = set_stage(checked, fitted)
-    return assemble(checked.result, stage, tally_log(checked, stage))
+def _scored(study: Study) -> Iterator[tuple[ScoredBatch, pd.Index | None]]:
+    with pipeline.workspace(study) as scratch:
+        gated = pipeline.gate(study, scratch)
+        for batch in pipeline.cross_fit(gated).scorer.batches(gated.log.placed_parts):
+            yield batch, gated.log.index

@@ -41,7 +41,7 @@ def writing(path: Path) -> Iterator[None]:
 
 
 @contextmanager
-def drafted(path: Path, content: str | bytes) -> Iterator[None]:
+def drafted(path: Path, content: str | bytes) -> Iterator[Path]:
     """Write the content beside `path` now, and give it that name if the block succeeds."""
     draft = path.with_name(f".{path.name}.{uuid.uuid4().hex}.tmp")
     try:
@@ -51,7 +51,7 @@ def drafted(path: Path, content: str | bytes) -> Iterator[None]:
                 file.write(content.encode() if isinstance(content, str) else content)
                 file.flush()
                 os.fsync(file.fileno())
-            yield
+            yield draft
             draft.replace(path)
     finally:
         with suppress(OSError):

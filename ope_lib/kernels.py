@@ -54,21 +54,25 @@ def sums_and_signs(table: Floats) -> tuple[Floats, bool]:
 
 @compiled(fastmath={"reassoc"})
 def weigh_predictions(
-    chances: Floats, predicted: Floats, factor: Floats, pooled: bool
+    probabilities: Floats, predicted: Floats, factor: Floats, pooled: bool
 ) -> tuple[Floats, Floats, Floats]:
-    """Each row's sum of chance × prediction. Then the chances, and those products, each times
-    its row's factor: row by row, or if `pooled` summed over the rows."""
-    rows, width = chances.shape
+    """Each row's sum of probability × prediction. Then the probabilities, and those products,
+    each times its row's factor: row by row, or if `pooled` summed over the rows."""
+    rows, width = probabilities.shape
     by_row = np.empty(rows)
     mass, gain = np.zeros((1 if pooled else rows, width)), np.zeros((1 if pooled else rows, width))
     for row in range(rows):
         kept, total = 0 if pooled else row, 0.0
-        row_chances, row_predicted, row_factor = chances[row], predicted[row], factor[row]
+        row_probabilities, row_predicted, row_factor = (
+            probabilities[row],
+            predicted[row],
+            factor[row],
+        )
         row_mass, row_gain = mass[kept], gain[kept]
         for slot in range(width):
-            product = row_chances[slot] * row_predicted[slot]
+            product = row_probabilities[slot] * row_predicted[slot]
             total += product
-            row_mass[slot] += row_factor * row_chances[slot]
+            row_mass[slot] += row_factor * row_probabilities[slot]
             row_gain[slot] += row_factor * product
         by_row[row] = total
     return by_row, mass, gain

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,12 +14,13 @@ from ope_lib.errors import DataError
 from ope_lib.files import drafted, expanded, local, writing
 from ope_lib.redact import throughout
 
-RESULT, REPORT = "result.json", "report.html"
+RESULT, REPORT, SUITE = "result.json", "report.html", "gate-suite.json"
 
 # Each file that a run may write, and how to tell one of ours by its first bytes.
 _SIGNS = {
     RESULT: rb'\A\{\s*"format": ?\d+,\s*"name":',
     REPORT: rb"(?is)content=\"default-src 'none'.*off-policy evaluation",
+    SUITE: rb'\A\{\s*"meta": \{\s*"written_by": "ope"',
 }
 
 
@@ -29,7 +30,11 @@ class OutputFolder:
 
     @classmethod
     def claim(
-        cls, folder: str | Path, names: Collection[str] = (RESULT, REPORT), inputs: object = ()
+        cls,
+        folder: str | Path,
+        names: Collection[str] = tuple(_SIGNS),
+        inputs: object = (),
+        is_ours: Callable[[Path], bool] | None = None,
     ) -> OutputFolder:
         """Before a run: remove the last run's files, and refuse a folder that cannot take these.
 
@@ -42,7 +47,7 @@ class OutputFolder:
             paths = [claimed.path / name for name in names]
             read = [path for path in paths if any(_names(text, path) for text in options)]
             for path in paths:
-                if path not in read and _is_ours(path):
+                if path not in read and (is_ours or _is_ours)(path):
                     path.unlink()
             if read:
                 raise DataError(f"{read[0]} is an input of this run. Choose another folder.")
@@ -73,7 +78,7 @@ def _is_ours(path: Path) -> bool:
         return False
     with path.open("rb") as file:
         start = file.read(4096)
-    return not start or bool(re.search(_SIGNS[path.name], start))
+    return path.name in _SIGNS and (not start or bool(re.search(_SIGNS[path.name], start)))
 
 
 def _names(option: str, path: Path) -> bool:

@@ -6,7 +6,7 @@ import sys
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
-from contextvars import ContextVar
+from contextvars import ContextVar, copy_context
 from functools import lru_cache
 from typing import Any, TypeVar
 
@@ -32,11 +32,32 @@ def run(
     stage: str, work: Callable[[Piece], Out], pieces: Sequence[Piece], study: Study
 ) -> Iterator[Out]:
     """The order is fixed, so sums come out the same whatever the number of cores."""
-    report = on_progress.get()
-    report(stage, 0, len(pieces))
     runner = _on_cluster if study.cluster else _on_threads
-    for done, out in enumerate(runner(work, pieces, study), 1):
-        report(stage, done, len(pieces))
+    return _reported(stage, runner(work, pieces, study), len(pieces))
+
+
+def side_by_side(
+    stage: str, work: Callable[[Piece], Out], pieces: Sequence[Piece], study: Study
+) -> Iterator[Out]:
+    """Always on this machine's threads, and in the caller's context, as a Prefect task needs."""
+    context, study = copy_context(), study.but(jobs=len(pieces) or 1) if study.cluster else study
+    each = _on_threads(lambda piece: context.copy().run(work, piece), pieces, study)
+    return _reported(stage, each, len(pieces))
+
+
+def on_one_worker(work: Callable[[], Out], study: Study) -> Out:
+    """Here, unless the study has a cluster."""
+    if not study.cluster:
+        return work()
+    (out,) = _on_cluster(lambda _: work(), [None], study)
+    return out
+
+
+def _reported(stage: str, results: Iterator[Out], count: int) -> Iterator[Out]:
+    report = on_progress.get()
+    report(stage, 0, count)
+    for done, out in enumerate(results, 1):
+        report(stage, done, count)
         yield out
     pa.default_memory_pool().release_unused()  # or the next stage's peak starts from this one's
 

@@ -12,8 +12,8 @@ import numpy as np
 import pandas as pd
 
 from ope_lib.arrays import Keys
-from ope_lib.data.labels import scramble, to_keys
-from ope_lib.result import Provenance
+from ope_lib.log.labels import scramble, to_keys
+from ope_lib.result_fields import Provenance
 from ope_lib.study import Study
 
 _PLACES = {"jobs", "cluster", "scratch"}  # where a study runs does not change its result

@@ -1,221 +1,26 @@
-"""The Result: all that a run found. JSON, terminal, HTML and Prefect artifacts are views of it."""
+"""The Result: what a run found, and all that a user can do with that."""
 
 from __future__ import annotations
 
-import math
+import json
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, Literal, TypeVar
+from typing import TYPE_CHECKING, Any, Self, TypeVar
 
-from pydantic import AfterValidator, BaseModel, ValidationError, field_serializer
+from pydantic import BaseModel, ValidationError
 
-from ope_lib.errors import DataError, GateError, suggest
+from ope_lib.errors import DataError, suggest
 from ope_lib.files import local
-from ope_lib.outputs import REPORT, RESULT, OutputFolder
-from ope_lib.redact import public, throughout
+from ope_lib.outputs import REPORT, RESULT, SUITE, OutputFolder
+from ope_lib.redact import redact, throughout
+from ope_lib.result_fields import FORMAT, PolicyResult, ResultFields
 
 if TYPE_CHECKING:
     import pandas as pd
 
-FORMAT = 1
-
 T = TypeVar("T")
 
-Verdict = Literal["better", "worse", "inconclusive", "unreliable"]
-# What is undefined is None, never NaN or infinity.
-Number = Annotated[
-    float | None, AfterValidator(lambda x: x if x is not None and math.isfinite(x) else None)
-]
 
-
-class Interval(BaseModel):
-    point: Number = None
-    low: Number = None
-    high: Number = None
-
-
-class Estimate(Interval):
-    """One estimator's value for a candidate."""
-
-    lift: Interval = Interval()
-    caveat: str | None = None  # its bias or extra assumption
-    tuned: Number = None  # the parameter, where the data chose it
-
-
-class Check(BaseModel):
-    """One finding of the gate or the audit."""
-
-    name: str
-    status: Literal["pass", "warn", "fail"]
-    message: str  # whole sentences, with the column, count and example where there are any
-    remedy: str | None = None
-    column: str | None = None
-    rows: int | None = None  # how many rows broke the rule
-    example: str | None = None  # "where: what", with any cells in quotes
-
-    @field_serializer("message", "remedy", "example", when_used="json-unless-none")
-    def _without_cells(self, text: str) -> str:
-        return public(text, self.example)
-
-    @property
-    def text(self) -> str:
-        return f"{self.message} {self.remedy}" if self.remedy else self.message
-
-
-class Gate(BaseModel):
-    passed: bool
-    checks: list[Check]
-
-    @classmethod
-    def of(cls, checks: list[Check]) -> Gate:
-        return cls(passed=all(check.status != "fail" for check in checks), checks=checks)
-
-    @property
-    def failures(self) -> list[Check]:
-        return [check for check in self.checks if check.status == "fail"]
-
-
-class RowCounts(BaseModel):
-    read: int = 0
-    used: int = 0
-    units: int = 0
-    trained: int = 0  # the sample that models were fitted on
-    left_out: dict[str, int] = {}  # by cause: dropped rows, and lines that are no decisions
-
-
-class WeightBin(BaseModel):
-    """Rows whose importance weight lies in (low, high]. The first bin is the weight 0."""
-
-    low: float
-    high: float
-    rows: int
-    share: float  # of the total weight
-
-
-class Balance(BaseModel):
-    """A feature's mean under the candidate's weights, less its plain mean, in deviations."""
-
-    feature: str
-    before: Number  # weighted by the candidate alone, without dividing by the propensity
-    after: Number
-
-
-class Diagnostics(BaseModel):
-    ess: Number = None
-    mean_weight: Number = None
-    max_weight: Number = None
-    top_share: Number = None  # of the total weight, on the heaviest row
-    unseen_mass: Number = None  # the candidate's traffic on actions that the log lacks
-    weights: list[WeightBin] = []
-    balance: list[Balance] = []  # the least balanced features
-
-
-class Clipped(BaseModel):
-    """The value when weights are capped."""
-
-    cap: float
-    value: Interval
-
-
-class Slice(BaseModel):
-    """The lift within a segment or a period. Intervals hold over all slices of a run at once."""
-
-    label: str
-    rows: int
-    ess: Number
-    lift: Interval  # no bounds where the slice is too thin
-    differs: bool = False  # from the overall lift, beyond noise
-
-
-class ActionShift(BaseModel):
-    action: str
-    rows: int
-    logged_share: float
-    candidate_share: float
-    contribution: Number  # to the lift over the logging policy; all actions' sum to it
-    ess: Number  # effective rows behind the candidate's use of this action
-    rows_wanted: int = 0  # more rows of this action that would make it well explored
-
-
-class Exploration(BaseModel):
-    """What a logger would gain by following the candidate on a share of its traffic."""
-
-    share: float
-    ess: Number  # in a log of the same size
-    width_ratio: Number  # roughly, of the interval then to the interval now
-
-
-class PolicyResult(BaseModel):
-    estimator: str
-    value: Interval
-    lift: Interval  # over the baseline; holds for all candidates at once
-    relative_lift: Interval = Interval()  # as a share of the baseline's size
-    verdict: Verdict
-    reasons: list[str]
-    next_step: str = ""
-    rows_needed: int | None = None  # about how many more would decide an inconclusive verdict
-    confounding: Number = None  # the hidden odds ratio that would overturn the verdict
-    estimates: dict[str, Estimate]
-    diagnostics: Diagnostics
-    audit: list[Check] = []
-    versus: dict[str, Interval] = {}  # this candidate less each other one
-    clipping: list[Clipped] = []
-    segments: dict[str, list[Slice]] = {}  # by column
-    periods: list[Slice] = []  # in time order, labelled with their start
-    actions: list[ActionShift] = []  # those that matter most, largest shift in traffic first
-    exploration: list[Exploration] = []
-
-
-class CalibrationBin(BaseModel):
-    rows: int
-    predicted: float
-    observed: float
-
-
-class ModelQuality(BaseModel):
-    """The reward model on rows that it did not see."""
-
-    name: str
-    rmse: Number
-    constant_rmse: Number  # of predicting the mean
-    skill: Number  # the share of the constant's squared error that the model removes
-    calibration: list[CalibrationBin] = []
-
-
-class MetricResult(BaseModel):
-    baseline: Interval  # the logging policy, or the candidate that Result.baseline names
-    lower_is_better: bool = False
-    guardrail: bool = False
-    margin: Number = None  # the smallest worthwhile gain; for a guardrail, the loss it may take
-    model: ModelQuality | None = None
-    policies: dict[str, PolicyResult]
-
-
-class Provenance(BaseModel):
-    study: dict[str, Any] = {}  # the options that differ from their defaults
-    fingerprint: str | None = None  # of the values used, whatever format held them
-    versions: dict[str, str] = {}
-    seed: int = 0
-
-
-class Result(BaseModel):
-    format: int = FORMAT
-    name: str = "study"
-    rows: RowCounts = RowCounts()
-    gate: Gate
-    metrics: dict[str, MetricResult] = {}  # empty if the gate failed, or ran alone
-    level: float = 0.95
-    interval: str = "analytic"
-    baseline: str | None = None
-    propensity: Literal["logged", "stated", "estimated"] = "logged"
-    unit: str | None = None
-    action_count: int = 0
-    notes: list[str] = []  # what was assumed, rescaled or left out
-    provenance: Provenance = Provenance()
-
-    @field_serializer("notes", when_used="json")
-    def _without_cells(self, notes: list[str]) -> Any:
-        return throughout(notes)
-
+class Result(ResultFields):
     def stored(self) -> Result:
         """As it is written out: a bad row's place is kept, and its text is not."""
         return self.model_validate_json(self.model_dump_json())
@@ -285,12 +90,15 @@ class Result(BaseModel):
         return f"<Result {self.name!r}: {' '.join(summary(self))}>"
 
     def save(self, folder: str | Path) -> None:
-        """Write result.json and report.html, over no file but an earlier run's."""
+        """Write result.json, report.html and gate-suite.json, over no file but an earlier run's."""
         OutputFolder(local(folder)).write(self.files())
 
     def files(self) -> dict[str, str]:
         """What `save` writes, by name."""
-        return {REPORT: self.to_html(), RESULT: self.to_json()}
+        suite = (
+            {SUITE: json.dumps(throughout(self.gate.suite), indent=2)} if self.gate.suite else {}
+        )
+        return suite | {REPORT: self.to_html(), RESULT: self.to_json()}
 
     @classmethod
     def load(cls, path: str | Path) -> Result:
@@ -305,6 +113,20 @@ class Result(BaseModel):
         except ValidationError:
             raise DataError(f"{path} is not a result.json that this ope can read.") from None
         raise DataError(f"{path} has format {format}. Upgrade ope to read it.")
+
+
+class GateError(DataError):
+    """The data gate failed. `result` holds every check, and no estimates."""
+
+    def __init__(self, result: Result) -> None:
+        super().__init__(result)
+        self.result = result
+
+    def __str__(self) -> str:
+        return redact("\n".join(check.text for check in self.result.gate.failures))
+
+    def stored(self) -> Self:
+        return type(self)(self.result.stored())
 
 
 class _Stamp(BaseModel):

@@ -31,14 +31,14 @@ def resource_id(study: str) -> str:
     return f"ope.study.{study}"
 
 
-@step
+@step("announce the pass")
 def announce_pass(admitted: Admitted) -> None:
     visit, ticket = admitted.visit, hand_over(admitted)
     payload = {"window": visit.label, "rows": admitted.record.rows, "ticket": ticket}
     _emit(visit.study.name, GATE_PASSED, payload)
 
 
-@step
+@step("announce the failure")
 def announce_failure(visit: Visit, error: DataError) -> None:
     empty, reason = isinstance(error, EmptyWindow), str(discreet(error))
     event = "ope.window.empty" if empty else "ope.gate.failed"
@@ -46,7 +46,7 @@ def announce_failure(visit: Visit, error: DataError) -> None:
     _alert(visit.served, subject, reason, event, {"window": visit.label, "reason": reason})
 
 
-@step
+@step("announce verdicts")
 def announce_verdicts(served: Served) -> None:
     with untold(served) as changes:
         if changes:

@@ -11,8 +11,7 @@ from prefect.artifacts import create_markdown_artifact, create_table_artifact
 
 from ope_lib.report.markdown import headline, render_markdown, table_rows
 from ope_lib.result import Result
-from ope_lib.tasks.liveness import own_folder
-from ope_lib.tasks.steps import step
+from ope_lib.tasks.steps import own_folder, step
 
 
 def artifact_key(study: str, *kind: str) -> str:
@@ -23,12 +22,12 @@ def artifact_key(study: str, *kind: str) -> str:
     return "-".join(filter(None, [slug, mark, *kind]))
 
 
-@step
+@step("save")
 def save(result: Result, out: str | Path) -> None:
     result.save(out)
 
 
-@step
+@step("publish")
 def publish(result: Result, saved: str | Path | None, label: str = "") -> None:
     """`saved` is the folder that holds the result already; `label` sets its artifacts apart."""
     result = result.stored()

@@ -44,7 +44,7 @@ def prefect_server():
     `env` points a subprocess at it, and `api` is an HTTP client that is signed in.
     `password` is what the UI's sign-in form takes.
     """
-    from ope_lib.tasks.server import Server, new_password
+    from ope_lib.flows.server.supervisor import Server, new_password
     from tests.serving import Api
 
     server = Server(Path(_HOME.name), new_password())

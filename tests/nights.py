@@ -6,16 +6,14 @@ import numpy as np
 import pandas as pd
 import yaml
 
-from ope_lib.check.rule import NumpyJudge
-from ope_lib.fitting.crossfit import fit_models
-from ope_lib.fitting.training import prepare_training
 from ope_lib.history.admission import admit, opened
-from ope_lib.history.evidence import evaluate_window
 from ope_lib.history.records import Record
 from ope_lib.history.served import Served
 from ope_lib.history.snapshot import read_window
 from ope_lib.history.trend import trend_of
 from ope_lib.history.visits import Visit
+from ope_lib.history.window_totals import record_window
+from ope_lib.pipeline import IN_PROCESS, conclude, cross_fit
 from ope_lib.private import remove
 
 FIRST = date(2026, 3, 1)
@@ -60,14 +58,13 @@ def gate(served, window, study=None):
     window = served.calendar.holding(midnight(window)) if isinstance(window, int) else window
     visit = Visit.of(served, study or served.study, window)
     with opened(visit, record := Record(window=window)) as scratch:
-        return admit(visit, record, read_window(visit, scratch), scratch, NumpyJudge())
+        return admit(visit, record, read_window(visit, scratch), scratch, IN_PROCESS.validator)
 
 
 def finish(admitted):
-    checked = admitted.checked
-    result, record = evaluate_window(admitted, fit_models(checked, prepare_training(checked)))
-    admitted.visit.store.add(record)
-    remove(checked.scratch)
+    result, evidence = conclude(admitted.gated, cross_fit(admitted.gated))
+    admitted.visit.store.add(record_window(admitted, result, evidence))
+    remove(admitted.gated.scratch)
     return result
 
 

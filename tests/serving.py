@@ -154,7 +154,7 @@ class Api:
 
     def tasks(self, run):
         found = self.post("/task_runs/filter", flow_runs={"id": {"any_": [run]}})
-        return {task["name"].rpartition("-")[0]: task for task in found}
+        return {task["name"]: task for task in found}
 
     def logs(self, run):
         found = self.post("/logs/filter", logs={"flow_run_id": {"any_": [run]}})

@@ -12,8 +12,8 @@ import pytest
 
 from ope_lib import Study
 from ope_lib.deployments.cli import main
-from ope_lib.estimators.catalogue import CATALOGUE
-from ope_lib.specs import FORMS
+from ope_lib.settings.estimators import OWNERS
+from ope_lib.study.specs import FORMS
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -52,7 +52,7 @@ def test_links_lead_somewhere(page):
     ("page", "names"),
     [
         ("reference.md", Study.model_fields),
-        ("estimators.md", CATALOGUE),
+        ("estimators.md", OWNERS),
         ("candidates.md", FORMS.values()),
     ],
 )

@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-import math
 from dataclasses import dataclass
 
 from scipy.special import ndtri
 
-from ope_lib.result import Check, Interval, MetricResult, PolicyResult, Verdict
+from ope_lib.result_fields import Check, Interval, PolicyResult, ReasonKind, Verdict
 from ope_lib.study import Study
-from ope_lib.words import numbers
+from ope_lib.words import formatting
 
 POWER = 0.8  # with which the rows asked for would decide
+_STATE_DIRECTION = "If that is no harm, say so with --higher-is-better or --lower-is-better."
 
 
 @dataclass(frozen=True)
@@ -21,6 +21,9 @@ class Goal:
     sign: int  # 1 where more is better, -1 where less is
     margin: float  # the smallest gain worth having
     noise: float  # differences below this are rounding error
+    guardrail: bool = False
+    tolerated: float | None = None  # the loss that a guardrail may take, if one is stated
+    either_way: bool = False  # a guardrail with no stated direction, which must not move at all
 
     @classmethod
     def of(cls, study: Study, metric: str, largest: float) -> Goal:
@@ -31,7 +34,9 @@ class Goal:
             margin = 0.0 if metric in study.guardrails else study.min_lift
         against = "production" if study.baseline is None else repr(study.baseline)
         sign = -1 if metric in study.lower_is_better else 1
-        return cls(metric, against, sign, margin, noise=1e-13 * largest)
+        guardrail, tolerated = metric in study.guardrails, study.guardrails.get(metric)
+        either_way = guardrail and sign > 0 and metric not in study.higher_is_better
+        return cls(metric, against, sign, margin, 1e-13 * largest, guardrail, tolerated, either_way)
 
     def gain(self, lift: Interval) -> tuple[float, float, float] | None:
         """The lift with good as positive: its low end, point and high end."""
@@ -44,38 +49,46 @@ class Goal:
 @dataclass(frozen=True)
 class Decision:
     verdict: Verdict
-    reasons: list[str]
+    reasons: list[tuple[ReasonKind, str]]
     next_step: str
     rows_needed: int | None = None
+    slack: float | None = None  # how far the interval could move and keep a `better` or `worse`
 
 
 def decide(goal: Goal, lift: Interval, checks: list[Check], rows: int, level: float) -> Decision:
     if failed := [check for check in checks if check.status == "fail"]:
-        return Decision(
-            "unreliable",
-            [check.text for check in failed],
-            "Do not act on these numbers. " + (failed[0].remedy or ""),
-        )
+        step = "Do not act on these numbers. " + (failed[0].remedy or "")
+        return Decision("unreliable", [("failure", check.text) for check in failed], step)
     if (gain := goal.gain(lift)) is None:
         reason = "The estimate has no interval, since the log has too few usable rows. Log more."
-        return Decision("unreliable", [reason], "Do not act on these numbers. Log more rows.")
+        step = "Do not act on these numbers. Log more rows."
+        return Decision("unreliable", [("doubt", reason)], step)
     low, point, high = gain
-    found = (
-        f"Against {goal.against}, {goal.metric!r} changes by {numbers.point(lift, signed=True)} "
-        f"({100 * level:.4g}% interval {numbers.span(lift, signed=True)})"
-    )
-    warnings = [check.text for check in checks if check.status == "warn"]
-    if low > goal.margin:
-        beyond = f" of more than {numbers.number(goal.margin)}" if goal.margin else ""
-        return Decision(
-            "better", [f"{found}, a gain{beyond}.", *warnings], "Take it to an A/B test."
+
+    def reasons(ending: str, *more: tuple[ReasonKind, str]) -> list[tuple[ReasonKind, str]]:
+        found = (
+            f"Against {goal.against}, {goal.metric!r} changes by {formatting.point(lift, True)} "
+            f"({100 * level:.4g}% interval {formatting.span(lift, True)}){ending}."
         )
+        return [
+            ("lift", found),
+            *more,
+            *(("warning", c.text) for c in checks if c.status == "warn"),
+        ]
+
+    if goal.either_way and (low > 0 or high < 0):
+        doubt = "It moves, and the study does not say which way is better."
+        return Decision("inconclusive", reasons("", ("doubt", doubt)), _STATE_DIRECTION)
+    if low > goal.margin:
+        beyond = f" of more than {formatting.number(goal.margin)}" if goal.margin else ""
+        step = "Take it to an A/B test."
+        return Decision("better", reasons(f", a gain{beyond}"), step, slack=low - goal.margin)
     if high < 0:
-        return Decision("worse", [f"{found}, a loss.", *warnings], "Do not deploy it.")
+        return Decision("worse", reasons(", a loss"), "Do not deploy it.", slack=-high)
     if high < goal.margin:
-        reason = f"Any gain is below the {numbers.number(goal.margin)} that would be worthwhile."
+        doubt = f"Any gain is below the {formatting.number(goal.margin)} that would be worthwhile."
         step = "Leave it: more rows would not make it worthwhile."
-        return Decision("inconclusive", [f"{found}.", reason, *warnings], step)
+        return Decision("inconclusive", reasons("", ("doubt", doubt)), step)
     # The end of the interval that would have to clear its line, if the point estimate is right.
     if point > goal.margin:
         reach, distance = point - low, point - goal.margin
@@ -88,57 +101,43 @@ def decide(goal: Goal, lift: Interval, checks: list[Check], rows: int, level: fl
         else "The two are so close that no practical number of rows would tell them apart."
     )
     doubt = (
-        f"The gain may be below the {numbers.number(goal.margin)} that would be worthwhile."
+        f"The gain may be below the {formatting.number(goal.margin)} that would be worthwhile."
         if low > 0
         else "The interval includes 0, so there may be no real difference."
     )
-    reasons = [f"{found}.", doubt, step, *warnings]
-    return Decision("inconclusive", reasons, step, needed)
+    return Decision("inconclusive", reasons("", ("doubt", doubt), ("step", step)), step, needed)
 
 
-def apply_guardrails(metrics: dict[str, MetricResult], goals: dict[str, Goal]) -> None:
+def apply_guardrails(found: dict[str, PolicyResult], goals: dict[str, Goal]) -> None:
     """A guardrail turns `better` into `inconclusive` if it is, or may be, harmed too much."""
-    guardrails = {name: metric for name, metric in metrics.items() if metric.guardrail}
-    for metric in metrics.values():
-        for name, policy in metric.policies.items():
-            vetoes = [
-                veto
-                for guarded, guardrail in guardrails.items()
-                if (veto := _veto(goals[guarded], guardrail.policies[name], guardrail.margin))
-            ]
-            if vetoes and policy.verdict == "better" and not metric.guardrail:
-                policy.verdict, policy.reasons = "inconclusive", [*vetoes, *policy.reasons]
-                policy.next_step = "Hold it back until the guardrail is shown to be safe."
+    vetoes = [
+        veto for m, goal in goals.items() if goal.guardrail and (veto := _veto(goal, found[m]))
+    ]
+    for metric, policy in found.items():
+        if vetoes and policy.verdict == "better" and not goals[metric].guardrail:
+            policy.verdict, policy.reasons = "inconclusive", [*vetoes, *policy.reasons]
+            policy.reason_kinds[:0] = ["guardrail"] * len(vetoes)
+            policy.next_step = "Hold it back until the guardrail is shown to be safe."
 
 
-def overturning_odds(slack: float, exposure: tuple[float, float]) -> float | None:
-    """The least Γ of Tan's marginal sensitivity model whose worst bias could use up `slack`.
-
-    A hidden cause may multiply each row's odds of its action by 1/Γ to Γ. The bias is then at
-    most (Γ − 1) a + (1 − 1/Γ) b, where a and b total the residuals against and for the verdict.
-    """
-    against, in_favour = exposure
-    if against <= 0:
-        return in_favour / (in_favour - slack) if in_favour > slack else None
-    middle = against - in_favour + slack
-    return (middle + math.sqrt(middle**2 + 4 * against * in_favour)) / (2 * against)
-
-
-def _veto(goal: Goal, policy: PolicyResult, tolerated: float | None) -> str | None:
-    gain = goal.gain(policy.lift)
+def _veto(goal: Goal, policy: PolicyResult) -> str | None:
+    name, tolerated, gain = f"The guardrail {goal.metric!r}", goal.tolerated, goal.gain(policy.lift)
     if policy.verdict == "unreliable" or gain is None:
-        return f"The guardrail {goal.metric!r} cannot be judged. {policy.reasons[0]}"
+        return f"{name} cannot be judged. {policy.reasons[0]}"
     low, point, high = gain
-    if high < -(tolerated or 0):
+    rises = goal.either_way and point > 0
+    least, likely, most = (low, point, high) if rises else (-high, -point, -low)
+    harm = ("rise" if rises else "fall") if goal.either_way else "get worse"
+    if least > (tolerated or 0):
+        remedy = _STATE_DIRECTION if goal.either_way else "Change the candidate to protect it."
+        does = f"{harm}s" if goal.either_way else "gets worse"
+        return f"{name} {does} by {formatting.number(likely)}. {remedy}"
+    if tolerated is not None and most > tolerated:
         return (
-            f"The guardrail {goal.metric!r} gets worse by {numbers.number(-point)}. "
-            "Change the candidate to protect it."
-        )
-    if tolerated is not None and low < -tolerated:
-        return (
-            f"The guardrail {goal.metric!r} could get worse by as much as "
-            f"{numbers.number(-low)}, and "
-            f"only {numbers.number(tolerated)} is allowed. Log more rows to rule that out."
+            f"{name} could {harm} by as much as {formatting.number(most)}, and only "
+            f"{formatting.number(tolerated)} is allowed. Log more rows to rule that out."
+            + f" {_STATE_DIRECTION}"
+            * goal.either_way
         )
     return None
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ope_lib.estimators.rows import Rows, Weighting
+from ope_lib.estimators.rows import Rows
 from ope_lib.inference.intervals import standard_error
 from ope_lib.inference.score import Score
 
@@ -17,7 +17,7 @@ Variants = dict[float | None, Score]  # by parameter, least biased first
 @dataclass(frozen=True)
 class Estimator:
     formula: Callable[..., Score]  # of Rows, and of the parameter if there is a grid
-    weighting: Weighting = "plain"
+    weighting: str = "plain"  # the kind of weight, which the setting works out
     uses_model: bool = False
     caveat: str | None = None  # its bias, or an assumption beyond right propensities
     needs: str | None = None  # the Study option without which it makes no sense
@@ -25,25 +25,40 @@ class Estimator:
     parameter: float | None = None  # if the user fixed it
     name: str = ""
     reweighs: bool = False  # gives rewards other weights than those of its weighting
+    audited_as: str | None = None  # the audit wants weights that are positive and average 1
+    warier: int = 100  # steps back along its grid, to a variant whose interval it must also hold
+    borrows: bool = False  # from similar actions, so the log need not cover each
+    needs_uniform: bool = False  # a logger that chose uniformly
+    users_own: bool = False  # so production's value under it may not be the mean reward
 
     @property
-    def audited(self) -> Weighting:
-        """The weights to hold to the audit, which wants some that are positive and average 1."""
-        substitutes: dict[Weighting, Weighting] = {"match": "plain", "additive": "slot"}
-        return substitutes.get(self.weighting, self.weighting)
+    def audited(self) -> str:
+        return self.audited_as or self.weighting
 
     @property
     def needs_only_weights(self) -> bool:
         """So the candidate's probability of the logged action is enough."""
         return not self.uses_model and self.weighting != "ratio"
 
-    def variants(self, rows: Rows, scale: float = 1.0) -> Variants:
-        """`scale` is the unit in which the grid is given."""
+    def variants(self, rows: Rows) -> Variants:
         rows = rows.weighted(rows.weights.get(self.weighting, rows.weight))
         if not self.grid:
             return {None: self.formula(rows)}
-        grid = [scale * step for step in self.grid] if self.parameter is None else [self.parameter]
+        tuned = [rows.bandwidth * step for step in self.grid]
+        grid = tuned if self.parameter is None else [self.parameter]
         return {parameter: self.formula(rows, parameter) for parameter in grid}
+
+
+@dataclass(frozen=True)
+class Estimators:
+    """Those that a study reports, by name, and the one behind each candidate's verdict."""
+
+    reported: dict[str, Estimator]
+    deciding: dict[str, Estimator]
+
+    @property
+    def weightings(self) -> set[str]:
+        return {estimator.weighting for estimator in self.reported.values()}
 
 
 def select(variants: Variants) -> float | None:

@@ -4,21 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
-from typing import Literal
 
 from ope_lib.arrays import Floats
 from ope_lib.lazy import lazy
-
-Weighting = Literal[
-    "plain",  # π(a|x) / p; in a slate, the product over all slots
-    "match",  # π(a|x) alone
-    "ratio",  # a classifier's estimate of the plain weight
-    "marginal",  # of the action's embedding
-    "mixture",  # against all loggers together
-    "slot",  # of this slot alone
-    "prefix",  # of this slot and those before it
-    "additive",  # the slots' weights summed, less one for each slot but the first
-]
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,9 +15,10 @@ class Rows:
     weight: Floats  # π(a|x) / p
     q_logged: Floats  # the predicted reward of the logged action
     q_target: Floats  # the predicted reward under the candidate
-    weights: Mapping[Weighting, Floats] = field(default_factory=dict)  # the others in use
+    weights: Mapping[str, Floats] = field(default_factory=dict)  # by weighting; this is "plain"
     groups: tuple[Floats, ...] = ()  # an indicator for each logger, or each position of a slate
     kernel: Callable[[float], Floats] | None = None  # the weight of an amount, by bandwidth
+    bandwidth: float = 1.0  # a rule of thumb, and the unit of a kernel's grid
 
     @lazy
     def residual(self) -> Floats:

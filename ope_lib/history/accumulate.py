@@ -9,7 +9,7 @@ import numpy as np
 from ope_lib.arrays import Floats
 from ope_lib.history import sequences
 from ope_lib.history.records import Totals
-from ope_lib.result import Interval
+from ope_lib.result_fields import Interval
 
 
 @dataclass

@@ -11,11 +11,9 @@ from pathlib import Path
 
 import cloudpickle
 
-from ope_lib.check.gate import ROWS_PRESENT, Checked, check, record_checks
-from ope_lib.check.rule import Judge
-from ope_lib.data.table import Table
-from ope_lib.errors import DataError, GateError
+from ope_lib.errors import DataError
 from ope_lib.files import write_atomically
+from ope_lib.gate.gate import ROWS_PRESENT, record_checks
 from ope_lib.history.drift import compare, profile_of
 from ope_lib.history.editions import editions_of
 from ope_lib.history.ids import keep_ids
@@ -25,9 +23,12 @@ from ope_lib.history.served import Served
 from ope_lib.history.store import in_force
 from ope_lib.history.visits import Visit
 from ope_lib.history.windows import Window
+from ope_lib.log.table import Table
+from ope_lib.pipeline import Gated, Validators, validate
 from ope_lib.private import private_folder, remove, remove_stale
 from ope_lib.provenance import versions
-from ope_lib.result import Check, Result
+from ope_lib.result import GateError, Result
+from ope_lib.result_fields import Check
 
 _HANDED_OVER = "admitted.pickle"
 
@@ -36,7 +37,7 @@ _HANDED_OVER = "admitted.pickle"
 class Admitted:
     visit: Visit
     record: Record
-    checked: Checked
+    gated: Gated
 
 
 class EmptyWindow(GateError):
@@ -55,18 +56,22 @@ def opened(visit: Visit, record: Record) -> Iterator[Path]:
         raise
 
 
-def admit(visit: Visit, record: Record, log: Table, scratch: Path, judge: Judge) -> Admitted:
+def admit(
+    visit: Visit, record: Record, log: Table, scratch: Path, validator: Validators
+) -> Admitted:
     """Gate the window and store the outcome. Raises GateError, or its subclass EmptyWindow."""
     try:
-        checked = check(visit.study, log, scratch, judge)
+        gated = validate(visit.study, log, scratch, validator)
         with visit.store.locked():  # of two windows that share an id, one must come first
             if visit.window and visit.accumulates:
-                checked = _against_history(visit, visit.window, record, checked, log, judge)
-            _note(record, checked.result)
+                gated = _against_history(visit, visit.window, record, gated, log, validator)
+            _note(record, gated.result)
             visit.store.add(record)
         # The log holds the window alone, so later passes need not filter it again.
-        plan = replace(checked.plan, study=checked.plan.study.but(start=None, end=None))
-        return Admitted(visit, record, replace(checked, plan=plan))
+        schema = replace(gated.checked.schema, study=gated.checked.study.but(start=None, end=None))
+        return Admitted(
+            visit, record, replace(gated, checked=replace(gated.checked, schema=schema))
+        )
     except GateError as failure:
         result = failure.result
     failed = [check.name for check in result.gate.failures]
@@ -80,7 +85,7 @@ def admit(visit: Visit, record: Record, log: Table, scratch: Path, judge: Judge)
 def hand_over(admitted: Admitted) -> str:
     """Keep the rows as the gate read them, and return the ticket that claims them."""
     content = pickle.dumps((versions(), cloudpickle.dumps(admitted)))
-    write_atomically(admitted.checked.scratch / _HANDED_OVER, content)
+    write_atomically(admitted.gated.scratch / _HANDED_OVER, content)
     return admitted.record.id
 
 
@@ -110,22 +115,22 @@ def _waiting(served: Served) -> Path:
 
 
 def _against_history(
-    visit: Visit, window: Window, record: Record, checked: Checked, log: Table, judge: Judge
-) -> Checked:
+    visit: Visit, window: Window, record: Record, gated: Gated, log: Table, validator: Validators
+) -> Gated:
     store, records = visit.store, visit.store.records()
     counted = [old for old in in_force(records) if old.status == "evaluated"]
     found = []
-    if column := checked.plan.study.id:
+    if column := gated.checked.study.id:
         waiting = [old for old in records if old.status == "passed" and _waits(old, counted)]
         others = [
             old for old in counted + waiting if old.window and not old.window.overlaps(window)
         ]
-        repeats = keep_ids(checked, store.folder(record), [store.folder(old) for old in others])
+        repeats = keep_ids(gated, store.folder(record), [store.folder(old) for old in others])
         first = log.locate(int(repeats[0])) if len(repeats) else None
         found.append(_ids_check(column, len(repeats), first, visit.study.drop_invalid))
         if first and visit.study.drop_invalid:
-            checked = check(visit.study, log, checked.scratch, judge, repeats)
-    record.profile = profile_of(checked, window)
+            gated = validate(visit.study, log, gated.scratch, validator, repeats)
+    record.profile = profile_of(gated, window)
     earlier = [
         (old.window, old.profile)
         for old in counted
@@ -137,10 +142,10 @@ def _against_history(
         for old in counted
         if old.window == window and record.profile.rows < 0.9 * old.rows
     ]
-    record_checks(checked.result, found)
-    (record.inputs,) = inputs_of(visit.study, log, [window], checked.scratch)
-    record.editions = editions_of(visit, checked, record, records)
-    return checked
+    record_checks(gated.result, found)
+    (record.inputs,) = inputs_of(visit.study, log, [window], gated.scratch)
+    record.editions = editions_of(visit, gated, record, records)
+    return gated
 
 
 def _waits(record: Record, counted: list[Record]) -> bool:

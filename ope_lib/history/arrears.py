@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from datetime import UTC, datetime, timedelta
 
-from ope_lib.evaluation import read_log, workspace
 from ope_lib.history.inputs import inputs_of
 from ope_lib.history.records import Record
 from ope_lib.history.served import Served
 from ope_lib.history.store import in_force
 from ope_lib.history.windows import WEEK, Window
+from ope_lib.pipeline import read, workspace
 
 MOST_CAUGHT_UP = 60
 MOST_RETRIED = 7  # windows back; their data may have arrived, or been mended, since
@@ -69,7 +69,7 @@ def changed_before(served: Served, window: Window) -> list[Window]:
         recent = [each for each in left if each.start >= horizon] or left[-1:]
         study = served.study.but(start=recent[0].start, end=recent[-1].end)
         with workspace(study) as scratch:
-            found = inputs_of(study, read_log(study, scratch), recent, scratch)
+            found = inputs_of(study, read(study, scratch), recent, scratch)
         more = [w for w, now in zip(recent, found, strict=True) if now.supersede(seen[w])]
         left, changed = left[: -len(recent)] if recent[0] in more else [], more + changed
     return changed

@@ -8,15 +8,16 @@ from functools import partial
 import numpy as np
 
 from ope_lib.arrays import Floats
-from ope_lib.check.gate import Checked
-from ope_lib.data.labels import in_order, label_names
-from ope_lib.data.merge import merge_all
 from ope_lib.errors import listing
 from ope_lib.history.records import Mean, Profile
 from ope_lib.history.windows import Window
+from ope_lib.log.decisions import Schema
+from ope_lib.log.labels import in_order, label_names
+from ope_lib.log.merge import merge_all
+from ope_lib.log.table import Job, jobs
 from ope_lib.parallel import run
-from ope_lib.plan import Job, Plan
-from ope_lib.result import Check
+from ope_lib.pipeline import Gated
+from ope_lib.result_fields import Check
 from ope_lib.study import Study
 
 CHECKS = ("volume", "freshness", "new actions", "reward drift", "propensity drift")
@@ -29,20 +30,22 @@ Earlier = Sequence[tuple[Window, Profile]]
 _PROPENSITY = ""  # its key among the metrics
 
 
-def profile_of(checked: Checked, window: Window) -> Profile:
-    plan, survey = checked.plan, checked.survey
-    sums = merge_all(run("Profiling", partial(_moments, plan), checked.jobs, plan.study))
+def profile_of(gated: Gated, window: Window) -> Profile:
+    schema, found = gated.checked.schema, gated.checked.profile
+    sums = merge_all(
+        run("Profiling", partial(_moments, schema), jobs(gated.log.placed_parts), schema.study)
+    )
     means = {}
     for name, (total, squares) in sums.items():
-        value = total / survey.used
+        value = total / found.used
         means[name] = Mean(
-            value=value, variance=max(squares / survey.used - value**2, 0) / survey.used
+            value=value, variance=max(squares / found.used - value**2, 0) / found.used
         )
     propensity = means.pop(_PROPENSITY, None)
     return Profile(
-        rows=survey.used,
-        silence=window.end.timestamp() - survey.time.high,
-        actions=list(in_order(survey.logged)),
+        rows=found.used,
+        silence=window.end.timestamp() - found.time.high,
+        actions=list(in_order(found.logged)),
         rewards=means,
         propensity=propensity,
     )
@@ -60,15 +63,16 @@ def compare(window: Window, now: Profile, earlier: Earlier, study: Study) -> lis
     return checks
 
 
-def _moments(plan: Plan, job: Job) -> dict[str, Floats]:
+def _moments(schema: Schema, job: Job) -> dict[str, Floats]:
     return merge_all(
         {
             name: np.array([values.sum(), values @ values])
             for name, values in (
-                rows.rewards | ({} if plan.estimates_propensity else {_PROPENSITY: rows.propensity})
+                rows.rewards
+                | ({} if schema.estimates_propensity else {_PROPENSITY: rows.propensity})
             ).items()
         }
-        for rows in plan.decisions(job)
+        for rows in schema.decisions(job)
     )
 
 

@@ -11,30 +11,29 @@ import math
 import sys
 from collections.abc import Sequence
 from contextlib import suppress
-from itertools import chain
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
 from ope_lib.arrays import Floats, Keys
-from ope_lib.check.gate import Checked, check
-from ope_lib.data.labels import scramble, to_keys
 from ope_lib.errors import DataError
-from ope_lib.evaluation import workspace
 from ope_lib.history.inputs import decision_keys
 from ope_lib.history.records import Edition, Record
 from ope_lib.history.snapshot import read_window
 from ope_lib.history.visits import Visit
 from ope_lib.history.windows import Window
-from ope_lib.read.sources import find_files
-from ope_lib.specs import Spec
+from ope_lib.log.formats.sources import find_files
+from ope_lib.log.labels import scramble, to_keys
+from ope_lib.pipeline import IN_PROCESS, Gated, validate, workspace
+from ope_lib.policies.source import decisions_for
+from ope_lib.study.specs import Spec
 
 SAMPLED = 128  # rows whose answers are kept, since the window may gain or lose others
 
 
 def editions_of(
-    visit: Visit, checked: Checked, record: Record, records: Sequence[Record]
+    visit: Visit, gated: Gated, record: Record, records: Sequence[Record]
 ) -> dict[str, Edition]:
     """By the candidate's identity. `records` are the earlier ones, oldest first."""
     editions = {}
@@ -42,7 +41,7 @@ def editions_of(
         spec, identity = Spec.parse(text).innermost, visit.served.identity(name)
         if spec.kind not in ("file", "vw", "skops", "python"):
             continue
-        now = Edition(files=_digest(spec, checked.scratch), answers=_answers(checked, name))
+        now = Edition(files=_digest(spec, gated.scratch), answers=_answers(gated, name))
         if known := [(r.window, r.editions[identity]) for r in records if identity in r.editions]:
             last = known[-1][1]
             same = now.files == last.files
@@ -76,26 +75,28 @@ def _answers_again(visit: Visit, window: Window, name: str) -> dict[int, float]:
     alone = visit.served.study.but(policies=policies, baseline=None, suite=None)
     then = Visit.of(visit.served, alone, window)
     with suppress(DataError), workspace(alone) as scratch:
-        return _answers(check(then.study, read_window(then, scratch), scratch), name)
+        log = read_window(then, scratch)
+        return _answers(validate(then.study, log, scratch, IN_PROCESS.validator), name)
     return {}
 
 
-def _answers(checked: Checked, name: str) -> dict[int, float]:
+def _answers(gated: Gated, name: str) -> dict[int, float]:
     """A number that sums up its choices, by the key of each sampled row and of all rows together.
 
     There are none for a function that draws at random.
     """
-    plan, source = checked.plan, checked.plan.policies[name]
-    study, sample = plan.study, pd.DataFrame()
+    study, source, sample = gated.checked.study, gated.checked.inputs.policies[name], pd.DataFrame()
     every, total = 0, 0.0
-    for rows in plan.decisions(list(chain(*checked.jobs)), [source], filter(None, [study.id])):
+    for rows in decisions_for(gated.checked.schema, gated.log.placed_parts, [source]):
         keys = decision_keys(rows.time, rows.column(study.action))
-        keys = to_keys(rows.column(study.id)) if study.id else keys
+        keys = rows.row_keys if study.id else keys
         answers = []
         for _ in range(2 if sample.empty else 1):
-            choices = source.choose(rows)
-            worth = np.append(_noise(to_keys(pd.Series(choices.actions.names))), 0)
-            answers += [(choices.values * worth[choices.actions.codes]).sum(1) * _noise(keys)]
+            action_values = source.choose(rows)
+            worth = np.append(_noise(to_keys(pd.Series(action_values.actions.names))), 0)
+            answers += [
+                (action_values.values * worth[action_values.actions.codes]).sum(1) * _noise(keys)
+            ]
         if not np.allclose(answers[0], answers[-1], equal_nan=True):
             return {}
         answer = np.nan_to_num(answers[0])

@@ -3,35 +3,32 @@
 from __future__ import annotations
 
 import shutil
-from itertools import chain
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
 from ope_lib.arrays import Ints
-from ope_lib.check.gate import Checked
-from ope_lib.data.join import key_of
-from ope_lib.data.spill import database, new_file
 from ope_lib.errors import DataError
+from ope_lib.log.spill import database, new_file
+from ope_lib.pipeline import Gated
 
 IDS = "ids.keys"  # Parquet, under a name that no glob for a log would match
 
 
-def keep_ids(checked: Checked, folder: Path, others: list[Path]) -> Ints:
+def keep_ids(gated: Gated, folder: Path, others: list[Path]) -> Ints:
     """Store the ids that the `others` folders lack, and return the rows of those they have."""
-    plan, columns = checked.plan, [str(checked.plan.study.id)]
     ids = (
-        pd.DataFrame({"row": rows.batch.rows, "key": key_of(rows.batch, columns)})
-        for rows in plan.decisions(list(chain(*checked.jobs)), columns=columns)
+        pd.DataFrame({"row": rows.batch.rows, "key": rows.row_keys})
+        for rows in gated.checked.schema.decisions(gated.log.placed_parts)
     )
     files = [str(other / IDS) for other in others if (other / IDS).exists()]
-    with database(checked.scratch, ids=ids) as connection:
+    with database(gated.scratch, ids=ids) as connection:
         if files:
             connection.read_parquet(files, hive_partitioning=False).create_view("earlier")
         known = "key IN (SELECT key FROM earlier)" if files else "false"
         connection.execute(f"CREATE TABLE seen AS SELECT row FROM ids WHERE {known}")
-        new = new_file(checked.scratch)
+        new = new_file(gated.scratch)
         connection.sql("SELECT key FROM ids ANTI JOIN seen USING (row)").write_parquet(new)
         repeats = connection.sql("SELECT row FROM seen ORDER BY row").fetchnumpy()["row"]
     try:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from fnmatch import fnmatchcase
 from pathlib import Path
@@ -11,17 +11,19 @@ import numpy as np
 import pandas as pd
 
 from ope_lib.arrays import Floats, Keys
-from ope_lib.data.join import join
-from ope_lib.data.labels import Labels, scramble, to_keys
-from ope_lib.data.table import Batch, Table, fold
-from ope_lib.data.times import time_format, to_times
 from ope_lib.errors import DataError
+from ope_lib.gate.schema import clock_of
 from ope_lib.history.records import Digest, Inputs
 from ope_lib.history.requests import column_of
 from ope_lib.history.windows import Window
-from ope_lib.read import read_table
-from ope_lib.specs import Spec
+from ope_lib.log.formats import read_table
+from ope_lib.log.groups import group_rows
+from ope_lib.log.join import join
+from ope_lib.log.labels import Labels, scramble, to_keys
+from ope_lib.log.table import Batch, Table, fold
+from ope_lib.settings import choose_setting
 from ope_lib.study import Study
+from ope_lib.study.specs import Spec
 
 
 def inputs_of(study: Study, log: Table, windows: Sequence[Window], scratch: Path) -> list[Inputs]:
@@ -30,7 +32,7 @@ def inputs_of(study: Study, log: Table, windows: Sequence[Window], scratch: Path
     if not log.rows:
         return found
     time, action = log.require(str(study.time)), log.require(study.action)
-    spelling, columns = time_format(log, time, study), _named_columns(study, log)
+    seconds_of, columns = decision_times(log, study, scratch), _named_columns(study, log)
     joined = None
     if study.reward_file is not None:
         rewards = read_table([study.reward_file], study, scratch, is_log=False)
@@ -38,7 +40,7 @@ def inputs_of(study: Study, log: Table, windows: Sequence[Window], scratch: Path
         on = [log.require(str(study.id))]
         joined = join(log, rewards, on, lambda batch: _hashed(batch, metrics), scratch)
     for batch in log.batches([time, action, *columns]):
-        seconds = to_times(batch.frame[time], spelling, study.timezone)
+        seconds = seconds_of(batch)
         keys = decision_keys(seconds, batch.frame[action])
         _add([each.log for each in found], windows, seconds, keys, _hashed(batch, columns))
         if joined:
@@ -47,14 +49,24 @@ def inputs_of(study: Study, log: Table, windows: Sequence[Window], scratch: Path
     return found
 
 
+def decision_times(log: Table, study: Study, scratch: Path) -> Callable[[Batch], Floats]:
+    """As the gate reads them: the rows of a slate all have its first one's."""
+    clock, grouping = clock_of(log, study), choose_setting(study).grouping or ()
+    columns = [log.find(study.columns.get(option, "")) for option in grouping]
+    if not (columns and all(columns) and log.rows):
+        return lambda batch: clock.seconds(batch.frame[clock.column])
+    groups = group_rows(log, [*columns, columns[0]], clock, scratch)
+    return lambda batch: np.asarray(groups.matches(batch)[1]["time"])
+
+
 def decision_keys(seconds: Floats, actions: pd.Series) -> Keys:
     return scramble(np.ascontiguousarray(seconds).view(np.uint64)) ^ to_keys(actions)
 
 
 def _named_columns(study: Study, log: Table) -> list[str]:
     """Others, such as the time of the export, may change freely."""
-    names = [study.propensity, study.id, study.unit, study.position, study.slate, study.eligible]
-    names += [study.row_weight, study.logger, *study.metrics, *study.features]
+    roles = (name for option, name in study.columns.items() if option not in ("action", "time"))
+    names: list[str | None] = [study.propensity, *roles, *study.metrics, *study.features]
     for spec in map(Spec.parse, study.policies.values()):
         whole = spec.innermost.kind in ("column", "logged")
         names.append((name := column_of(spec)) and (name if whole else f"{name}*"))

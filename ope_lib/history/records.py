@@ -9,7 +9,7 @@ from typing import Literal
 from pydantic import AwareDatetime, BaseModel, Field
 
 from ope_lib.history.windows import Window
-from ope_lib.result import Check, Interval, Verdict
+from ope_lib.result_fields import Check, Interval, Verdict
 
 FORMAT = 1
 

@@ -10,8 +10,8 @@ from typing import Any
 
 from ope_lib.errors import DataError, suggest
 from ope_lib.history.served import Served
-from ope_lib.specs import FORMS, Spec
 from ope_lib.study import Study
+from ope_lib.study.specs import FORMS, Spec
 
 LONGEST_SPEC = 500
 
@@ -44,6 +44,7 @@ def _for_metrics(study: Study, metrics: list[str]) -> dict[str, Any]:
     changes: dict[str, Any] = {
         "reward": metrics,
         "lower_is_better": [name for name in study.lower_is_better if name in kept],
+        "higher_is_better": [name for name in study.higher_is_better if name in kept],
     }
     if isinstance(study.min_lift, dict):
         changes["min_lift"] = {name: lift for name, lift in study.min_lift.items() if name in kept}

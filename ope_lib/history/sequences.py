@@ -12,7 +12,7 @@ from scipy.special import ndtr
 from ope_lib.arrays import Floats
 from ope_lib.inference.intervals import analytic
 from ope_lib.inference.score import Score
-from ope_lib.result import Interval
+from ope_lib.result_fields import Interval
 
 STAKES = 0.5 ** np.arange(21, 0, -1)  # wealth is split evenly among these
 

@@ -11,16 +11,16 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from ope_lib.data.table import fold
 from ope_lib.errors import DataError, suggest
-from ope_lib.evaluation import require_candidates
 from ope_lib.files import local
 from ope_lib.history.drift import CHECKS
 from ope_lib.history.store import Store
 from ope_lib.history.windows import Calendar
-from ope_lib.specs import Spec
+from ope_lib.log.table import fold
+from ope_lib.pipeline import with_candidates
 from ope_lib.study import Study
-from ope_lib.study_file import make_study
+from ope_lib.study.file import make_study
+from ope_lib.study.specs import Spec
 
 # The study files that runs may use, separated as in PATH. A run's parameters name no file.
 STUDIES = "OPE_STUDIES"
@@ -144,7 +144,7 @@ def _digest(text: str) -> str:
 
 
 def _check(study: Study) -> None:
-    require_candidates(study)
+    with_candidates(study)
     if not re.fullmatch(r"\w[\w .+-]{0,99}", study.name):
         raise DataError(
             f"The name {study.name!r} also names a deployment and a folder. Set `name` to "
@@ -159,6 +159,7 @@ def _check(study: Study) -> None:
     _among("version", study.version if isinstance(study.version, dict) else [], study.policies)
     _among("min_lift", study.min_lift if isinstance(study.min_lift, dict) else [], study.metrics)
     _among("lower_is_better", study.lower_is_better, study.metrics)
+    _among("higher_is_better", study.higher_is_better, study.metrics)
     _among("fail_on", study.fail_on, CHECKS)
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from pathlib import Path
 
@@ -10,21 +10,22 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from ope_lib.arrays import Bools
-from ope_lib.data.table import PART_ROWS, Part, Table, batch_rows
-from ope_lib.data.times import time_format, to_times
-from ope_lib.evaluation import read_log
+from ope_lib.arrays import Bools, Floats
+from ope_lib.history.inputs import decision_times
 from ope_lib.history.visits import Visit
 from ope_lib.history.windows import Window
-from ope_lib.read.chunks import Chunk
-from ope_lib.read.combine import AlignedPart
+from ope_lib.log.formats.chunks import Chunk
+from ope_lib.log.formats.combine import AlignedPart
+from ope_lib.log.table import Batch, Part, Table, batch_rows
+from ope_lib.log.times import time_format
+from ope_lib.pipeline import read
 from ope_lib.study import Study
 
 MOST_COPIED = 200_000_000  # values; of a larger window, whole parts stay where they lie
 
 
 def read_window(visit: Visit, scratch: Path) -> Table:
-    return _snapshot(read_log(visit.study, scratch), visit.study, visit.window, scratch)
+    return _snapshot(read(visit.study, scratch), visit.study, visit.window, scratch)
 
 
 def _snapshot(log: Table, study: Study, window: Window | None, scratch: Path) -> Table:
@@ -32,7 +33,8 @@ def _snapshot(log: Table, study: Study, window: Window | None, scratch: Path) ->
     if window and column:
         spelling = time_format(log, column, study)  # which the window's own dates may not show
         log = replace(log, defaults=log.defaults | {"time_format": spelling})
-        kept = list(_inside(log, column, spelling, study.timezone, window))
+        seconds_of = decision_times(log, study.with_defaults(log.defaults), scratch)
+        kept = list(_inside(log, column, seconds_of, window))
     else:
         kept = [np.ones(part.rows, bool) for part in log.parts]
     rows = int(sum(map(np.count_nonzero, kept)))
@@ -53,12 +55,12 @@ def _snapshot(log: Table, study: Study, window: Window | None, scratch: Path) ->
 
 
 def _inside(
-    log: Table, column: str, spelling: str | None, zone: str, window: Window
+    log: Table, column: str, seconds_of: Callable[[Batch], Floats], window: Window
 ) -> Iterator[Bools]:
     """An unreadable time goes with the row above it, so that it fails one window and not all."""
     above = np.nan
-    for part in log.parts:
-        times = (to_times(f[column], spelling, zone) for f in part.frames([column], PART_ROWS))
+    for placed in log.placed_parts:
+        part, times = placed.part, map(seconds_of, filter(len, placed.batches([column])))
         seconds = pd.Series(np.concatenate([np.empty(0), *times])).ffill().bfill().fillna(above)
         above = seconds.iloc[-1] if len(seconds) else above
         outside = (seconds < window.start.timestamp()) | (seconds >= window.end.timestamp())

@@ -8,7 +8,7 @@ from typing import Literal
 import numpy as np
 from pydantic import BaseModel
 
-from ope_lib.audit.overlap import drift_matters
+from ope_lib.audit.mean_weight import drift_matters
 from ope_lib.conclude.verdict import Goal, apply_guardrails, decide
 from ope_lib.errors import listing
 from ope_lib.history.accumulate import Sum
@@ -18,7 +18,7 @@ from ope_lib.history.served import Served
 from ope_lib.history.store import in_force
 from ope_lib.history.windows import Window
 from ope_lib.inference.intervals import simultaneous, widened
-from ope_lib.result import Check, Diagnostics, Interval, MetricResult, PolicyResult, Verdict
+from ope_lib.result_fields import Check, Diagnostics, Interval, PolicyResult, Verdict
 from ope_lib.study import Study
 
 
@@ -188,7 +188,7 @@ def _accumulate(series: Series, evidence: list[Evidence], study: Study, level: f
     checks = [*_doubts(series, evidence), *_reversal(series)]
     checks += _weight_checks(trusted, goal, series.lift, level)
     decision = decide(goal, series.lift, checks, sum(p.rows for p in series.points), level)
-    series.verdict, series.reasons = decision.verdict, decision.reasons
+    series.verdict, series.reasons = decision.verdict, [text for _, text in decision.reasons]
 
 
 def _doubts(series: Series, evidence: list[Evidence]) -> list[Check]:
@@ -239,7 +239,7 @@ def _weight_checks(total: Sum, goal: Goal, lift: Interval, level: float) -> list
         return []
     sizes = [totals.size for totals in total.windows]
     at_stake = np.average([totals.at_stake for totals in total.windows], weights=sizes)
-    if not drift_matters(abs(excess.point or 0), float(at_stake), gain):
+    if not drift_matters(abs(excess.point or 0), float(at_stake), gain[0], gain[2]):
         return []
     return [
         Check(
@@ -255,23 +255,14 @@ def _weight_checks(total: Sum, goal: Goal, lift: Interval, level: float) -> list
 def _guard(study: Study, series: list[Series]) -> None:
     """Apply the guardrails as a single run does. One with no windows yet cannot be judged."""
     unknown = _outcome(Interval(), "unreliable", ["It has no windows yet."])
-    metrics = {
-        metric: MetricResult(
-            baseline=Interval(),
-            guardrail=metric in study.guardrails,
-            margin=study.guardrails.get(metric),
-            policies={each.candidate: unknown for each in series},
-        )
-        for metric in study.metrics
-    }
-    for each in series:
-        metrics[each.metric].policies[each.candidate] = _outcome(
-            each.lift, each.verdict, each.reasons
-        )
-    apply_guardrails(metrics, {metric: Goal.of(study, metric, 0) for metric in metrics})
-    for each in series:
-        guarded = metrics[each.metric].policies[each.candidate]
-        each.verdict, each.reasons = guarded.verdict, guarded.reasons
+    goals = {metric: Goal.of(study, metric, 0) for metric in study.metrics}
+    for candidate in {each.candidate for each in series}:
+        own = [each for each in series if each.candidate == candidate]
+        found = dict.fromkeys(goals, unknown)
+        found |= {each.metric: _outcome(each.lift, each.verdict, each.reasons) for each in own}
+        apply_guardrails(found, goals)
+        for each in own:
+            each.verdict, each.reasons = found[each.metric].verdict, found[each.metric].reasons
 
 
 def _outcome(lift: Interval, verdict: Verdict, reasons: list[str]) -> PolicyResult:

@@ -20,7 +20,7 @@ from ope_lib.report.blocks import (
 )
 from ope_lib.report.markdown import escape
 from ope_lib.report.pages import render
-from ope_lib.words import numbers
+from ope_lib.words import formatting
 from ope_lib.words.text import counted, label, plain
 
 MOST_SHOWN = 60  # windows; `ope history --json` has them all
@@ -40,7 +40,7 @@ _NOTHING = "There is no result yet for the study's present candidates."
 
 def sentence(series: Series) -> str:
     basis = "on the whole log" if series.method == "latest" else f"over {_count(series)}"
-    lift = numbers.with_span(series.lift, signed=True)
+    lift = formatting.with_span(series.lift, signed=True)
     return f"{_title(series)}: {series.verdict} {basis}, lift {lift}."
 
 
@@ -101,9 +101,9 @@ def _rows(series: Series) -> list[list[str]]:
         [
             point.label,
             point.verdict,
-            numbers.whole(point.rows),
-            numbers.with_span(point.lift, signed=True),
-            numbers.with_span(point.so_far, signed=True),
+            formatting.whole(point.rows),
+            formatting.with_span(point.lift, signed=True),
+            formatting.with_span(point.so_far, signed=True),
         ]
         for point in series.points[-MOST_SHOWN:]
     ]

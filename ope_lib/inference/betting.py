@@ -9,7 +9,7 @@ from __future__ import annotations
 import numpy as np
 
 from ope_lib.arrays import Floats
-from ope_lib.result import Interval
+from ope_lib.result_fields import Interval
 
 _STAKES = 0.9 * 0.5 ** np.arange(12)  # wealth is split evenly among these shares
 

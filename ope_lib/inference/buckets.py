@@ -11,7 +11,6 @@ from dataclasses import dataclass
 import numpy as np
 
 from ope_lib.arrays import Floats, Ints, Keys
-from ope_lib.data.labels import scramble
 
 BUCKETS = 16_384
 COARSE_BUCKETS = 256  # for totals that are also split by segment, action or weight
@@ -31,10 +30,6 @@ class Buckets:
         if self.members is None:
             return (keys & np.uint64(BUCKETS - 1)).view(np.int64)
         return self.members.searchsorted(keys)
-
-    def folds(self, folds: int, seed: int) -> Ints:
-        """The cross-fitting fold of each bucket: random, and as even as can be."""
-        return np.argsort(scramble(np.arange(self.count), seed)) % folds
 
 
 def folded(by_bucket: Floats, groups: int) -> Floats:

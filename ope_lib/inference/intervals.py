@@ -11,7 +11,7 @@ from scipy.special import ndtr, ndtri, stdtrit
 from ope_lib.arrays import Floats
 from ope_lib.inference.buckets import folded
 from ope_lib.inference.score import Score
-from ope_lib.result import Interval
+from ope_lib.result_fields import Interval
 
 FEWEST_DEGREES = 10  # the kurtosis of a handful of outliers says little; skew widens the rest
 RESAMPLES = 4_000
@@ -101,6 +101,11 @@ def widened(interval: Interval, other: Interval) -> Interval:
         return interval
     low, high = min(interval.low, other.low), max(interval.high, other.high)
     return Interval(point=interval.point, low=low, high=high)
+
+
+def within(interval: Interval, least: float, most: float) -> Interval:
+    point, low, high = np.clip([np.array(interval.point, float), *interval.ends], least, most)
+    return Interval(point=point, low=low, high=high)
 
 
 def simultaneous(level: float, count: int) -> float:

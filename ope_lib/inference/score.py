@@ -45,7 +45,7 @@ class Score:
     def map(self, change: Callable[[Floats], Floats]) -> Score:
         return Score(tuple(change(column) for column in self.columns), self.formula)
 
-    def _join(self, other: Score | float, combine: Callable[[Any, Any], Any]) -> Score:
+    def _join(self, other: Any, combine: Callable[[Any, Any], Any]) -> Score:
         left, split = self.formula, len(self.columns)
         if not isinstance(other, Score):
             return Score(self.columns, lambda *totals: combine(left(*totals), other))
@@ -61,7 +61,7 @@ class Score:
     def __sub__(self, other: Score | float) -> Score:
         return self._join(other, operator.sub)
 
-    def __mul__(self, other: Score | float) -> Score:
+    def __mul__(self, other: Score | float | Floats) -> Score:
         return self._join(other, operator.mul)
 
     def __truediv__(self, other: Score | float) -> Score:
@@ -85,11 +85,11 @@ def ones(count: int) -> Floats:
     return column
 
 
-class Totals:
-    """Totals per-row columns into cells, each row counted with its row weight."""
+class SumBy:
+    """Sums per-row columns into bins, each row counted with its row weight."""
 
-    def __init__(self, cells: Ints, shape: tuple[int, ...], row_weight: Floats | None) -> None:
-        self._cells, self._shape, self._row_weight = cells, shape, row_weight
+    def __init__(self, bins: Ints, shape: tuple[int, ...], row_weight: Floats | None) -> None:
+        self._bins, self._shape, self._row_weight = bins, shape, row_weight
         # Estimators share columns. Holding each one keeps its id from being used again.
         self._done: dict[int, tuple[Floats, Floats]] = {}
 
@@ -100,10 +100,10 @@ class Totals:
         return self._done[id(column)][1]
 
     def count(self, among: Bools | None = None) -> Floats:
-        """The number of rows in each cell, whatever their weights."""
-        return self._sum(ones(len(self._cells)) if among is None else among)
+        """The number of rows in each bin, whatever their weights."""
+        return self._sum(ones(len(self._bins)) if among is None else among)
 
     def _sum(self, column: Floats | Bools) -> Floats:
         totals = np.zeros(self._shape)
-        add_by_cell(totals.reshape(-1), self._cells, np.ascontiguousarray(column, float))
+        add_by_cell(totals.reshape(-1), self._bins, np.ascontiguousarray(column, float))
         return totals

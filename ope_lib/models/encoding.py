@@ -11,11 +11,11 @@ import numpy as np
 import pandas as pd
 
 from ope_lib.arrays import Floats, Ints
-from ope_lib.data.kinds import NO_CLOCK, NUMERIC, Clock, Schema
-from ope_lib.data.labels import Labels
-from ope_lib.data.table import Batch
 from ope_lib.errors import DataError
 from ope_lib.limits import MAX_FEATURES
+from ope_lib.log.kinds import NO_CLOCK, NUMERIC, Clock, Kinds
+from ope_lib.log.labels import Labels
+from ope_lib.log.table import Batch
 from ope_lib.models.examples import MAX_LEVELS, Features
 from ope_lib.models.screening import tells_apart
 
@@ -64,9 +64,9 @@ class Encoder:
         clock: Clock = NO_CLOCK,
     ) -> Encoder:
         """`labels` are columns whose numbers are only names."""
-        schema = Schema.of(batches, columns, clock)
+        kinds = Kinds.of(batches, columns, clock)
         encoder = cls(
-            [part for name in columns for part in _parts(schema, batches, name, name in labels)]
+            [part for name in columns for part in _parts(kinds, batches, name, name in labels)]
         )
         if len(encoder.names) > MAX_FEATURES + len(columns):
             raise DataError(
@@ -171,31 +171,31 @@ def commonest(batches: Iterable[Labels]) -> pd.Index:
 
 
 def _parts(
-    schema: Schema, batches: Sequence[Batch], column: str, only_names: bool
+    kinds: Kinds, batches: Sequence[Batch], column: str, only_names: bool
 ) -> list[Numbers | Codes]:
     def codes(read: Callable[[Batch, str], Labels]) -> Codes:
         vocabulary = commonest(read(batch, column) for batch in batches)[:MAX_LEVELS]
         return Codes(column, [column], read, vocabulary)
 
-    kind, numbers = schema.kinds[column], Numbers(column, [column], schema.numbers)
+    kind, numbers = kinds.by_column[column], Numbers(column, [column], kinds.numbers)
     if only_names or kind == "category":
         return [codes(_labels)]
     if kind in NUMERIC or kind == "time":
         return [numbers]
     if kind == "list":
-        return [_spread(schema, batches, column)]
-    if all(np.isnan(schema.numbers(batch, column)).all() for batch in batches):
+        return [_spread(kinds, batches, column)]
+    if all(np.isnan(kinds.numbers(batch, column)).all() for batch in batches):
         return [codes(_labels)]
-    return [numbers, codes(schema.words)]
+    return [numbers, codes(kinds.words)]
 
 
-def _spread(schema: Schema, batches: Sequence[Batch], column: str) -> Numbers:
+def _spread(kinds: Kinds, batches: Sequence[Batch], column: str) -> Numbers:
     """A column for each place of a vector, or else for each label that the lists hold."""
-    vectors = (schema.vectors(batch, column) for batch in batches)
+    vectors = (kinds.vectors(batch, column) for batch in batches)
     widths = {None if found is None else found.shape[1] for found in vectors} - {0}
     if len(widths) == 1 and (width := widths.pop()):
         names = [f"{column}[{place}]" for place in range(width)]
-        return Numbers(column, names, partial(_vectors, schema, width))
+        return Numbers(column, names, partial(_vectors, kinds, width))
     labels = commonest(Labels.of_lists(batch.frame[column]) for batch in batches)
     if len(labels) > MAX_LEVELS:
         raise DataError(
@@ -219,8 +219,8 @@ def _marked(labels: pd.Index, batch: Batch, column: str) -> Floats:
     return marks[:, :-1]
 
 
-def _vectors(schema: Schema, width: int, batch: Batch, column: str) -> Floats:
-    vectors = schema.vectors(batch, column)
+def _vectors(kinds: Kinds, width: int, batch: Batch, column: str) -> Floats:
+    vectors = kinds.vectors(batch, column)
     if vectors is None or vectors.shape[1] not in (0, width):
         raise DataError(
             f"The feature {column!r} holds lists of {width} numbers, but not in every row. "

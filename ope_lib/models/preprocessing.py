@@ -20,7 +20,7 @@ from sklearn.preprocessing import OneHotEncoder
 from sklearn.utils import get_tags
 
 from ope_lib.arrays import Bools, Floats, Ints
-from ope_lib.data.labels import Labels
+from ope_lib.log.labels import Labels
 from ope_lib.models.additive.basis import most_levels
 from ope_lib.models.examples import MAX_LEVELS, Examples, Features
 from ope_lib.models.scaling import LARGEST, Scale

@@ -44,8 +44,8 @@ class PropensityModel:
             logs = classifier.log_probabilities(context)
             by_class += self.weight[i] * softmax(self.sharpness[i] * logs, axis=1)
         odds = (by_class[:, self.label] * self.share + self.background) * self.correction
-        chances: Floats = odds / odds.sum(1, keepdims=True)
-        return chances
+        probabilities: Floats = odds / odds.sum(1, keepdims=True)
+        return probabilities
 
 
 def fit_propensity_model(

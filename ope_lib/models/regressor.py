@@ -10,9 +10,9 @@ from sklearn.base import BaseEstimator, RegressorMixin
 from sklearn.utils import validation
 
 from ope_lib.arrays import Floats
-from ope_lib.data.labels import Labels, in_order
-from ope_lib.data.table import Batch
 from ope_lib.errors import DataError, suggest
+from ope_lib.log.labels import Labels, in_order
+from ope_lib.log.table import Batch
 from ope_lib.models.encoding import Encoder
 from ope_lib.models.examples import Examples, Features
 from ope_lib.models.reward import fit_reward_model

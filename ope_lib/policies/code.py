@@ -9,13 +9,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ope_lib.data.kinds import Clock, Schema
-from ope_lib.data.labels import Labels, pad
-from ope_lib.data.table import Table
-from ope_lib.data.times import time_format
-from ope_lib.decisions import Decisions
 from ope_lib.errors import DataError, listing
-from ope_lib.policies.choices import Choices, Source, action_names
+from ope_lib.log.decisions import Decisions
+from ope_lib.log.kinds import Clock, Kinds
+from ope_lib.log.labels import Labels, pad
+from ope_lib.log.table import Table
+from ope_lib.log.times import time_format
+from ope_lib.policies.source import ActionValues, Source, action_names
 from ope_lib.redact import private
 from ope_lib.study import Study, describe
 
@@ -25,22 +25,22 @@ class Computed(Source):
     function: Callable[[pd.DataFrame], Any]
     name: str
     columns: Sequence[str]
-    schema: Schema
+    schema: Kinds
     indexed: bool  # the log has an index of its own; other rows go by their numbers
     width = 100
 
-    def choose(self, decisions: Decisions) -> Choices:
+    def choose(self, decisions: Decisions) -> ActionValues:
         frame = self.schema.frame(decisions.batch, self.columns)
         answer = self._aligned(frame if self.indexed else frame.set_axis(decisions.batch.rows))
         if np.ndim(answer) == 1:
             cells = pd.Series(answer, name=f"{self.name}'s answer")
             if cells.dtype == object and any(isinstance(cell, Mapping) for cell in cells):
                 return _listed(cells).blank_where_closed(decisions)
-            return Choices.single(Labels.of(cells))
+            return ActionValues.single(Labels.of(cells))
         table = pd.DataFrame(answer)
         values = table.apply(pd.to_numeric, errors="coerce").to_numpy(float, na_value=np.nan)
         names = action_names(table.columns.to_numpy(), self.name)
-        return Choices.dense(names, values).blank_where_closed(decisions)
+        return ActionValues.dense(names, values).blank_where_closed(decisions)
 
     def _aligned(self, frame: pd.DataFrame) -> Any:
         """A pandas answer may be labelled like the rows, or be numbered afresh in their order."""
@@ -74,7 +74,7 @@ class Computed(Source):
         return answer
 
 
-def _listed(cells: pd.Series) -> Choices:
+def _listed(cells: pd.Series) -> ActionValues:
     """From a dict of actions and their values for each row. Any other cell lists no action."""
     dicts = [cell if isinstance(cell, Mapping) else {} for cell in cells]
     rows = np.repeat(np.arange(len(dicts)), list(map(len, dicts)))
@@ -83,7 +83,7 @@ def _listed(cells: pd.Series) -> Choices:
     values = pd.to_numeric(given, errors="coerce").to_numpy(float, na_value=np.nan)
     values = pad(rows, np.where(actions.codes < 0, np.nan, values), len(dicts), 0.0)
     codes = pad(rows, actions.codes, len(dicts), -1)
-    return Choices(Labels(codes, actions.names), values, shared=False)
+    return ActionValues(Labels(codes, actions.names), values, shared=False)
 
 
 def from_function(function: Callable[[pd.DataFrame], Any], log: Table, study: Study) -> Source:
@@ -118,8 +118,8 @@ def from_classifier(model: Any, log: Table, study: Study) -> Source:
     return Computed(predict, "The classifier", columns, schema, log.index is not None)
 
 
-def _schema(log: Table, columns: Sequence[str], study: Study) -> Schema:
+def _schema(log: Table, columns: Sequence[str], study: Study) -> Kinds:
     if log.typed or study.time is None or study.time not in columns:
-        return Schema.of_table(log, columns)
+        return Kinds.of_table(log, columns)
     clock = Clock(study.time, time_format(log, study.time, study), study.timezone)
-    return Schema.of_table(log, columns, clock)
+    return Kinds.of_table(log, columns, clock)

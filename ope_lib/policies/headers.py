@@ -8,8 +8,8 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
-from ope_lib.data.labels import Labels, label_names, to_keys
-from ope_lib.data.table import Table
+from ope_lib.log.labels import Labels, label_names, to_keys
+from ope_lib.log.table import Table
 from ope_lib.study import Study
 
 

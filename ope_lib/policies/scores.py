@@ -8,11 +8,11 @@ from dataclasses import replace
 import numpy as np
 
 from ope_lib.arrays import Bools, Floats
-from ope_lib.data.labels import Labels, in_order
-from ope_lib.decisions import Decisions
 from ope_lib.errors import DataError
-from ope_lib.policies.choices import Choices, Source
+from ope_lib.log.decisions import Decisions
+from ope_lib.log.labels import Labels, in_order
 from ope_lib.policies.simple import Uniform
+from ope_lib.policies.source import ActionValues, Source
 
 # Takes each score's distance below its row's best (-inf where closed), and which are open.
 Rule = Callable[[Floats, Bools], Floats]
@@ -38,9 +38,9 @@ class FromScores(Source):
         self.lists_every_action, self.table = scores.lists_every_action, scores.table
         self.explores = explores and not scores.lists_every_action
 
-    def choose(self, decisions: Decisions) -> Choices:
+    def choose(self, decisions: Decisions) -> ActionValues:
         scored = self.scores.choose(decisions)
-        if self.explores and len(decisions.plan.open_actions):
+        if self.explores and len(decisions.schema.open_actions):
             scored = _with_unscored(scored, Uniform().choose(decisions).actions)
         is_open = np.broadcast_to(scored.actions.codes >= 0, scored.values.shape)
         if decisions.eligible is not None:
@@ -52,14 +52,14 @@ class FromScores(Source):
             return replace(scored, values=self.rule(gap, is_open))
 
 
-def _with_unscored(scored: Choices, offered: Labels) -> Choices:
+def _with_unscored(scored: ActionValues, offered: Labels) -> ActionValues:
     """Add the open actions that a row has no score for, below all that it has."""
     names = in_order({*scored.actions.names, *offered.names})
     row = np.arange(len(scored.values))[:, None] * (len(names) + 1)
     own, more = (row + labels.codes_in(names) for labels in (scored.actions, offered))
     codes = np.hstack([own - row, np.where(np.isin(more, own), -1, more - row)])
     values = np.hstack([scored.values, np.full(more.shape, -np.inf)])
-    return Choices(Labels(codes, names), values, shared=False, matches=scored.matches)
+    return ActionValues(Labels(codes, names), values, shared=False, matches=scored.matches)
 
 
 def _shares(odds: Floats | Bools) -> Floats:

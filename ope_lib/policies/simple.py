@@ -9,24 +9,24 @@ import numpy as np
 import pandas as pd
 
 from ope_lib.arrays import Floats
-from ope_lib.data.labels import Labels
-from ope_lib.data.numbers import to_numbers
-from ope_lib.decisions import Decisions
 from ope_lib.errors import DataError
-from ope_lib.policies.choices import Choices, Source
+from ope_lib.log.decisions import Decisions
+from ope_lib.log.labels import Labels
+from ope_lib.log.numbers import to_numbers
+from ope_lib.policies.source import ActionValues, Source
 
 
 class Uniform(Source):
     columns = ()
     explores = always_valid = True
 
-    def choose(self, decisions: Decisions) -> Choices:
+    def choose(self, decisions: Decisions) -> ActionValues:
         if decisions.eligible is None:
-            actions = decisions.plan.open_actions
+            actions = decisions.schema.open_actions
             shape = len(decisions), len(actions)
-            return Choices.dense(actions, np.broadcast_to(1 / len(actions), shape))
+            return ActionValues.dense(actions, np.broadcast_to(1 / len(actions), shape))
         listed = decisions.eligible.codes >= 0
-        return Choices(decisions.eligible, listed / listed.sum(1, keepdims=True), shared=False)
+        return ActionValues(decisions.eligible, listed / listed.sum(1, keepdims=True), shared=False)
 
 
 @dataclass(eq=False)
@@ -40,16 +40,16 @@ class Fixed(Source):
     def __post_init__(self) -> None:
         self.width = len(self.actions)
 
-    def choose(self, decisions: Decisions) -> Choices:
-        return Choices.dense(self.actions, np.tile(self.values, (len(decisions), 1)))
+    def choose(self, decisions: Decisions) -> ActionValues:
+        return ActionValues.dense(self.actions, np.tile(self.values, (len(decisions), 1)))
 
 
 @dataclass
 class ChosenColumn(Source):
     columns: Sequence[str]
 
-    def choose(self, decisions: Decisions) -> Choices:
-        return Choices.single(Labels.of(decisions.column(self.columns[0])))
+    def choose(self, decisions: Decisions) -> ActionValues:
+        return ActionValues.single(Labels.of(decisions.column(self.columns[0])))
 
     def amounts(self, decisions: Decisions) -> Floats:
         return decisions.batch.numbers(self.columns[0])
@@ -60,8 +60,8 @@ class LoggedProbability(Source):
     columns: Sequence[str]
     logged_only = True
 
-    def choose(self, decisions: Decisions) -> Choices:
-        return Choices.single(decisions.action, decisions.batch.numbers(self.columns[0]))
+    def choose(self, decisions: Decisions) -> ActionValues:
+        return ActionValues.single(decisions.action, decisions.batch.numbers(self.columns[0]))
 
 
 @dataclass(eq=False)
@@ -70,9 +70,9 @@ class WideColumns(Source):
     actions: pd.Index
     lists_every_action = True
 
-    def choose(self, decisions: Decisions) -> Choices:
+    def choose(self, decisions: Decisions) -> ActionValues:
         values = decisions.batch.matrix(self.columns)
-        return Choices.dense(self.actions, values).blank_where_closed(decisions)
+        return ActionValues.dense(self.actions, values).blank_where_closed(decisions)
 
 
 @dataclass(eq=False)
@@ -80,8 +80,8 @@ class ChosenArray(Source):
     chosen: pd.Series
     columns = ()
 
-    def choose(self, decisions: Decisions) -> Choices:
-        return Choices.single(Labels.of(self.chosen.iloc[decisions.batch.rows]))
+    def choose(self, decisions: Decisions) -> ActionValues:
+        return ActionValues.single(Labels.of(self.chosen.iloc[decisions.batch.rows]))
 
     def amounts(self, decisions: Decisions) -> Floats:
         return to_numbers(self.chosen.iloc[decisions.batch.rows], None)
@@ -96,7 +96,7 @@ class WideArray(Source):
     columns: Sequence[str] = ()  # the position column, for three dimensions
     lists_every_action = True
 
-    def choose(self, decisions: Decisions) -> Choices:
+    def choose(self, decisions: Decisions) -> ActionValues:
         rows = decisions.batch.rows
         if self.values.ndim == 3:
             values = self.values[rows, :, self._positions(decisions)]
@@ -105,7 +105,7 @@ class WideArray(Source):
         else:
             values = self.values[rows]
         floats: Floats = values.astype(float, copy=False)
-        return Choices.dense(self.actions, floats).blank_where_closed(decisions)
+        return ActionValues.dense(self.actions, floats).blank_where_closed(decisions)
 
     def _positions(self, decisions: Decisions) -> np.ndarray:
         (column,), count = self.columns, self.values.shape[2]

@@ -9,14 +9,14 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from ope_lib.data.join import Joined, join, join_numbers, spread
-from ope_lib.data.labels import Labels, pad
-from ope_lib.data.table import Batch, Cells, Table, fold
-from ope_lib.decisions import Decisions
 from ope_lib.errors import DataError, listing
-from ope_lib.policies.choices import Choices, Source, action_names
+from ope_lib.log.decisions import Decisions
+from ope_lib.log.join import Joined, join, join_numbers, spread
+from ope_lib.log.labels import Labels, pad
+from ope_lib.log.table import Batch, Cells, Table, fold
 from ope_lib.policies.headers import actions_named, holds_numbers, is_copy, is_note
 from ope_lib.policies.simple import Fixed
+from ope_lib.policies.source import ActionValues, Source, action_names
 from ope_lib.study import Study
 
 _PROBABILITIES, _SCORES = ("probability", "prob", "p"), ("score", "prediction", "value")
@@ -34,15 +34,15 @@ class WideTable(JoinedSource):
         super().__init__(joined, keys, len(actions))
         self.actions = actions
 
-    def choose(self, decisions: Decisions) -> Choices:
+    def choose(self, decisions: Decisions) -> ActionValues:
         rows, found = self.joined.matches(decisions.batch)
         values = spread(rows, found.to_numpy(), len(decisions))
-        choices = Choices.dense(self.actions, values).blank_where_closed(decisions)
-        return replace(choices, matches=np.bincount(rows, minlength=len(decisions)))
+        action_values = ActionValues.dense(self.actions, values).blank_where_closed(decisions)
+        return replace(action_values, matches=np.bincount(rows, minlength=len(decisions)))
 
 
 class LongTable(JoinedSource):
-    def choose(self, decisions: Decisions) -> Choices:
+    def choose(self, decisions: Decisions) -> ActionValues:
         rows, found = self.joined.matches(decisions.batch)
         labels = Labels.of(found["action"])
         # A fixed order within each row, so that sums do not depend on the file's.
@@ -53,7 +53,7 @@ class LongTable(JoinedSource):
         matches = np.minimum(np.bincount(rows, minlength=height), 1)
         matches[rows[1:][(rows[1:] == rows[:-1]) & (codes[1:] == codes[:-1])]] = 2
         actions = Labels(pad(rows, codes, height, -1), labels.names)
-        return Choices(actions, pad(rows, values, height, 0), shared=False, matches=matches)
+        return ActionValues(actions, pad(rows, values, height, 0), shared=False, matches=matches)
 
 
 @dataclass(frozen=True)

@@ -10,14 +10,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ope_lib.arrays import Keys
-from ope_lib.data.join import Joined, join
-from ope_lib.data.labels import Labels, pad, to_keys
-from ope_lib.data.table import Batch, Table
-from ope_lib.decisions import Decisions
 from ope_lib.errors import DataError
-from ope_lib.policies.choices import Choices, Source
-from ope_lib.read.events import EventTable
-from ope_lib.read.vw import read_predictions
+from ope_lib.log.decisions import Decisions
+from ope_lib.log.formats.events import EventTable
+from ope_lib.log.formats.vw import read_predictions
+from ope_lib.log.join import Joined, join
+from ope_lib.log.labels import Labels, pad, to_keys
+from ope_lib.log.table import Batch, Table
+from ope_lib.policies.source import ActionValues, Source
 from ope_lib.redact import private
 from ope_lib.study import Study
 
@@ -30,7 +30,7 @@ class Predicted(Source):
         self.columns = [name for name in (*self.keys, "eligible") if name in log.columns]
         self.columns += ["id"] * log.has_tags
 
-    def choose(self, decisions: Decisions) -> Choices:
+    def choose(self, decisions: Decisions) -> ActionValues:
         rows, found = self.joined.matches(decisions.batch)
         places, height = found["place"].to_numpy(), len(decisions)
         if "id" in self.columns:
@@ -46,7 +46,7 @@ class Predicted(Source):
         values = np.where(labels.codes < 0, np.nan, found["value"].to_numpy())
         actions = Labels(pad(rows, labels.codes, height, -1), labels.names)
         matches = np.minimum(np.bincount(rows, minlength=height), 1)
-        return Choices(actions, pad(rows, values, height, 0), shared=False, matches=matches)
+        return ActionValues(actions, pad(rows, values, height, 0), shared=False, matches=matches)
 
 
 def _check_tags(logged: pd.Series, predicted: Keys) -> None:

@@ -1,1 +1,1 @@
-"""Views of a Result: terminal, HTML and markdown."""
+"""Views of a ResultFields: terminal, HTML and markdown."""

@@ -22,7 +22,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 from rich.cells import cell_len, chop_cells
 
-from ope_lib.words.numbers import at_place, magnitude
+from ope_lib.words.formatting import at_place, magnitude
 from ope_lib.words.text import plain
 
 Arguments = ParamSpec("Arguments")

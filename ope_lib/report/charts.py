@@ -25,7 +25,7 @@ from ope_lib.report.canvas import (
     ticks,
     width_of,
 )
-from ope_lib.result import Interval
+from ope_lib.result_fields import Interval
 from ope_lib.words.text import plain
 
 # Colour, marker and the marker's filling.

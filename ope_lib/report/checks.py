@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from ope_lib.report.blocks import Badge, Block, Card, Group, Section, Table, Text, left_out
 from ope_lib.report.findings import gate_note
-from ope_lib.result import Check, Result
+from ope_lib.result_fields import Check, ResultFields
 from ope_lib.words.text import label
 
 MOST_CHECKS = 40
@@ -21,13 +21,13 @@ def check_list(checks: list[Check]) -> list[Block]:
     ]
 
 
-def gate_group(result: Result) -> Group:
+def gate_group(result: ResultFields) -> Group:
     checks = result.gate.checks
     warned = any(check.status == "warn" for check in checks)
     return Group(gate_note(result).removesuffix("."), check_list(checks), open=warned)
 
 
-def gate_sections(result: Result) -> list[Section]:
+def gate_sections(result: ResultFields) -> list[Section]:
     """In place of the estimates, where there are none."""
     failures = result.gate.failures
     others = [check for check in result.gate.checks if check.status != "fail"]

@@ -31,8 +31,8 @@ from ope_lib.report.findings import (
     tally,
     terms,
 )
-from ope_lib.result import Result
-from ope_lib.words import numbers
+from ope_lib.result_fields import ResultFields
+from ope_lib.words import formatting
 from ope_lib.words.text import label, quoted
 
 OPEN_CARDS, MOST_CARDS = 6, 60
@@ -43,7 +43,7 @@ MOST_NOTES = 20
 ROUNDING_ERROR = 1e-12  # of a value
 
 
-def decision(result: Result) -> Section:
+def decision(result: ResultFields) -> Section:
     found = findings(result)
     cards = [_card(result, each) for each in found[:MOST_CARDS]]
     blocks: list[Block] = [Text(ESTIMATED, "caution")] if result.propensity == "estimated" else []
@@ -54,14 +54,14 @@ def decision(result: Result) -> Section:
     return Section("The decision", [*blocks, Text(interval_note(result), "quiet"), *notes(result)])
 
 
-def notes(result: Result) -> list[Block]:
+def notes(result: ResultFields) -> list[Block]:
     if not result.notes:
         return []
     shown = [Bullets(result.notes[:MOST_NOTES]), *left_out(len(result.notes), MOST_NOTES, "note")]
     return [Group("Notes on the data", shown)]
 
 
-def comparison(result: Result) -> Section:
+def comparison(result: ResultFields) -> Section:
     metrics = [*goals(result)[:MOST_GOALS], *guardrails(result)[:MOST_GUARDRAILS]]
     blocks: list[Block] = []
     for metric in metrics:
@@ -71,7 +71,7 @@ def comparison(result: Result) -> Section:
     return Section(f"Against {against(result)}", blocks)
 
 
-def _card(result: Result, found: Finding) -> Card:
+def _card(result: ResultFields, found: Finding) -> Card:
     blocks: list[Block]
     reasons = [Bullets(found.reasons)] if found.reasons else []
     if found.trusted:
@@ -79,7 +79,7 @@ def _card(result: Result, found: Finding) -> Card:
         watched = [Text(_guardrail(each), "quiet") for each in guarded[:MOST_GUARDRAILS]]
         blocks = [Text(_change(found)), *reasons, *watched]
     else:
-        lift = numbers.with_span(found.policy.lift, signed=True)
+        lift = formatting.with_span(found.policy.lift, signed=True)
         blocks = [*reasons, Text(f"For the record only, the lift came out as {lift}.", "quiet")]
     return Card(Badge(found.policy.verdict), found.claim, blocks, found.next_step)
 
@@ -87,22 +87,22 @@ def _card(result: Result, found: Finding) -> Card:
 def _change(found: Finding) -> str:
     policy, relative = found.policy, found.policy.relative_lift
     sentence = (
-        f"The estimated lift is {numbers.point(policy.lift, signed=True)}, "
-        f"with an interval of {numbers.span(policy.lift, signed=True)}."
+        f"The estimated lift is {formatting.point(policy.lift, signed=True)}, "
+        f"with an interval of {formatting.span(policy.lift, signed=True)}."
     )
     if relative.point is not None:
-        ends = [numbers.percent(end, signed=True) for end in (relative.low, relative.high)]
-        within = "" if numbers.MISSING in ends else f" ({' to '.join(ends)})"
-        sentence += f" That is {numbers.percent(relative.point, signed=True)}{within}"
+        ends = [formatting.percent(end, signed=True) for end in (relative.low, relative.high)]
+        within = "" if formatting.MISSING in ends else f" ({' to '.join(ends)})"
+        sentence += f" That is {formatting.percent(relative.point, signed=True)}{within}"
         sentence += (
-            f", from {numbers.point(found.outcome.baseline, like=policy.lift)} to {found.value}."
+            f", from {formatting.point(found.outcome.baseline, like=policy.lift)} to {found.value}."
         )
     asked = "; ".join(terms(found.outcome))
     return sentence + (f" ({asked[0].upper()}{asked[1:]}.)" if asked else "")
 
 
 def _guardrail(found: Finding) -> str:
-    lift = numbers.with_span(found.policy.lift, signed=True)
+    lift = formatting.with_span(found.policy.lift, signed=True)
     change = f"changes by {lift}" if found.trusted else "cannot be judged"
     return f"{metric_title(found.metric, found.outcome)} {change}."
 
@@ -112,7 +112,10 @@ def _forest(everyone: list[Finding]) -> Exhibit:
     first, outcome = found[0], found[0].outcome
     sign = -1 if outcome.lower_is_better else 1
     guide = None
-    if outcome.margin and outcome.guardrail:
+    if outcome.margin and outcome.either_way:
+        way = -1 if (first.policy.lift.point or 0) < 0 else 1
+        guide = charts.Guide(way * outcome.margin, "the most it may move")
+    elif outcome.margin and outcome.guardrail:
         guide = charts.Guide(-sign * outcome.margin, "the most it may worsen")
     elif outcome.margin:
         guide = charts.Guide(sign * outcome.margin, "smallest worthwhile gain")
@@ -120,9 +123,9 @@ def _forest(everyone: list[Finding]) -> Exhibit:
         charts.Mark(each.name, each.policy.lift, each.policy.verdict, each.policy.verdict)
         for each in found
     ]
-    side = "left" if outcome.lower_is_better else "right"
+    side = "left" if outcome.lower_is_better else "nearer 0" if outcome.either_way else "right"
     like = first.policy.lift if first.trusted else None
-    baseline = [first.against, numbers.point(outcome.baseline, like=like), "", ""]
+    baseline = [first.against, formatting.point(outcome.baseline, like=like), "", ""]
     doubt = "" if all(each.trusted for each in found) else " Ignore a dotted bar: it is unreliable."
     return Exhibit(
         f"Lift in {metric_title(first.metric, outcome)}",
@@ -145,8 +148,8 @@ def _figures(found: Finding) -> list[str]:
     return [
         label(found.name),
         found.value,
-        numbers.with_span(found.policy.lift, signed=True),
-        numbers.percent(found.policy.relative_lift.point, signed=True),
+        formatting.with_span(found.policy.lift, signed=True),
+        formatting.percent(found.policy.relative_lift.point, signed=True),
     ]
 
 
@@ -175,4 +178,4 @@ def _pair(first: Finding, second: Finding) -> list[str]:
     ahead = "too close to call"
     if low > 0 or high < 0:
         ahead = label(first.name if (low > 0) != first.outcome.lower_is_better else second.name)
-    return [pair, ahead, numbers.with_span(gap, signed=True)]
+    return [pair, ahead, formatting.with_span(gap, signed=True)]

@@ -11,7 +11,7 @@ from ope_lib.report.decision import comparison, decision, notes
 from ope_lib.report.evidence import evidence
 from ope_lib.report.findings import findings, interval_note, rows_note
 from ope_lib.report.origins import origins
-from ope_lib.result import Result
+from ope_lib.result_fields import ResultFields
 from ope_lib.words.text import label
 
 MOST_DETAILED = 4  # verdicts whose evidence is drawn; this is what bounds the page's size
@@ -23,14 +23,14 @@ _PROPENSITIES = {
 }
 
 
-def document(result: Result) -> Document:
-    # A Result can be changed, so the charts are remembered by its content.
+def document(result: ResultFields) -> Document:
+    # A result can be changed, so the charts are remembered by its content.
     return _document(result.model_dump_json())
 
 
 @lru_cache(maxsize=1)
 def _document(stored: str) -> Document:
-    result = Result.model_validate_json(stored)
+    result = ResultFields.model_validate_json(stored)
     if detailed := findings(result)[:MOST_DETAILED]:
         sections = [
             decision(result),
@@ -45,7 +45,7 @@ def _document(stored: str) -> Document:
     return Document(label(result.name), rows_note(result), sections)
 
 
-def _reproduction(result: Result) -> Section:
+def _reproduction(result: ResultFields) -> Section:
     rows, provenance = result.rows, result.provenance
     facts = {"Rows read": f"{rows.read:,}", "Rows used": f"{rows.used:,}"}
     facts |= {f"Left out, {cause}": f"{count:,}" for cause, count in rows.left_out.items()}

@@ -9,15 +9,15 @@ from ope_lib.report import charts
 from ope_lib.report.blocks import Block, Bullets, Exhibit, Group, Section, Table, Text, left_out
 from ope_lib.report.checks import check_list, gate_group
 from ope_lib.report.findings import Finding, findings
-from ope_lib.result import Estimate, ModelQuality, Result
-from ope_lib.words import numbers
+from ope_lib.result_fields import Estimate, ModelQuality, ResultFields
+from ope_lib.words import formatting
 from ope_lib.words.text import label, quoted
 
 MOST_ESTIMATORS = 20
 MOST_WEIGHT_BARS = 8
 
 
-def evidence(result: Result, detailed: list[Finding]) -> Section:
+def evidence(result: ResultFields, detailed: list[Finding]) -> Section:
     blocks: list[Block] = [
         Group(each.title, _evidence_for(each, result), open=each is detailed[0])
         for each in detailed
@@ -36,7 +36,7 @@ def evidence(result: Result, detailed: list[Finding]) -> Section:
     return Section("Why to believe it", [*blocks, gate_group(result)])
 
 
-def _evidence_for(found: Finding, result: Result) -> list[Block]:
+def _evidence_for(found: Finding, result: ResultFields) -> list[Block]:
     blocks: list[Block] = [*check_list(found.policy.audit), _estimators(found)]
     if found.policy.diagnostics.weights:
         blocks.append(_weights(found, result))
@@ -60,8 +60,8 @@ def _estimators(found: Finding) -> Exhibit:
     rows = [
         [
             _tuned(name, estimate),
-            numbers.with_span(estimate, like=policy.value if estimate.low is None else None),
-            numbers.point(estimate.lift, signed=True, like=policy.lift),
+            formatting.with_span(estimate, like=policy.value if estimate.low is None else None),
+            formatting.point(estimate.lift, signed=True, like=policy.lift),
         ]
         for name, estimate in estimates.items()
     ]
@@ -90,20 +90,20 @@ def _tuned(name: str, estimate: Estimate) -> str:
     if estimate.tuned is None:
         return label(name)
     # Each grid of parameters ends in an extreme that leaves the weights as they are.
-    extreme = abs(numbers.magnitude(estimate.tuned)) >= 12
-    return (
-        f"{label(name)}, tuned to {'no shrinking' if extreme else numbers.number(estimate.tuned)}"
-    )
+    extreme = abs(formatting.magnitude(estimate.tuned)) >= 12
+    tuned = "no shrinking" if extreme else formatting.number(estimate.tuned)
+    return f"{label(name)}, tuned to {tuned}"
 
 
-def _weights(found: Finding, result: Result) -> Exhibit:
+def _weights(found: Finding, result: ResultFields) -> Exhibit:
     diagnostics = found.policy.diagnostics
     zero, *bins = diagnostics.weights
     step = ceil(len(bins) / MOST_WEIGHT_BARS) or 1
     merged = [bins[start : start + step] for start in range(0, len(bins), step)]
     bars = {"0": [zero]} if zero.rows else {}
     bars |= {
-        f"{numbers.number(bar[0].low)} to {numbers.number(bar[-1].high)}": bar for bar in merged
+        f"{formatting.number(bar[0].low)} to {formatting.number(bar[-1].high)}": bar
+        for bar in merged
     }
     rows = sum(each.rows for each in diagnostics.weights)
     shares = {
@@ -111,12 +111,12 @@ def _weights(found: Finding, result: Result) -> Exhibit:
         "share of weight": [100 * sum(each.share for each in bar) for bar in bars.values()],
     }
     figures = [
-        ["Rows", numbers.whole(result.rows.used)],
-        ["Effective rows", numbers.whole(diagnostics.ess)],
-        ["Mean weight (should be near 1)", numbers.number(diagnostics.mean_weight)],
-        ["Largest weight", numbers.number(diagnostics.max_weight)],
-        ["Its share of all weight", numbers.percent(diagnostics.top_share)],
-        ["Traffic on actions never logged", numbers.percent(diagnostics.unseen_mass)],
+        ["Rows", formatting.whole(result.rows.used)],
+        ["Effective rows", formatting.whole(diagnostics.ess)],
+        ["Mean weight (should be near 1)", formatting.number(diagnostics.mean_weight)],
+        ["Largest weight", formatting.number(diagnostics.max_weight)],
+        ["Its share of all weight", formatting.percent(diagnostics.top_share)],
+        ["Traffic on actions never logged", formatting.percent(diagnostics.unseen_mass)],
     ]
     return Exhibit(
         "Do a few rows carry the answer?",
@@ -131,10 +131,11 @@ def _weights(found: Finding, result: Result) -> Exhibit:
 def _clipping(found: Finding) -> Exhibit:
     clipping = found.policy.clipping
     look = "usual" if found.trusted else "unreliable"
-    marks = [charts.Mark(numbers.number(each.cap, 3), each.value, look) for each in clipping]
+    marks = [charts.Mark(formatting.number(each.cap, 3), each.value, look) for each in clipping]
     guide = charts.Guide(found.outcome.baseline.point or 0, found.against)
     tightest, loosest = (
-        numbers.point(each.value, like=found.policy.value) for each in (clipping[0], clipping[-1])
+        formatting.point(each.value, like=found.policy.value)
+        for each in (clipping[0], clipping[-1])
     )
     moves = (
         f"The value is {tightest} with weights capped at {marks[0].label}, and {loosest} uncapped."
@@ -178,9 +179,9 @@ def _balance(found: Finding, largest: str) -> Exhibit:
 def _calibration(metric: str, model: ModelQuality) -> Exhibit:
     bins = model.calibration
     figures = [
-        ["Its error (RMSE)", numbers.number(model.rmse)],
-        ["Error of predicting the mean", numbers.number(model.constant_rmse)],
-        ["Squared error removed", numbers.percent(model.skill)],
+        ["Its error (RMSE)", formatting.number(model.rmse)],
+        ["Error of predicting the mean", formatting.number(model.constant_rmse)],
+        ["Squared error removed", formatting.percent(model.skill)],
     ]
     judgement = (
         "Where outcomes are mostly chance, as clicks are, a few percent is usual."

@@ -7,8 +7,8 @@ from collections import Counter
 from dataclasses import dataclass
 
 from ope_lib.redact import public, redact
-from ope_lib.result import Check, MetricResult, PolicyResult, Result
-from ope_lib.words import numbers
+from ope_lib.result_fields import Check, MetricResult, PolicyResult, ResultFields
+from ope_lib.words import formatting
 from ope_lib.words.text import counted, label, plain, quoted
 
 ESTIMATED = (
@@ -23,8 +23,6 @@ _CLAIMS = {
     "inconclusive": "The log does not make the case for {name} over {against} on {metric}",
     "unreliable": "The log cannot judge {name} on {metric}",
 }
-# How the reasons begin that each view sets out in its own way.
-_SAID_ELSEWHERE = ("Against ", "The propensities are estimated")
 
 
 @dataclass(frozen=True)
@@ -57,8 +55,8 @@ class Finding:
         without_remedy = {check.text: check.message for check in self._failures}
         return [
             without_remedy.get(reason, reason)
-            for reason in self.policy.reasons
-            if reason != self.policy.next_step and not reason.startswith(_SAID_ELSEWHERE)
+            for kind, reason in zip(self.policy.reason_kinds, self.policy.reasons, strict=True)
+            if kind not in ("lift", "step", "estimated")
         ]
 
     @property
@@ -70,7 +68,7 @@ class Finding:
     @property
     def value(self) -> str:
         """To the same place as the lift, so that the two add up."""
-        return numbers.point(self.policy.value, like=self.policy.lift if self.trusted else None)
+        return formatting.point(self.policy.value, like=self.policy.lift if self.trusted else None)
 
     @property
     def balance(self) -> str | None:
@@ -90,25 +88,25 @@ class Finding:
     @property
     def brief(self) -> str:
         """The verdict, with its lift unless that is not to be trusted."""
-        lift = f", {numbers.with_span(self.policy.lift, signed=True)}" if self.trusted else ""
+        lift = f", {formatting.with_span(self.policy.lift, signed=True)}" if self.trusted else ""
         return f"{label(self.name)} on {label(self.metric)}: {self.policy.verdict}{lift}"
 
 
-def against(result: Result) -> str:
+def against(result: ResultFields) -> str:
     return "production" if result.baseline is None else quoted(result.baseline)
 
 
-def goals(result: Result) -> list[str]:
+def goals(result: ResultFields) -> list[str]:
     """The metrics that candidates are to improve. A study of guardrails alone is judged on them."""
     chosen = [metric for metric, outcome in result.metrics.items() if not outcome.guardrail]
     return chosen or list(result.metrics)
 
 
-def guardrails(result: Result) -> list[str]:
+def guardrails(result: ResultFields) -> list[str]:
     return [metric for metric in result.metrics if metric not in goals(result)]
 
 
-def ranked(result: Result) -> list[str]:
+def ranked(result: ResultFields) -> list[str]:
     """The candidates, the most promising on the first goal first."""
     if not result.metrics:
         return []
@@ -122,12 +120,12 @@ def ranked(result: Result) -> list[str]:
     return sorted(first.policies, key=rank)
 
 
-def finding(result: Result, name: str, metric: str) -> Finding:
+def finding(result: ResultFields, name: str, metric: str) -> Finding:
     outcome = result.metrics[metric]
     return Finding(name, metric, outcome.policies[name], outcome, against(result))
 
 
-def findings(result: Result, metrics: list[str] | None = None) -> list[Finding]:
+def findings(result: ResultFields, metrics: list[str] | None = None) -> list[Finding]:
     """By candidate, then by metric; on the goals unless told otherwise."""
     metrics = goals(result) if metrics is None else metrics
     return [finding(result, name, metric) for name in ranked(result) for metric in metrics]
@@ -136,10 +134,12 @@ def findings(result: Result, metrics: list[str] | None = None) -> list[Finding]:
 def terms(outcome: MetricResult) -> list[str]:
     """What a metric asks of a candidate, beyond that more is better."""
     margin = "may worsen by {}" if outcome.guardrail else "smallest worthwhile gain {}"
+    margin = "may move by {}" if outcome.either_way else margin
     return [
         *(["guardrail"] if outcome.guardrail else []),
+        *(["no direction stated"] if outcome.either_way else []),
         *(["lower is better"] if outcome.lower_is_better else []),
-        *([margin.format(numbers.number(outcome.margin))] if outcome.margin else []),
+        *([margin.format(formatting.number(outcome.margin))] if outcome.margin else []),
     ]
 
 
@@ -148,18 +148,18 @@ def metric_title(metric: str, outcome: MetricResult) -> str:
     return quoted(metric) + (f" ({asked})" if asked else "")
 
 
-def confidence(result: Result) -> str:
+def confidence(result: ResultFields) -> str:
     return f"{100 * result.level:.6g}%"
 
 
-def interval_note(result: Result) -> str:
+def interval_note(result: ResultFields) -> str:
     level, count = confidence(result), len(ranked(result))
     if count == 1:
         return f"Intervals have {level} confidence."
     return f"Lift intervals hold for all {count} candidates at once, with {level} confidence."
 
 
-def rows_note(result: Result) -> str:
+def rows_note(result: ResultFields) -> str:
     rows = result.rows
     if not result.gate.passed:
         return f"{counted(rows.read, 'row')} read."
@@ -170,7 +170,7 @@ def rows_note(result: Result) -> str:
     )
 
 
-def gate_note(result: Result) -> str:
+def gate_note(result: ResultFields) -> str:
     checks, failures = result.gate.checks, result.gate.failures
     if failures:
         return (
@@ -186,7 +186,7 @@ def tally(found: list[Finding]) -> str:
     return ", ".join(f"{counts[word]} {word}" for word in _ORDER if word in counts)
 
 
-def summary(result: Result, most: int = 4) -> list[str]:
+def summary(result: ResultFields, most: int = 4) -> list[str]:
     """The result in a few short sentences, which may be stored or sent."""
     if not result.metrics:
         first = [plain(public(check.message, check.example)) for check in result.gate.failures[:1]]
@@ -198,7 +198,7 @@ def summary(result: Result, most: int = 4) -> list[str]:
     return lines + _qualifications(result)
 
 
-def in_brief(result: Result) -> list[str]:
+def in_brief(result: ResultFields) -> list[str]:
     """What `print` shows: each verdict, why any is withheld, and what was left out."""
     lines = [] if result.metrics else [gate_note(result)]
     for found in findings(result, [*goals(result), *guardrails(result)]):
@@ -211,15 +211,15 @@ def in_brief(result: Result) -> list[str]:
     return [plain(redact(line)) for line in [*lines, *left_out(result)]]
 
 
-def flagged(result: Result) -> list[Check]:
+def flagged(result: ResultFields) -> list[Check]:
     return [*result.gate.failures, *(c for c in result.gate.checks if c.status == "warn")]
 
 
-def left_out(result: Result) -> list[str]:
+def left_out(result: ResultFields) -> list[str]:
     return [f"Rows left out: {n:,} ({cause})." for cause, n in result.rows.left_out.items()]
 
 
-def _qualifications(result: Result) -> list[str]:
+def _qualifications(result: ResultFields) -> list[str]:
     return [
         *([f"Lifts are over {against(result)}."] if result.baseline is not None else []),
         *(["The propensities are estimated."] if result.propensity == "estimated" else []),

@@ -5,14 +5,14 @@ from __future__ import annotations
 from html import escape
 
 from ope_lib.report.pages import render
-from ope_lib.result import Result
+from ope_lib.result_fields import ResultFields
 
 
-def render_html(result: Result) -> str:
+def render_html(result: ResultFields) -> str:
     return render(result, "report.html", escape)
 
 
-def render_frame(result: Result) -> str:
+def render_frame(result: ResultFields) -> str:
     """The page in a frame of its own, so that its styles and a notebook's stay apart."""
     return (
         f'<iframe sandbox title="Report" srcdoc="{escape(render_html(result))}" '

@@ -7,7 +7,7 @@ from typing import Any
 
 from ope_lib.report.findings import against, findings, summary
 from ope_lib.report.pages import render
-from ope_lib.result import Result
+from ope_lib.result_fields import ResultFields
 from ope_lib.words.text import label, plain
 
 # Only what could act as markup, so that the source stays readable and can be searched.
@@ -31,15 +31,15 @@ def escape(text: str) -> str:
     return text
 
 
-def render_markdown(result: Result) -> str:
+def render_markdown(result: ResultFields) -> str:
     return render(result, "report.md", escape)
 
 
-def headline(result: Result) -> str:
+def headline(result: ResultFields) -> str:
     return " ".join(map(escape, summary(result)))
 
 
-def table_rows(result: Result) -> list[dict[str, Any]]:
+def table_rows(result: ResultFields) -> list[dict[str, Any]]:
     """A row for each candidate and metric or, where there are no estimates, for each check."""
     if not result.metrics:
         checks = sorted(result.gate.checks, key=lambda check: check.status == "pass")

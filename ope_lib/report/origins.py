@@ -5,8 +5,8 @@ from __future__ import annotations
 from ope_lib.report import charts
 from ope_lib.report.blocks import Block, Exhibit, Group, Section, Table, Text, folded, left_out
 from ope_lib.report.findings import Finding
-from ope_lib.result import ActionShift, Interval, Result, Slice
-from ope_lib.words import numbers
+from ope_lib.result_fields import ActionShift, Interval, ResultFields, Slice
+from ope_lib.words import formatting
 from ope_lib.words.text import label, quoted, some
 
 MOST_SEGMENT_COLUMNS = 3
@@ -14,7 +14,7 @@ MOST_ACTIONS = 10
 MOST_THIN_ACTIONS = 5
 
 
-def origins(result: Result, detailed: list[Finding]) -> Section:
+def origins(result: ResultFields, detailed: list[Finding]) -> Section:
     groups = [
         Group(each.title, blocks, open=each is detailed[0])
         for each in detailed
@@ -47,7 +47,7 @@ def _segments(found: Finding, column: str, overall: charts.Guide) -> Exhibit:
         [
             label(each.label),
             f"{each.rows:,}",
-            "too little data" if each.lift.low is None else numbers.with_span(each.lift, True),
+            "too little data" if each.lift.low is None else formatting.with_span(each.lift, True),
         ]
         for each in slices
     ]
@@ -86,7 +86,7 @@ def _differing(slices: list[Slice], noun: str) -> str:
     return f"No {noun} differs from the overall lift beyond noise."
 
 
-def _actions(found: Finding, result: Result) -> list[Block]:
+def _actions(found: Finding, result: ResultFields) -> list[Block]:
     used = [each for each in found.policy.actions if each.logged_share or each.candidate_share]
     shifts = used[:MOST_ACTIONS]
     if not shifts:
@@ -127,9 +127,9 @@ def _shift(shift: ActionShift, lift: Interval) -> list[str]:
 
     return [
         label(shift.action),
-        numbers.percent(shift.logged_share),
-        numbers.percent(shift.candidate_share),
-        numbers.point(Interval(point=shift.contribution), signed=True, like=lift),
+        formatting.percent(shift.logged_share),
+        formatting.percent(shift.candidate_share),
+        formatting.point(Interval(point=shift.contribution), signed=True, like=lift),
     ]
 
 
@@ -148,10 +148,14 @@ def _exploration(found: Finding) -> list[Block]:
         ]
     if policy.exploration:
         rows = [
-            [numbers.percent(each.share), numbers.whole(each.ess), _narrower(each.width_ratio)]
+            [
+                formatting.percent(each.share),
+                formatting.whole(each.ess),
+                _narrower(each.width_ratio),
+            ]
             for each in policy.exploration
         ]
-        today = ["none, as today", numbers.whole(policy.diagnostics.ess), ""]
+        today = ["none, as today", formatting.whole(policy.diagnostics.ess), ""]
         blocks += [
             Text(
                 "If the logger followed the candidate on some traffic, a log this size would give:"
@@ -167,5 +171,5 @@ def _exploration(found: Finding) -> list[Block]:
 
 def _narrower(ratio: float | None) -> str:
     if ratio is None:
-        return numbers.MISSING
+        return formatting.MISSING
     return f"{min(1 - ratio, 0.99):.0%} narrower" if ratio < 0.99 else "no narrower"

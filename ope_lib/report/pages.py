@@ -10,7 +10,7 @@ from markupsafe import Markup
 
 from ope_lib.report.blocks import Document
 from ope_lib.report.document import document
-from ope_lib.result import Result
+from ope_lib.result_fields import ResultFields
 from ope_lib.words.text import plain
 
 _SYMBOLS = {
@@ -24,8 +24,8 @@ _SYMBOLS = {
 }
 
 
-def render(shown: Result | Document, template: str, escape: Callable[[str], str]) -> str:
-    content = document(shown) if isinstance(shown, Result) else shown
+def render(shown: ResultFields | Document, template: str, escape: Callable[[str], str]) -> str:
+    content = document(shown) if isinstance(shown, ResultFields) else shown
     return _template(template, escape).render(document=content, symbols=_SYMBOLS)
 
 

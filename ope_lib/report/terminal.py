@@ -26,8 +26,8 @@ from ope_lib.report.findings import (
     metric_title,
     rows_note,
 )
-from ope_lib.result import Result
-from ope_lib.words import numbers
+from ope_lib.result_fields import ResultFields
+from ope_lib.words import formatting
 from ope_lib.words.text import label, plain, some
 
 _STYLES = {
@@ -40,7 +40,7 @@ _STYLES = {
 }
 
 
-def print_result(result: Result, console: Console) -> None:
+def print_result(result: ResultFields, console: Console) -> None:
     screen = _Screen(console)
     if result.metrics:
         _estimates(result, screen)
@@ -91,10 +91,10 @@ class _Screen:
         self.console.print(table, crop=False)
 
 
-def _estimates(result: Result, screen: _Screen) -> None:
+def _estimates(result: ResultFields, screen: _Screen) -> None:
     for place, metric in enumerate([*goals(result), *guardrails(result)]):
         outcome = result.metrics[metric]
-        baseline = f"{against(result)} is at {numbers.point(outcome.baseline)}"
+        baseline = f"{against(result)} is at {formatting.point(outcome.baseline)}"
         screen.say(f"On {metric_title(metric, outcome)}, {baseline}", "bold", gap=place > 0)
         screen.table(_table(result, metric, screen))
     if result.propensity == "estimated":
@@ -113,7 +113,7 @@ def _estimates(result: Result, screen: _Screen) -> None:
             screen.say(line, indent=2)
 
 
-def _table(result: Result, metric: str, screen: _Screen) -> Table:
+def _table(result: ResultFields, metric: str, screen: _Screen) -> Table:
     figures = ("Value", "Lift", f"{confidence(result)} interval", "Relative")
     table = Table(
         Column("Verdict", no_wrap=True),
@@ -127,9 +127,9 @@ def _table(result: Result, metric: str, screen: _Screen) -> Table:
         policy = found.policy
         cells = [
             found.value,
-            numbers.point(policy.lift, signed=True),
-            numbers.span(policy.lift, signed=True),
-            numbers.percent(policy.relative_lift.point, signed=True),
+            formatting.point(policy.lift, signed=True),
+            formatting.span(policy.lift, signed=True),
+            formatting.percent(policy.relative_lift.point, signed=True),
         ]
         if not found.trusted:
             cells = [f"({cells[0]})", f"({cells[1]})", "not to be used", ""]

@@ -59,7 +59,7 @@ def test_a_failed_gate_is_printed_and_saved(ope, tmp_path):
     code, out, errors = ope("validate log.csv --propensity age --no-track --json --out out")
     assert (code, json.loads(out)["gate"]["passed"]) == (3, False)
     assert "log.csv, line 2: '0'" in errors
-    assert "divide by 100" in (tmp_path / "out/report.html").read_text()
+    assert "the action was drawn" in (tmp_path / "out/report.html").read_text()
 
 
 def test_flags_build_the_same_study_as_a_file(ope, tmp_path):
@@ -104,11 +104,11 @@ def test_backtest_scores_estimators_against_live_results(ope):
         action, propensity = act(rng, policy)
         reward = rng.random(6000) < draw.expected_reward[np.arange(6000), action]
         draw.log.assign(action=action, propensity=propensity, reward=reward).to_csv(f"{name}.csv")
-    _, out, _ = ope("backtest old=old.csv flat=flat.csv --features x* --estimators replay --json")
+    _, out, _ = ope("backtest old=old.csv flat=flat.csv --features x* --json")
     found = {(row["policy"], row["estimator"]): row for row in json.loads(out)}
     assert found["flat", "dr"]["live"] == pytest.approx(reward.mean())
     assert found["flat", "dr"]["within_noise"] and found["old", "dr"]["within_noise"]
-    assert not found["flat", "replay"]["within_noise"]
+    assert ("flat", "replay") not in found and found["old", "replay"]["within_noise"]
     assert "'flat' earned" in ope("backtest old=old.csv flat=flat.csv --estimators ips")[1]
 
 

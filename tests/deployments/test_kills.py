@@ -14,7 +14,7 @@ MOMENTS = 20
 # Imports once, then forks a backfill for each number that it is sent. 0 lets the run finish.
 DRIVER = """
 import os, signal, sys
-import ope_lib.flows.served, ope_lib.report.charts, ope_lib.tasks.expectations
+import ope_lib.flows.served, ope_lib.report.charts, ope_lib.gate.gx.validator
 from ope_lib.deployments.cli import main
 
 def backfill(fatal):

@@ -65,7 +65,7 @@ def windows(folder, name):
 
 
 def test_the_server_listens_on_loopback_and_its_password_is_not_logged(serving):
-    (server,) = serving.children("ope_lib.tasks.server_process")
+    (server,) = serving.children("ope_lib.flows.server.process")
     listening = [c.laddr for c in server.net_connections() if c.status == psutil.CONN_LISTEN]
     assert listening == [("127.0.0.1", int(serving.port))]
     assert serving.password.partition(":")[2] not in serving.output.read_text()
@@ -89,7 +89,7 @@ def test_a_failed_gate_notifies_and_starts_nothing(serving, webhook):
     assert "must lie in (0, 1" in api.artifacts(gated)["shop-gate-report"]["data"]
     assert until(lambda: api.events("shop", "ope.gate.failed"))[0]["window"] == "2026-03-07"
     assert [message["title"] for message in webhook] == ["shop: 2026-03-07 failed the gate"]
-    assert until(lambda: api.tasks(gated).get("check_window", {}).get("run_count")) == 1
+    assert until(lambda: api.tasks(gated).get("validate 2026-03-07", {}).get("run_count")) == 1
     assert not api.events("shop", "ope.gate.passed") and not api.runs("shop")
 
 
@@ -173,10 +173,10 @@ def held(serving, folder, day):
 
 def test_a_run_survives_the_death_of_the_server(serving, folder):
     started, _ = held(serving, folder, 1)
-    (server,) = serving.children("ope_lib.tasks.server_process")
+    (server,) = serving.children("ope_lib.flows.server.process")
     server.kill()
     (folder / "hold").unlink()
-    until(lambda: set(serving.children("ope_lib.tasks.server_process")) - {server})
+    until(lambda: set(serving.children("ope_lib.flows.server.process")) - {server})
     assert serving.api.ended(started)["type"] == "COMPLETED"
     assert windows(folder, "slow") == ["2026-03-01"]
     assert "slow-report" in serving.api.artifacts(started)

@@ -3,6 +3,7 @@ import os
 import socket
 import sqlite3
 import threading
+from collections import Counter
 from contextlib import closing
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
@@ -14,9 +15,12 @@ from prefect.settings import temporary_settings
 from sklearn.linear_model import Ridge
 
 import ope_lib
-from ope_lib import DataError, GateError, Result, Study
+from ope_lib import DataError, GateError, Result, Study, pipeline
 from ope_lib.flows import evaluate_flow, validate_flow
+from ope_lib.gate.gx import validator
+from ope_lib.log import table
 from ope_lib.tasks import publishing
+from ope_lib.tasks.steps import own_folder
 from tests.nights import night
 from tests.serving import Api, ope, until
 
@@ -43,8 +47,17 @@ def finished_tasks(api, state, count):
 
 def test_each_step_is_a_task_and_the_artifacts_hold_the_verdict(api, tmp_path):
     state = evaluate_flow(study(name="Spring sale!"), tmp_path, return_state=True)
-    steps = {"read_log", "check_log", "cross_fit", "estimate", "save", "publish"}
-    assert set(finished_tasks(api, state, 6)) == steps
+    tasks, folds = finished_tasks(api, state, 13), [f"fit fold {n}" for n in range(5)]
+    steps = ["read", "validate", "sample", folds, "gather models", "score shard 0", "estimate b"]
+    names, before = {task["id"]: name for name, task in tasks.items()}, set()
+    for step in [*steps, "save", "publish"]:
+        for name in (step := {step} if isinstance(step, str) else set(step)):
+            assert {
+                names[e["id"]] for e in tasks[name]["task_inputs"].get("wait_for", [])
+            } == before
+        before = step
+    said = ["600 rows", "passed the data gate", "1 model on 480 rows", "On 'reward': better"]
+    until(lambda: all(words in api.logs(str(state.state_details.flow_run_id)) for words in said))
     artifacts = api.artifacts(str(state.state_details.flow_run_id))
     assert (
         "b on reward: better"
@@ -54,7 +67,63 @@ def test_each_step_is_a_task_and_the_artifacts_hold_the_verdict(api, tmp_path):
     result = Result.load(tmp_path / "result.json")
     assert row["lift"] == pytest.approx(result.metrics["reward"].policies["b"].lift.point, 1e-5)
     assert result == state.result() == ope_lib.evaluate(study=study(name="Spring sale!"))
-    assert (tmp_path / "report.html").exists()
+    assert (tmp_path / "report.html").exists() and (tmp_path / "gate-suite.json").exists()
+
+
+def test_gx_judges_every_row_of_the_named_columns(api, monkeypatch):
+    seen, validate = Counter(), validator.validate
+
+    def watched(expectations, frame):
+        seen.update({(each.expectation_type, each.column): len(frame) for each in expectations})
+        return validate(expectations, frame)
+
+    monkeypatch.setattr(validator, "validate", watched)
+    log = night(0, 40_000).rename(columns={"propensity": "p(a)"})
+    validate_flow(study(log, propensity="p(a)", id="id"))
+    assert seen["expect_column_values_to_be_between", "p(a)"] == 40_000
+    for column in ("action", "reward", "id"):
+        assert seen["expect_column_values_to_not_be_null", column] == 40_000
+    # With GX's word taken away, nothing else stops a bad log.
+    monkeypatch.setattr(validator, "validate", lambda each, frame: validate(each, frame[:1]))
+    log.loc[9, "p(a)"] = 7
+    assert validate_flow(study(log, propensity="p(a)")).gate.passed
+
+
+def test_a_fold_retries_alone_and_a_rerun_reuses_only_folds_that_still_hold(api, monkeypatch):
+    fitted, fit, estimate = [], pipeline.fit_fold, pipeline.estimate
+
+    def flaky(setting, training, fold):
+        fitted.append(fold)
+        if fitted.count(3) == 1 and fold == 3:
+            raise OSError("a passing fault")
+        return fit(setting, training, fold)
+
+    def starved(*arguments):
+        raise MemoryError
+
+    monkeypatch.setattr(pipeline, "fit_fold", flaky)
+    monkeypatch.setattr(pipeline, "estimate", starved)
+    changed = night(0).assign(reward=lambda log: log.reward.mask(log.index == 7, 2))
+    for log, fits in ((night(0), [0, 1, 2, 3, 3, 4]), (changed, [0, 0, 1, 1, 2, 2, 3, 3, 3, 4, 4])):
+        with pytest.raises(MemoryError):
+            evaluate_flow(study(log))
+        assert sorted(fitted) == fits
+    monkeypatch.setattr(pipeline, "estimate", estimate)
+    kept = set(own_folder("fits").iterdir())
+    assert all(folder.stat().st_mode & 0o077 == 0 for folder in kept)
+    result = evaluate_flow(study())
+    assert len(fitted) == 11 and len(kept - set(own_folder("fits").iterdir())) == 1
+    assert result == ope_lib.evaluate(study=study())
+
+
+def test_shards_are_tasks_and_scores_stream_to_a_file(api, monkeypatch, tmp_path):
+    monkeypatch.setattr(table, "PART_ROWS", 20)
+    monkeypatch.setattr(pipeline, "SHARD_ROWS", 20)
+    state = evaluate_flow(study(), None, tmp_path / "scores.parquet", return_state=True)
+    shards = [name for name in finished_tasks(api, state, 20) if name.startswith("score shard")]
+    assert len(shards) == pipeline.MOST_SHARDS
+    mean = pd.read_parquet(tmp_path / "scores.parquet").score.mean()
+    assert mean == pytest.approx(state.result().policy().value.point)
 
 
 def test_a_failed_gate_is_published_and_stops_before_training(api, tmp_path):
@@ -63,12 +132,12 @@ def test_a_failed_gate_is_published_and_stops_before_training(api, tmp_path):
     with pytest.raises(GateError):
         state.result()
     tasks = finished_tasks(api, state, 4)
-    assert set(tasks) == {"read_log", "check_log", "save", "publish"}
-    assert tasks["check_log"]["run_count"] == 1
-    table = api.artifacts(str(state.state_details.flow_run_id))["study-gate-table"]
-    row = json.loads(table["data"])[0]
+    assert set(tasks) == {"read", "validate", "save", "publish"}
+    assert tasks["validate"]["run_count"] == 1
+    findings = api.artifacts(str(state.state_details.flow_run_id))["study-gate-table"]
+    row = json.loads(findings["data"])[0]
     assert (row["status"], row["column"], row["rows"]) == ("fail", "propensity", 1)
-    assert "row 17" in row["example"] and "divide by 100" in row["finding"]
+    assert "row 17" in row["example"] and "a density" in row["finding"]
     assert not Result.load(tmp_path / "result.json").gate.passed
 
 
@@ -129,7 +198,7 @@ def test_only_a_passing_fault_is_retried_and_no_secret_is_sent(
     state = evaluate_flow(study(url), return_state=True)
     assert state.is_completed() == ends
     tasks = finished_tasks(api, state, 5 if ends else 1)
-    assert tasks["read_log"]["run_count"] == tries
+    assert tasks["read"]["run_count"] == tries
     run = str(state.state_details.flow_run_id)
     until(lambda: "sign_out" in api.logs(run))
     known = str([api.get(f"/flow_runs/{run}"), tasks, api.logs(run), api.artifacts(run)])

@@ -70,8 +70,8 @@ def test_scores_under_the_name_of_a_column_of_the_log_are_not_dropped(saved, tex
 
 
 def test_a_wide_table_on_disk_is_matched_by_id(monkeypatch):
-    monkeypatch.setattr("ope_lib.data.join.MEMORY_CELLS", 0)
-    monkeypatch.setattr("ope_lib.data.join.batch_rows", lambda width: 2)
+    monkeypatch.setattr("ope_lib.log.join.MEMORY_CELLS", 0)
+    monkeypatch.setattr("ope_lib.log.join.batch_rows", lambda width: 2)
     wide = pd.DataFrame({"id": [9, 2, 1], "sms": [np.nan, 0.5, 0], "email": [0, 0.5, 1]})
     assert ips(wide, id="id") == pytest.approx(5)
     with pytest.raises(DataError, match="nothing for id"):

@@ -13,7 +13,7 @@ from sklearn.tree import DecisionTreeClassifier
 
 import ope_lib
 from ope_lib import DataError
-from ope_lib.data.labels import Labels, to_keys
+from ope_lib.log.labels import Labels, to_keys
 
 LOG = pd.DataFrame(
     {

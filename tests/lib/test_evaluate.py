@@ -11,7 +11,7 @@ from sklearn.linear_model import LogisticRegression
 
 import ope_lib
 from ope_lib import DataError, Result
-from ope_lib.data import table
+from ope_lib.log import table
 from ope_lib.simulate.worlds import WORLDS, World
 
 BY_HAND = pd.DataFrame(
@@ -227,7 +227,11 @@ def test_a_saved_result_loads_whole(tmp_path):
     result = ope_lib.evaluate(BY_HAND, {"new": "probs:p_"})
     result.save(tmp_path)
     assert Result.load(tmp_path / "result.json") == result
-    assert {path.name for path in tmp_path.iterdir()} == {"report.html", "result.json"}
+    assert {path.name for path in tmp_path.iterdir()} == {
+        "report.html",
+        "result.json",
+        "gate-suite.json",
+    }
 
 
 @pytest.mark.parametrize(

@@ -11,10 +11,10 @@ from xgboost import XGBClassifier
 
 import ope_lib
 from ope_lib import DataError
-from ope_lib.data.kinds import Clock, Schema
-from ope_lib.data.labels import Labels
-from ope_lib.data.table import Batch
 from ope_lib.draft import draft_study
+from ope_lib.log.kinds import Clock, Kinds
+from ope_lib.log.labels import Labels
+from ope_lib.log.table import Batch
 from ope_lib.models.encoding import Encoder
 
 NAN = np.nan
@@ -40,7 +40,7 @@ def batch_of(cells, dtype=None):
     ],
 )
 def test_all_batches_decide_the_kind(parts, kind):
-    assert Schema.of(map(batch_of, parts), ["x"]).kinds == {"x": kind}
+    assert Kinds.of(map(batch_of, parts), ["x"]).by_column == {"x": kind}
 
 
 def arrow(cells, kind=None):
@@ -145,7 +145,7 @@ def test_every_batch_has_all_the_categories():
         batch_of(["b", "a"], pd.CategoricalDtype(["b", "a"])),
         batch_of(["c", "a"], "category"),
     ]
-    schema = Schema.of(batches, ["x"])
+    schema = Kinds.of(batches, ["x"])
     assert [schema.frame(batch, ["x"]).x.cat.codes.tolist() for batch in batches] == [
         [0, 1],
         [2, 1],

@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ope_lib.data.numbers import EITHER_MARK, to_numbers
+from ope_lib.log.numbers import EITHER_MARK, to_numbers
 
 WRITTEN = {
     "0.25": 0.25,

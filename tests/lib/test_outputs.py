@@ -106,5 +106,5 @@ def test_a_bad_cell_is_shown_but_only_its_place_is_stored(cell, kept):
         ope_lib.evaluate(log, {"b": "always:B"})
     result = failure.value.result
     assert cell in str(result)
-    for text in [*result.files().values(), repr(result), str(result.stored())]:
+    for text in [result.to_json(), result.to_html(), repr(result), str(result.stored())]:
         assert "row 17" in text and (cell in text) == kept

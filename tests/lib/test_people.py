@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import ope_lib
-from ope_lib.fitting.people import blurred
+from ope_lib.models.crossfit.people import blurred
 from tests.nights import night
 
 

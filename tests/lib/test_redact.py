@@ -90,7 +90,7 @@ def test_a_stand_in_holds_no_row_and_the_caller_gets_the_error_itself(error):
     with pytest.raises(Exception) as stored:
         work()
     assert isinstance(stored.value, ReadError) == isinstance(error, ReadError)
-    assert b"ann" not in pickle.dumps(stored.value)
+    assert b"ann" not in pickle.dumps(stored.value.__reduce__())
     assert "ann" not in "".join(traceback.format_exception(stored.value))
     with pytest.raises(type(error)) as raised, in_full():
         work()

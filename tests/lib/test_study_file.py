@@ -1,7 +1,7 @@
 import pytest
 
 from ope_lib import DataError, Study
-from ope_lib.study_file import make_study
+from ope_lib.study.file import make_study
 
 
 def load(tmp_path, text, **options):

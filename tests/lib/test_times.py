@@ -5,8 +5,8 @@ import pandas as pd
 import pytest
 
 from ope_lib import DataError
-from ope_lib.data.table import PART_ROWS, Table
-from ope_lib.data.times import time_format, to_times
+from ope_lib.log.table import PART_ROWS, Table
+from ope_lib.log.times import time_format, to_times
 from ope_lib.study import Study
 
 MIDNIGHT = datetime(2026, 3, 13, tzinfo=UTC).timestamp()

@@ -6,7 +6,7 @@ import pytest
 
 import ope_lib
 from benchmarks import accuracy, robustness
-from ope_lib.conclude.verdict import overturning_odds
+from ope_lib.conclude.sensitivity import overturning_odds
 from ope_lib.simulate.worlds import WORLDS
 
 
@@ -23,7 +23,7 @@ def experiment(rows=4000, seed=0, lift=0.1):
             "steady": rng.normal(size=rows),
             "group": rng.choice(list("pqrs"), rows),
         }
-    )
+    ).assign(refunds=lambda log: 20 - log["margin"])
 
 
 def judge(log=None, candidate="always:A", **options):
@@ -47,11 +47,16 @@ def failed(policy):
         ({"min_lift": 0.01}, "better", "more than 0.01"),
         ({"min_lift": 0.05}, "inconclusive", "may be below the 0.05"),
         ({"min_lift": {"reward": 0.2}}, "inconclusive", "below the 0.2"),
-        ({"guardrails": ["margin"]}, "inconclusive", "'margin' gets worse"),
+        ({"guardrails": ["margin"]}, "inconclusive", "'margin' falls by 0.476"),
+        ({"guardrails": "margin", "higher_is_better": "margin"}, "inconclusive", "gets worse"),
+        ({"guardrails": "refunds"}, "inconclusive", "'refunds' rises by 0.476"),
+        ({"guardrails": {"refunds": 0.3}}, "inconclusive", "--higher-is-better"),
+        ({"guardrails": {"refunds": 0.6}}, "better", "a gain"),
+        ({"guardrails": "refunds", "higher_is_better": "refunds"}, "better", "a gain"),
         ({"guardrails": ["margin"], "lower_is_better": "margin"}, "better", "a gain"),
         ({"guardrails": {"margin": 1}}, "better", "a gain"),
         ({"guardrails": ["steady"]}, "better", "a gain"),
-        ({"guardrails": {"steady": 0.001}}, "inconclusive", "could get worse"),
+        ({"guardrails": {"steady": 0.001}}, "inconclusive", "by as much as"),
     ],
 )
 def test_verdicts(options, verdict, words):
@@ -136,7 +141,8 @@ def test_no_clicks_on_a_candidates_few_rows_is_no_proof_of_a_loss():
     log = pd.DataFrame(
         {"action": action, "propensity": 0.02, "reward": np.isin(np.arange(5000), range(1, 26))}
     )
-    assert judge(log, "always:0").verdict == "inconclusive"
+    policy = judge(log, "always:0")
+    assert policy.lift.high > 0 and failed(policy) == {"enough events"}
 
 
 @pytest.mark.parametrize("blur", [0, 1.5])

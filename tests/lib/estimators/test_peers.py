@@ -14,8 +14,11 @@ CASES = small_cases()
 
 @pytest.mark.parametrize("case", RECORDED)
 def test_point_estimates_equal_the_peers(case):
-    result = ope_lib.evaluate(**CASES[case] | {"estimators": list(RECORDED[case])})
-    estimates = result.metrics["reward"].policies["new"].estimates
+    names = [name for name in RECORDED[case] if name != "replay"]
+    estimates = ope_lib.evaluate(**CASES[case] | {"estimators": names}).policy().estimates
+    if "replay" in RECORDED[case]:  # which reads no propensity, and is refused unless they are even
+        even = ope_lib.evaluate(**CASES[case] | {"propensity": 0.1})
+        estimates["replay"] = even.policy().estimates["replay"]
     ours = {name: estimates[name].point for name in RECORDED[case]}
     assert ours == pytest.approx(RECORDED[case], rel=1e-9)
 

@@ -8,14 +8,17 @@ import pytest
 
 import ope_lib
 from benchmarks import peer_cases
-from ope_lib import DataError, Study
-from ope_lib.data import table
+from ope_lib import DataError
 from ope_lib.estimators import Rows, formulas, mean, ratio
-from ope_lib.estimators.catalogue import CATALOGUE, suitable
+from ope_lib.log import table
+from ope_lib.settings.estimators import OWNERS
 from ope_lib.simulate.examples import EXAMPLES, true_values
 from ope_lib.simulate.worlds import World
 
 ROWS = 600
+CATALOGUE = {name: setting.catalogue[name] for name, setting in OWNERS.items()}
+NEEDS = {name: each.needs or OWNERS[name].option for name, each in CATALOGUE.items()}
+del CATALOGUE["replay"]  # these logs are not uniform
 FAMILY_OF = {
     None: "large weights",
     "embedding": "embeddings",
@@ -32,9 +35,7 @@ every_estimator = pytest.mark.parametrize("name", CATALOGUE)
 
 def study_of(family):
     study = peer_cases.FAMILIES[family](ROWS)
-    names = [
-        name for name in suitable(Study(**study)) if FAMILY_OF[CATALOGUE[name].needs] == family
-    ]
+    names = [name for name in CATALOGUE if FAMILY_OF[NEEDS[name]] == family]
     # A fixed parameter, since a tuned one may rightly change with the data.
     parameters = {name: CATALOGUE[name].grid[-2] for name in names if CATALOGUE[name].grid}
     estimators = [f"{name}:{parameters[name]}" if name in parameters else name for name in names]
@@ -85,7 +86,7 @@ def estimates(family, change):
 
 
 def figures(name, change):
-    found = estimates(FAMILY_OF[CATALOGUE[name].needs], change)[name]
+    found = estimates(FAMILY_OF[NEEDS[name]], change)[name]
     return np.array(
         [found.point, found.low, found.high, found.lift.point, found.lift.low, found.lift.high],
         float,
@@ -128,7 +129,7 @@ def test_the_rewards_unit_is_irrelevant(name):
 
 @pytest.mark.parametrize("name", [name for name in CATALOGUE if name != "dm"])
 def test_as_the_decider_a_policy_less_itself_is_zero(name):
-    study = study_of(FAMILY_OF[CATALOGUE[name].needs])
+    study = study_of(FAMILY_OF[NEEDS[name]])
     candidate = study["policies"]["new"]
     changes = {
         "policies": {"new": candidate, "twin": candidate},
@@ -221,7 +222,7 @@ def test_an_estimator_of_ones_own():
 @pytest.mark.parametrize(
     ("name", "words"),
     [
-        ("swich-dr:3", "Did you mean 'switch-dr'.*kernel-dr"),
+        ("swich-dr:3", "Did you mean 'switch-dr'.*mips"),
         ("switch-dr:big", "at least 0"),
         ("subgaussian-ips:2", "from 0 to 1"),
         ("ips:2", "takes no parameter"),

@@ -268,7 +268,7 @@ def test_an_even_choice_does_not_add_up_over_windows_with_other_actions(shop, tm
 def test_a_ticket_cannot_name_a_path(shop, tmp_path):
     admitted = gate(shop, 0)
     ticket = hand_over(admitted)
-    for text in (f"../waiting/{ticket}", str(admitted.checked.scratch), "0" * 16):
+    for text in (f"../waiting/{ticket}", str(admitted.gated.scratch), "0" * 16):
         with pytest.raises(DataError, match="No data waits"):
             claim(shop, text)
 
@@ -277,7 +277,7 @@ def test_a_ticket_cannot_name_a_path(shop, tmp_path):
 def test_data_in_a_folder_that_others_may_write_is_not_claimed(shop):
     admitted = gate(shop, 0)
     ticket = hand_over(admitted)
-    admitted.checked.scratch.parent.chmod(0o777)
+    admitted.gated.scratch.parent.chmod(0o777)
     with pytest.raises(DataError, match="yours alone"):
         claim(shop, ticket)
 

@@ -1,8 +1,8 @@
 import pandas as pd
 import pytest
 
-from ope_lib.data.labels import Labels
-from ope_lib.read import read_table
+from ope_lib.log.formats import read_table
+from ope_lib.log.labels import Labels
 from ope_lib.study import Study
 
 

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from ope_lib import DataError
 from ope_lib.limits import MAX_COLUMNS, MAX_LINE_BYTES
-from ope_lib.read import delimited
+from ope_lib.log.formats import delimited
 
 HEADER = "action,propensity,reward\n"
 

@@ -19,7 +19,7 @@ import pytest
 from pyarrow import feather
 
 from ope_lib import DataError
-from ope_lib.data.times import time_format, to_times
+from ope_lib.log.times import time_format, to_times
 from ope_lib.study import Study
 
 LOG = {

@@ -13,9 +13,9 @@ import pyarrow.parquet as pq
 import pytest
 
 from ope_lib import DataError
-from ope_lib.data.table import PART_ROWS
-from ope_lib.data.times import to_times
 from ope_lib.errors import ReadError
+from ope_lib.log.table import PART_ROWS
+from ope_lib.log.times import to_times
 
 BIG = 2**62 + 1
 

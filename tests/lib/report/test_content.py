@@ -16,9 +16,9 @@ from ope_lib.deployments.demo import write_example
 from ope_lib.report import charts
 from ope_lib.report.document import document
 from ope_lib.report.markdown import escape, headline, render_markdown, table_rows
-from ope_lib.result import Interval
+from ope_lib.result_fields import Interval
 from ope_lib.simulate.examples import EXAMPLES
-from ope_lib.words import numbers
+from ope_lib.words import formatting
 from ope_lib.words.text import plain
 from tests.lib.report import results
 from tests.lib.report.test_terminal import printed
@@ -83,7 +83,7 @@ def test_the_decision_gives_lift_percent_interval_and_next_step_once():
 
 def test_an_unreliable_verdict_gives_its_reason_before_its_number_and_no_breakdown():
     policy = results.unreliable().metrics["click"].policies["personal"]
-    lift = numbers.point(policy.lift, signed=True)
+    lift = formatting.point(policy.lift, signed=True)
     for text in pages(results.unreliable()):
         assert text.index("where they should average 1") < text.index(lift)
         assert "By 'device'" not in text

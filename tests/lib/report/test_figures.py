@@ -2,8 +2,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ope_lib.result import Interval
-from ope_lib.words import numbers
+from ope_lib.result_fields import Interval
+from ope_lib.words import formatting
 
 
 @pytest.mark.parametrize(
@@ -21,7 +21,7 @@ from ope_lib.words import numbers
     ],
 )
 def test_an_interval_has_the_digits_that_its_width_supports(point, low, high, written):
-    assert numbers.with_span(Interval(point=point, low=low, high=high), signed=True) == written
+    assert formatting.with_span(Interval(point=point, low=low, high=high), signed=True) == written
 
 
 @pytest.mark.parametrize(
@@ -29,14 +29,14 @@ def test_an_interval_has_the_digits_that_its_width_supports(point, low, high, wr
     [(15.0, "15"), (1.5e6, "1.5M"), (0.0003, "0.0003"), (12_345.6, "12,346"), (2e40, "2e+40")],
 )
 def test_a_number_alone(value, written):
-    assert numbers.number(value) == written
+    assert formatting.number(value) == written
 
 
 @pytest.mark.parametrize(
     ("share", "written"), [(0.305, "30.5%"), (0.0003, "0.03%"), (1.754, "175%"), (0, "0%")]
 )
 def test_a_share(share, written):
-    assert numbers.percent(share) == written
+    assert formatting.percent(share) == written
 
 
 def read(text):
@@ -48,6 +48,6 @@ def read(text):
 @given(st.floats(-1e3, 1e3, allow_subnormal=False), st.floats(1e-3, 1e3), st.integers(-30, 50))
 def test_rounding_keeps_the_sign_and_stays_well_within_the_interval(centre, reach, power):
     point, reach = centre * 10.0**power, reach * 10.0**power
-    shown = read(numbers.point(Interval(point=point, low=point - reach, high=point + reach)))
+    shown = read(formatting.point(Interval(point=point, low=point - reach, high=point + reach)))
     assert abs(shown - point) <= 0.051 * reach
     assert (shown > 0, shown < 0) == (point > 0, point < 0)

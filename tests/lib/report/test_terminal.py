@@ -7,7 +7,7 @@ from rich.cells import cell_len
 from rich.console import Console
 
 from ope_lib.report.terminal import print_result
-from ope_lib.words import numbers
+from ope_lib.words import formatting
 from tests.lib.report import results
 
 
@@ -36,13 +36,13 @@ def test_a_terminal_of_80_columns_loses_no_figure(make):
     assert max(map(cell_len, text.splitlines())) <= 80
     for outcome in make().metrics.values():
         for policy in outcome.policies.values():
-            assert policy.verdict == "unreliable" or numbers.span(policy.lift, True) in text
+            assert policy.verdict == "unreliable" or formatting.span(policy.lift, True) in text
 
 
 def test_a_narrow_terminal_keeps_names_and_figures():
     policy = results.usual().metrics["click"].policies["personal"]
     row = printed(results.usual(), terminal=True, width=50).splitlines()[2]
-    assert "personal" in row and numbers.span(policy.lift, True) in row
+    assert "personal" in row and formatting.span(policy.lift, True) in row
 
 
 def test_a_pipe_gets_a_failed_check_and_its_remedy_on_one_line():
@@ -59,7 +59,7 @@ def test_a_pipe_gets_long_names_whole():
 def test_an_unreliable_lift_has_reasons_and_no_interval():
     policy = results.unreliable().metrics["click"].policies["personal"]
     text = printed(results.unreliable())
-    assert numbers.span(policy.lift, True) not in text
+    assert formatting.span(policy.lift, True) not in text
     for check in policy.audit:
         if check.status == "fail":
             assert check.message in text

@@ -1,1 +1,0 @@
-"""The data gate: rules declared once, and the pass that holds every row to them."""

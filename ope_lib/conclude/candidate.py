@@ -1,0 +1,171 @@
+"""From the totals to all that is said of one candidate."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from ope_lib.audit import mean_weight
+from ope_lib.audit.diagnostic import Diagnostic
+from ope_lib.conclude.breakdowns import Clipping, action_shifts, exploration
+from ope_lib.conclude.sensitivity import Exposure
+from ope_lib.conclude.slices import slices
+from ope_lib.conclude.verdict import Goal, apply_guardrails, decide
+from ope_lib.inference.intervals import fieller, simultaneous, within
+from ope_lib.result_fields import Check, Diagnostics, Estimate, Interval, PolicyResult
+from ope_lib.scoring.batch import PERIODS, Scorer
+from ope_lib.scoring.contrasts import Arm
+from ope_lib.scoring.statistics import Estimates
+from ope_lib.scoring.totals import Case, Key, Totals
+
+
+@dataclass(frozen=True, eq=False)
+class ScoredLog:
+    """The whole log, scored and summed."""
+
+    scorer: Scorer
+    totals: Totals
+    diagnostics: Sequence[type[Diagnostic]]
+    ranges: dict[str, tuple[float, float]]  # by metric: what a policy's value can be
+
+    def case(self, policy: str, metric: str) -> Case:
+        return Case(self.scorer, self.totals, policy, metric)
+
+    def value(self, arm: Arm) -> Interval:
+        return within(arm.value(arm.case.study.level), *self.range(arm))
+
+    def range(self, arm: Arm) -> tuple[float, float]:
+        return (-np.inf, np.inf) if arm.estimator.users_own else self.ranges[arm.case.metric]
+
+
+def judge_candidate(scored: ScoredLog, policy: str) -> dict[str, PolicyResult]:
+    """By metric."""
+    study, profile = scored.scorer.checked.study, scored.scorer.checked.profile
+    goals = {m: Goal.of(study, m, profile.rewards[m].largest) for m in study.metrics}
+    audit, first = _Audit(scored.diagnostics), scored.case(policy, study.metrics[0])
+    tests = filter(None, map(first.get, scored.diagnostics))
+    figures = Diagnostics(**{k: v for test in tests for k, v in test.figures(first).items()})
+    found = {
+        metric: _judge(scored, Arm.of(scored.case(policy, metric)), goal, audit, figures)
+        for metric, goal in goals.items()
+    }
+    apply_guardrails(found, goals)
+    return found
+
+
+class _Audit:
+    def __init__(self, diagnostics: Sequence[type[Diagnostic]]) -> None:
+        self._diagnostics = diagnostics
+        self._done: dict[Key, list[Check]] = {}
+
+    def checks(self, case: Case, lift: Interval) -> list[Check]:
+        """The candidate's, and those that a named baseline fails."""
+        own, baseline = self._of(case, lift), case.study.baseline
+        return own + [
+            check.model_copy(update={"message": f"For the baseline {baseline!r}: {check.message}"})
+            for check in (self._of(case.of(baseline), lift) if baseline else [])
+            if check.status == "fail" and check not in own
+        ]
+
+    def _of(self, case: Case, lift: Interval) -> list[Check]:
+        checks = []
+        for test in filter(None, map(case.get, self._diagnostics)):
+            if (key := test.key(case.policy, case.metric)) not in self._done:
+                self._done[key] = list(test.checks(case, lift))
+            checks += self._done[key]
+        return checks
+
+
+def _judge(
+    scored: ScoredLog, arm: Arm, goal: Goal, audit: _Audit, figures: Diagnostics
+) -> PolicyResult:
+    case, study, rivals = arm.case, arm.case.study, arm.case.study.contenders
+    level = simultaneous(study.level, len(rivals))
+    estimates = {
+        name: _estimate(scored, Arm(case, case.scorer.estimators.reported[name]), level)
+        for name in case[Estimates].scores
+    }
+    chosen = estimates[arm.estimator.name]
+    checks = audit.checks(case, chosen.lift)
+    value, lift, relative, impossible = _possible(scored, arm, chosen, level)
+    checks += impossible
+    decision = decide(goal, lift, checks, case.scorer.checked.profile.used, level)
+    reasons, odds = decision.reasons, None
+    if exposure := case.get(Exposure):
+        holds = "this holds only if the features cover all that drove the logger"
+        reasons.append(("estimated", f"The propensities are estimated, so {holds}."))
+        if decision.slack and (
+            odds := exposure.confounding(case, lift.ends[0] > 0, decision.slack)
+        ):
+            cause = f"A hidden cause that changed an action's odds by a factor of {odds:.2f}"
+            reasons.append(("confounding", f"{cause} could overturn it."))
+    if caveat := arm.estimator.caveat:
+        reasons.append(("estimator", f"The estimate is {arm.estimator.name}. {caveat}"))
+    sliced, clipping = slices(arm), case.get(Clipping)
+    pair_level = simultaneous(study.level, len(rivals) * (len(rivals) - 1) // 2)
+    covered = not any((check.name, check.status) == (mean_weight.NAME, "fail") for check in checks)
+    return PolicyResult(
+        estimator=arm.estimator.name,
+        value=value,
+        lift=lift,
+        relative_lift=relative,
+        verdict=decision.verdict,
+        reasons=[text for _, text in reasons],
+        reason_kinds=[kind for kind, _ in reasons],
+        next_step=decision.next_step,
+        rows_needed=decision.rows_needed,
+        confounding=odds,
+        estimates=estimates,
+        diagnostics=figures,
+        audit=checks,
+        versus={
+            name: arm.less(arm.rival(name), pair_level) for name in rivals if name != case.policy
+        },
+        clipping=clipping.curve(case) if clipping else [],
+        periods=sliced.pop(PERIODS, []),
+        segments=sliced,
+        actions=action_shifts(case),
+        exploration=exploration(case, covered),
+    )
+
+
+def _estimate(scored: ScoredLog, arm: Arm, level: float) -> Estimate:
+    """The textbook formula, unclipped. Only its interval keeps to what is possible."""
+    estimator, point = arm.estimator, arm.score().value
+    if estimator.name == "dm":  # its sampling error says nothing of its bias
+        value, lift = Interval(point=point), Interval(point=point - arm.baseline.score().value)
+    else:
+        value, lift = arm.value(arm.case.study.level), arm.less(arm.baseline, level)
+        least, most = scored.range(arm)
+        value = within(value, least, most) if least <= point <= most else value
+    tuned = arm.case[Estimates].tuned[estimator.name] if estimator.parameter is None else None
+    return Estimate(**dict(value), lift=lift, caveat=estimator.caveat, tuned=tuned)
+
+
+def _possible(
+    scored: ScoredLog, arm: Arm, chosen: Estimate, level: float
+) -> tuple[Interval, Interval, Interval, list[Check]]:
+    """The value, lift and relative lift, moved to the nearest figures that can be true."""
+    (least, most), base = scored.range(arm), arm.baseline.score()
+    value, against = within(chosen, least, most), scored.value(arm.baseline)
+    moved = np.nan_to_num(
+        np.clip(arm.score().value, least, most) - np.clip(base.value, least, most)
+    )
+    low, high = np.nan_to_num(against.ends, nan=against.point or 0)
+    lift = within(chosen.lift, least - high, most - low)
+    relative = fieller(arm.score() - base, base * np.sign(base.value), chosen.lift, level)
+    if (value.point, against.point) != (chosen.point, base.value) and lift.point is not None:
+        lift = lift.model_copy(update={"point": moved})
+        relative.point = moved / abs(against.point) if against.point else None
+    relative = within(relative, -1 if least >= 0 else -np.inf, np.inf)
+    if not (chosen.ends[1] < least or chosen.ends[0] > most):
+        return value, lift, relative, []
+    check = Check(
+        name="value possible",
+        status="fail",
+        message=f"The estimate, {chosen.point:.4g}, is one that no policy can have.",
+        remedy="Check the propensities and the predictions, or decide by snips.",
+    )
+    return value, lift, relative, [check]

@@ -1,0 +1,198 @@
+"""The gate's checks, in order. Each group stops the run if it fails, with all found so far."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from functools import partial, reduce
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from ope_lib.errors import listing
+from ope_lib.gate.mismatch import action_checks
+from ope_lib.gate.profile import LogProfile, add, profile_job
+from ope_lib.gate.reward_file import unmatched_rewards
+from ope_lib.gate.rule import Rule, Validator, suite_of
+from ope_lib.gate.units import count_units
+from ope_lib.inference.buckets import Buckets
+from ope_lib.log.decisions import Schema
+from ope_lib.log.labels import in_order, label_names
+from ope_lib.log.table import Table, jobs
+from ope_lib.parallel import run
+from ope_lib.policies.inputs import Inputs
+from ope_lib.provenance import provenance
+from ope_lib.result import GateError, Result
+from ope_lib.result_fields import Check, Gate, RowCounts
+from ope_lib.study import Study
+from ope_lib.words.text import counted
+
+ROWS_PRESENT = "rows present"
+
+
+@dataclass(frozen=True, eq=False)
+class Checked:
+    """What is known of a log that passed the gate."""
+
+    schema: Schema
+    inputs: Inputs
+    profile: LogProfile
+    actions: pd.Index  # all that the log or a candidate names
+    buckets: Buckets
+
+    @property
+    def study(self) -> Study:
+        return self.schema.study
+
+
+class Inspection:
+    """One log's way through the gate. A failure raises GateError, with the result so far."""
+
+    def __init__(self, study: Study, log: Table, validator: Validator, scratch: Path) -> None:
+        self.log, self.validator, self.scratch = log, validator, scratch
+        self._columns: list[str] = []
+        self.result = Result(
+            name=study.name,
+            gate=Gate.of([]),
+            rows=RowCounts(read=log.rows + sum(log.skipped.values()), left_out=dict(log.skipped)),
+            level=study.level,
+            notes=list(log.notes),
+            provenance=provenance(study),
+        )
+
+    def check_columns(self, study: Study, remedies: dict[str, str]) -> None:
+        log, self._columns, self.result.unit = self.log, list(remedies), study.unit
+        self.result.gate.suite = suite_of(study.name, self._columns, [])
+        failed = [
+            Check(
+                name="columns present",
+                status="fail",
+                message=f"There is no column {column!r} in {log.name}.",
+                remedy=remedies[column],
+                column=column,
+            )
+            for column in self.validator.missing(self._columns, log.columns)
+        ]
+        found = f"The log has {listing(remedies, 8)}."
+        record_checks(
+            self.result, failed or [Check(name="columns present", status="pass", message=found)]
+        )
+        if not log.rows:
+            record_checks(self.result, [_rows_check(LogProfile(), study, log)])
+
+    def check_rows(
+        self, schema: Schema, inputs: Inputs, rules: list[Rule], rewards: Table | None
+    ) -> Checked:
+        study, log, result = schema.study, self.log, self.result
+        result.gate.suite = suite_of(study.name, self._columns, rules)
+        work = partial(profile_job, schema, inputs, rules, self.validator)
+        profile = reduce(add, run("Checking", work, jobs(log.placed_parts), study))
+        _count_rows(result.rows, log, profile, study)
+        rule_checks = [_rule_check(rule, profile, log, study) for rule in rules]
+        record_checks(result, [_rows_check(profile, study, log), *rule_checks])
+
+        listed = profile.logged | profile.eligible | set(label_names(study.actions))
+        checks = action_checks(study, inputs.policies, profile, listed)
+        if rewards and study.missing_reward is not None and profile.rewarded < rewards.rows:
+            checks += unmatched_rewards(log, rewards, study, self.scratch)
+        record_checks(result, checks)
+        schema = replace(
+            schema,
+            dropped=np.concatenate([schema.dropped, *profile.dropped]),
+            open_actions=in_order(listed),
+            eligible_width=int(profile.eligible_width.high),
+        )
+        if study.suite is not None:
+            record_checks(result, self.validator.suite_checks(schema, log, profile.used))
+        actions = in_order(listed.union(*profile.support.values()))
+        result.action_count = len(actions)
+        result.rows.units, buckets = count_units(
+            schema, log.placed_parts, profile.used, self.scratch
+        )
+        checked = Checked(schema, inputs, profile, actions, buckets)
+        result.notes += _notes(checked, rewards)
+        return checked
+
+
+def record_checks(result: Result, checks: list[Check]) -> None:
+    """Raises GateError if any has failed."""
+    result.gate.checks += checks
+    if result.gate.failures:
+        result.gate.passed, result.rows.used = False, 0
+        raise GateError(result)
+
+
+def _rows_check(profile: LogProfile, study: Study, log: Table) -> Check:
+    if profile.used or (profile.seen and not study.drop_invalid):
+        return Check(name=ROWS_PRESENT, status="pass", message=f"There are {profile.seen:,} rows.")
+    if profile.seen:
+        message, remedy = "No row is left once the bad ones are dropped.", "Mend the log."
+    elif study.start or study.end:
+        window = f"from {study.start or 'the start'} to {study.end or 'the end'}"
+        message, remedy = f"The window {window} is empty.", "Check that its rows have arrived."
+    else:
+        message, remedy = f"{log.name} has no rows.", "Check the export."
+    return Check(name=ROWS_PRESENT, status="fail", message=message, remedy=remedy, rows=0)
+
+
+def _rule_check(rule: Rule, profile: LogProfile, log: Table, study: Study) -> Check:
+    broken = profile.broken.get(rule.name, 0)
+    if not broken:
+        message = f"{rule.demand}: true of every row."
+        return Check(name=rule.name, status="pass", message=message, column=rule.column)
+    first = profile.examples[rule.name]
+    example = f"{log.locate(first.row)}: {first.value}"
+    unread = rule.origin and rule.origin.first_unread()
+    return Check(
+        name=rule.name,
+        status="warn" if study.drop_invalid else "fail",
+        message=f"{rule.demand}, but {broken:,} of {profile.seen:,} rows "
+        f"{'breaks' if broken == 1 else 'break'} this (first: {example})."
+        + (" They were dropped." if study.drop_invalid else ""),
+        remedy=f"{unread} {first.remedy}" if unread else first.remedy,
+        column=rule.column,
+        rows=broken,
+        example=example,
+    )
+
+
+def _count_rows(rows: RowCounts, log: Table, profile: LogProfile, study: Study) -> None:
+    rows.used = profile.used
+    if profile.seen < log.rows:
+        rows.left_out["outside the window"] = log.rows - profile.seen
+    if study.drop_invalid:
+        rows.left_out |= {f"failed: {name}": n for name, n in profile.dropped_by.items() if n}
+
+
+def _notes(checked: Checked, rewards: Table | None) -> list[str]:
+    study, profile, policies = checked.study, checked.profile, checked.inputs.policies
+    notes = [
+        f"The probabilities of {name!r} were rounded in {counted(count, 'row')}, "
+        "and were rescaled to sum to 1."
+        for name, count in profile.rescaled.items()
+        if count
+    ]
+    notes += [
+        f"{counted(count, 'row')} had no {metric!r}, which counts as {study.missing_reward:g}."
+        for metric, count in profile.filled.items()
+        if count
+    ]
+    notes += [
+        f"Candidate {name!r} is matched to the log on {listing(source.keys)}."
+        for name, source in policies.items()
+        if source.keys and list(source.keys) != [study.id]
+    ]
+    notes += [
+        f"Candidate {name!r} has no column for {listing(in_order(lacking), 5)}, "
+        "so it never picks that."
+        for name, named in profile.named.items()
+        if policies[name].lists_every_action and (lacking := profile.logged - named)
+    ]
+    if rewards and (orphans := rewards.rows - profile.rewarded):
+        notes.append(f"{counted(orphans, 'row')} of {rewards.name} had no decision that was used.")
+    if dropped := profile.seen - profile.used:
+        notes.append(
+            f"Dropped as bad: {dropped:,} of {profile.seen:,} rows. The result holds "
+            "for the whole log only if they were like the rest."
+        )
+    return notes

@@ -1,0 +1,151 @@
+"""One pass over the log: hold every row to the rules, and learn what later steps must know."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from ope_lib.arrays import Ints
+from ope_lib.errors import DataError
+from ope_lib.gate.rule import Column, Rule, Validator
+from ope_lib.limits import MAX_ACTIONS, MAX_GROUPS
+from ope_lib.log.decisions import Decisions, Schema
+from ope_lib.log.labels import Labels
+from ope_lib.log.merge import Span, merge
+from ope_lib.log.table import Job
+from ope_lib.policies.inputs import Inputs
+from ope_lib.policies.source import ActionValues, decisions_for
+
+
+@dataclass(frozen=True)
+class Example:
+    """The first row that broke a rule; merging keeps the earlier one."""
+
+    row: int = field(compare=False)
+    value: str = field(compare=False)
+    remedy: str = field(compare=False)
+
+
+@dataclass
+class LogProfile:
+    seen: int = 0  # rows in the window
+    broken: dict[str, int] = field(default_factory=dict)  # by rule, as the validator counted
+    examples: dict[str, Example] = field(default_factory=dict)
+    dropped: list[Ints] = field(default_factory=list)
+    dropped_by: dict[str, int] = field(default_factory=dict)  # the first rule that each broke
+    # Of the rows that broke no rule:
+    used: int = 0
+    logged: set[str] = field(default_factory=set)
+    eligible: set[str] = field(default_factory=set)
+    named: dict[str, set[str]] = field(default_factory=dict)  # the actions that a candidate lists
+    support: dict[str, set[str]] = field(default_factory=dict)  # those to which it gives mass
+    rescaled: dict[str, int] = field(default_factory=dict)
+    inexact: set[str] = field(default_factory=set)  # candidates with a sum that is off at all
+    filled: dict[str, int] = field(default_factory=dict)
+    rewarded: int = 0  # rows found in the reward file
+    rewards: dict[str, Span] = field(default_factory=dict)
+    propensity: Span = Span()  # if it is a column
+    time: Span = Span()
+    eligible_width: Span = Span(0, 0)
+    loggers: dict[str, float] = field(default_factory=dict)  # the rows that each logged
+    places: set[float] = field(default_factory=set)  # that rows have in their groups
+
+
+def profile_job(
+    schema: Schema, inputs: Inputs, rules: list[Rule], validator: Validator, job: Job
+) -> LogProfile:
+    total, waiting = LogProfile(), 0
+    held: list[list[Column]] = []
+
+    def validate() -> None:
+        counts = validator.count_broken(rules, held)
+        total.broken = merge(total.broken, {r.name: n for r, n in zip(rules, counts, strict=True)})
+        held.clear()
+
+    for decisions in decisions_for(schema, job, (s for s in inputs.gated if not s.always_valid)):
+        held.append([rule.values(decisions) for rule in rules])
+        total = add(total, _profile(decisions, inputs, rules, held[-1]))
+        if (waiting := waiting + len(decisions) * len(rules)) >= validator.batch_values:
+            waiting = 0
+            validate()
+    if held:
+        validate()
+    return total
+
+
+def add(total: LogProfile, more: LogProfile) -> LogProfile:
+    merged: LogProfile = merge(total, more)
+    if max(len(merged.loggers), len(merged.places)) > MAX_GROUPS:
+        raise DataError(
+            f"There are more than {MAX_GROUPS} loggers, or positions in a slate, which is the "
+            "limit. Check that --logger and --position name the right columns."
+        )
+    if len(merged.logged.union(merged.eligible, *merged.named.values())) > MAX_ACTIONS:
+        raise DataError(
+            f"There are more than {MAX_ACTIONS:,} different actions, which is the limit. Check "
+            "that --action names the right column. For prices and doses, pass --continuous."
+        )
+    return merged
+
+
+def _profile(
+    rows: Decisions, inputs: Inputs, rules: list[Rule], values: list[Column]
+) -> LogProfile:
+    found, bad = LogProfile(seen=len(rows)), np.zeros(len(rows), bool)
+    for rule, column in zip(rules, values, strict=True):
+        if (broken := rule.broken(column)).any():
+            place = int(broken.argmax())
+            remedy = rule.remedy if isinstance(rule.remedy, str) else rule.remedy(rows)
+            example = Example(int(rows.batch.rows[place]), rule.example(rows, place), remedy)
+            found.examples[rule.name] = example
+            found.dropped_by[rule.name] = int((broken & ~bad).sum())
+            bad |= broken
+    if bad.any() and rows.study.drop_invalid:
+        found.dropped = [rows.batch.rows[bad]]
+    if not bad.all():
+        _describe(found, rows.where(~bad), inputs)
+    return found
+
+
+def _describe(found: LogProfile, rows: Decisions, inputs: Inputs) -> None:
+    schema = rows.schema
+    found.used, found.logged = len(rows), set(rows.action.names.tolist())
+    if rows.eligible is not None:
+        found.eligible = set(rows.eligible.names.tolist())
+        found.eligible_width = Span(0, rows.eligible.codes.shape[1])
+    for name, source in inputs.policies.items():
+        if not (source.always_valid or source.logged_only or schema.amounts):
+            action_values = rows.ask(source)
+            found.named[name], found.support[name] = _actions_of(action_values)
+            error = np.abs(action_values.sums - 1)
+            found.rescaled[name] = int(np.count_nonzero(error > 1e-6))
+            found.inexact |= {name} if error.max() > 1e-14 else set()
+    for metric, (_, absent) in rows.given_rewards.items():
+        found.filled[metric] = int(absent.sum())
+        found.rewards[metric] = Span.of(rows.rewards[metric])
+    if schema.stated_propensity is None:
+        found.propensity = Span.of(rows.propensity)
+    if schema.reward_file:
+        found.rewarded = len(rows.reward_matches[0])
+    if rows.study.time:
+        found.time = Span.of(rows.time)
+    if rows.study.logger:
+        sizes = np.bincount(rows.logger.codes, rows.row_weight).tolist()
+        found.loggers = dict(zip(rows.logger.names, sizes, strict=True))
+    if schema.groups:
+        found.places = set(rows.group["place"].unique().tolist())
+
+
+def _actions_of(action_values: ActionValues) -> tuple[set[str], set[str]]:
+    actions, values = action_values.actions, action_values.values
+    if not action_values.shared:
+        return _names(actions, actions.codes), _names(actions, actions.codes[values > 0])
+    support = values[:64].any(0)  # most dense candidates show all their actions at once
+    support = support if support.all() else values.any(0)
+    return set(actions.names.tolist()), set(actions.names[support].tolist())
+
+
+def _names(actions: Labels, codes: Ints) -> set[str]:
+    used = np.bincount(codes.ravel() + 1, minlength=len(actions.names) + 1)[1:] > 0
+    return set(actions.names[used].tolist())

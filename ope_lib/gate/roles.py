@@ -1,0 +1,144 @@
+"""Find the columns that a study names in the log, and those that it leaves to convention."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from fnmatch import fnmatchcase
+from typing import Any
+
+from ope_lib.errors import DataError, listing, nearest, suggest
+from ope_lib.limits import MAX_FEATURES
+from ope_lib.log.table import Table, fold
+from ope_lib.study import Study
+
+_PEOPLE = "user|customer|visitor|client|member|account|subscriber|player|patient|shopper"
+# In order of preference: a person spans devices, and a device spans sessions.
+_UNIT_NAMES = (
+    rf"({_PEOPLE})_?(id|key|uuid|hash)|uid",
+    "user|customer|visitor|subscriber|player|patient|shopper",
+    "(household|device|cookie|anonymous)_?id",
+    "session_?id",
+)
+
+
+def stated_propensity(study: Study, log: Table) -> float | str | None:
+    """A number, "uniform" or "estimate"; None if the option names a column."""
+    if study.propensity in log.columns:
+        return None
+    if study.propensity.lower() in ("uniform", "estimate"):
+        return study.propensity.lower()
+    top, _, bottom = study.propensity.replace("%", "/100").partition("/")
+    try:
+        return float(top) / float(bottom or 1)
+    except (ValueError, ZeroDivisionError):
+        return None
+
+
+def assign_roles(
+    study: Study, log: Table, rewards: Table | None, group: str | None
+) -> tuple[Study, list[str]]:
+    """The study with each column spelled as in the log, and notes on what was assumed.
+
+    `group` is the option that names groups of rows, which are the units unless others are.
+    """
+
+    def spell(name: str) -> str:
+        return (rewards and rewards.find(name)) or log.find(name) or name
+
+    changes: dict[str, Any] = {
+        option: log.find(name) or name for option, name in study.columns.items()
+    }
+    changes["segment"] = [log.find(name) or name for name in dict.fromkeys(study.segment)]
+    changes["known_before"] = [log.find(name) or name for name in study.known_before]
+    changes["reward"] = list(dict.fromkeys(map(spell, study.reward)))
+    changes["guardrails"] = {spell(name): loss for name, loss in study.guardrails.items()}
+    metrics = [*changes["reward"], *changes["guardrails"]]
+    for option in ("lower_is_better", "higher_is_better"):
+        changes[option] = [_metric(spell(name), metrics) for name in getattr(study, option)]
+    if isinstance(study.min_lift, dict):
+        changes["min_lift"] = {
+            _metric(spell(name), metrics): lift for name, lift in study.min_lift.items()
+        }
+    if stated_propensity(study, log) is None:
+        changes["propensity"] = log.find(study.propensity) or study.propensity
+
+    notes = []
+    if study.unit is None and (unit := unit_column(log, changes["action"])):
+        changes["unit"] = unit
+        notes.append(
+            f"Rows with the same {unit!r} are treated as dependent. To treat every row as "
+            "independent, pass --unit none."
+        )
+    elif study.unit and study.unit.lower() == "none":
+        changes["unit"] = None
+    changes["unit"] = changes.get("unit") or changes.get(str(group))
+    study = study.but(**changes)
+    return study.but(features=_features(study, log)), notes
+
+
+def unit_column(log: Table, action: str) -> str | None:
+    for pattern in _UNIT_NAMES:
+        for column in log.columns:
+            if column != action and re.fullmatch(pattern, fold(column).rpartition(".")[2]):
+                return column
+    return None
+
+
+def required_columns(study: Study, log: Table, joined_metrics: Sequence[str]) -> dict[str, str]:
+    """Each column that the log must have, with what to do if it does not."""
+    options = {name: option for option, name in study.columns.items()}
+    options |= {name: "reward" for name in study.metrics if name not in joined_metrics}
+    options |= {name: "features" for name in study.features if name not in options}
+    options |= {name: "segment" for name in study.segment if name not in options}
+    remedies = {
+        name: f"{_hint(name, log)} Name the column with --{option.replace('_', '-')}."
+        for name, option in options.items()
+    }
+    if stated_propensity(study, log) is None:
+        remedies[study.propensity] = (
+            f"{_hint(study.propensity, log)} Propensities are never assumed. Pass --propensity "
+            "with the column's name; with a number or 'uniform' if actions were drawn at random; "
+            "or with 'estimate', and --features, to fit them."
+        )
+    return remedies
+
+
+def _hint(name: str, log: Table) -> str:
+    if name in log.columns:
+        return ""
+    close = nearest(name, log.columns)
+    return f"Did you mean {close!r}?" if close else f"The log has {listing(log.columns)}."
+
+
+def _metric(name: str, metrics: list[str]) -> str:
+    if name not in metrics:
+        raise DataError(f"{name!r} is not one of the study's rewards. {suggest(name, metrics)}")
+    return name
+
+
+def _features(study: Study, log: Table) -> list[str]:
+    never_matched = {*study.outcomes, study.id, study.unit, study.eligible, study.row_weight}
+    features = []
+    for pattern in study.features:
+        if (column := log.find(pattern)) or not set(pattern) & set("*?["):
+            if column in study.outcomes:
+                raise DataError(
+                    f"Column {column!r} is among the features, but it is the action, its "
+                    "propensity or an outcome. A model that reads it reports production's value "
+                    "for every candidate. Remove it from the features."
+                )
+            features.append(column or pattern)
+            continue
+        matched = [name for name in log.columns if fnmatchcase(name.lower(), pattern.lower())]
+        if not matched:
+            raise DataError(
+                f"No column matches the features {pattern!r}. The log has {listing(log.columns)}."
+            )
+        features += [name for name in matched if name and name not in never_matched]
+    features = list(dict.fromkeys(features))
+    if len(features) > MAX_FEATURES:
+        raise DataError(
+            f"There are {len(features):,} features; the limit is {MAX_FEATURES:,}. Name fewer."
+        )
+    return features

@@ -1,0 +1,96 @@
+"""Fit a study to one log, doing the work that needs all of it: joins, groups and repeated ids."""
+
+from __future__ import annotations
+
+import math
+from itertools import chain
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from ope_lib.arrays import Ints
+from ope_lib.errors import DataError
+from ope_lib.gate.reward_file import join_rewards, metrics_in
+from ope_lib.gate.roles import stated_propensity
+from ope_lib.log.decisions import Schema
+from ope_lib.log.groups import group_rows
+from ope_lib.log.join import MEMORY_CELLS
+from ope_lib.log.kinds import Clock
+from ope_lib.log.spill import database
+from ope_lib.log.table import Table
+from ope_lib.log.times import time_format
+from ope_lib.study import Study
+
+
+def make_schema(
+    study: Study,
+    log: Table,
+    rewards: Table | None,
+    scratch: Path,
+    amounts: bool,
+    grouping: tuple[str, str] | None,
+) -> Schema:
+    """`grouping` is the options that name a row's group, and its place in that."""
+    stated = stated_propensity(study, log)
+    _check_options(study, stated, most=math.inf if amounts else 1)
+    clock = clock_of(log, study)
+    return Schema(
+        study.but(log=[]),  # workers get their parts, not the whole log
+        stated,
+        clock,
+        amounts,
+        join_rewards(log, rewards, study, scratch) if rewards else None,
+        metrics_in(rewards, study),
+        grouping
+        and group_rows(log, [*map(study.columns.get, grouping), study.unit], clock, scratch),
+    )
+
+
+def clock_of(log: Table, study: Study) -> Clock:
+    column = log.find(study.time) if study.time else None
+    return Clock(column, time_format(log, column, study) if column else None, study.timezone)
+
+
+def repeated_ids(schema: Schema, log: Table, scratch: Path) -> Ints:
+    """The rows whose id an earlier row has."""
+    none = pd.DataFrame({"row": np.empty(0, np.int64), "key": np.empty(0, np.uint64)})
+    found = (
+        pd.DataFrame({"row": rows.batch.rows, "key": rows.row_keys})
+        for rows in schema.decisions(log.placed_parts if schema.study.id else [])
+    )
+    if not schema.study.id or 4 * log.rows <= MEMORY_CELLS:
+        ids = pd.concat([none, *found])
+        return np.asarray(ids["row"][ids["key"].duplicated() & (ids["key"] != 0)])
+    sql = """
+        SELECT row FROM ids JOIN (
+            SELECT key, min(row) AS first FROM ids WHERE key <> 0 GROUP BY key HAVING count(*) > 1
+        ) USING (key) WHERE row > first ORDER BY row
+    """
+    with database(scratch, ids=chain([none], found)) as connection:
+        return np.asarray(connection.sql(sql).fetchnumpy()["row"], np.int64)
+
+
+def _check_options(study: Study, stated: float | str | None, most: float) -> None:
+    """Those that depend on the log, since its format may supply an option."""
+    if isinstance(stated, float) and not (0 < stated <= most and math.isfinite(stated)):
+        raise DataError(
+            f"The propensity {study.propensity} must lie in (0, 1]. For 25%, give 0.25."
+        )
+    if stated == "estimate" and not study.features:
+        raise DataError(
+            "Propensities cannot be estimated without features: whatever made the logger choose "
+            "would pass for lift. Name all that it looked at with --features."
+        )
+    if stated == "estimate" and (
+        study.interval == "bound" or study.loggers or study.split == "time"
+    ):
+        raise DataError(
+            "Finite-sample bounds, known loggers and a split by time need logged propensities."
+        )
+    if (study.start or study.end or study.split == "time") and study.time is None:
+        raise DataError(
+            "A window, or a split by time, needs each row's time. Name that column with --time."
+        )
+    if study.fitting != "plain" and study.predictions is not None:
+        raise DataError(f"--fitting {study.fitting} needs a model to fit, and not predictions.")

@@ -1,0 +1,31 @@
+"""Count a log's independent units, and give them their buckets."""
+
+from __future__ import annotations
+
+from itertools import chain, islice
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from ope_lib.inference.buckets import BUCKETS, Buckets
+from ope_lib.log.decisions import Schema
+from ope_lib.log.spill import database
+from ope_lib.log.table import Job
+
+_HELD_BATCHES = 16  # with more, the keys are counted on disk
+
+
+def count_units(schema: Schema, parts: Job, rows: int, scratch: Path) -> tuple[int, Buckets]:
+    if schema.study.unit is None and rows > BUCKETS:
+        return rows, Buckets.for_units(None)
+    batches = (pd.DataFrame({"key": pd.unique(d.unit_keys)}) for d in schema.decisions(parts))
+    if len(held := list(islice(batches, _HELD_BATCHES))) < _HELD_BATCHES:
+        keys = pd.concat(held)["key"].unique()
+        count = len(keys)
+    else:
+        with database(scratch, units=chain(held, batches)) as connection:
+            distinct = connection.sql("SELECT DISTINCT key FROM units")
+            count = int(distinct.count("*").fetchall()[0][0])
+            keys = np.asarray(distinct.fetchnumpy()["key"]) if count <= BUCKETS else None
+    return count, Buckets.for_units(keys if count <= BUCKETS else None)

@@ -1,0 +1,205 @@
+"""A batch of the log, read as decisions. Each column is parsed when it is first wanted."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+import numpy as np
+import pandas as pd
+
+from ope_lib.arrays import Bools, Floats, Ints, Keys
+from ope_lib.lazy import lazy
+from ope_lib.log.join import Joined, spread
+from ope_lib.log.kinds import NO_CLOCK, Clock
+from ope_lib.log.labels import Labels, scramble, to_keys
+from ope_lib.log.table import Batch, Job
+from ope_lib.study import Study
+
+T = TypeVar("T")
+
+AMOUNT = pd.Index(["amount"], dtype="str")
+
+
+@dataclass(frozen=True, eq=False)
+class Schema:
+    """How to read any part of one log as decisions. It holds none of the log, so it travels."""
+
+    study: Study  # with each column spelled as in the log
+    stated_propensity: float | str | None = None  # None if it is a column
+    clock: Clock = NO_CLOCK
+    amounts: bool = False  # the action is a number, and not a label
+    reward_file: Joined | None = None
+    joined_metrics: tuple[str, ...] = ()
+    groups: Joined | None = None  # where decisions have several rows, as slates do
+    # What the gate found:
+    dropped: Ints = field(default_factory=lambda: np.empty(0, np.int64))
+    open_actions: pd.Index = field(default_factory=lambda: pd.Index([]))  # `uniform` picks these
+    eligible_width: int = 0  # of the longest list
+
+    @property
+    def estimates_propensity(self) -> bool:
+        return self.stated_propensity == "estimate"
+
+    def decisions(
+        self, job: Job, columns: Iterable[str] = (), width: int = 0
+    ) -> Iterator[Decisions]:
+        """The rows that are in the window and not dropped, with the given columns beside the
+        study's own. `width` is how many more values a row will need in memory."""
+        study = self.study
+        wanted = [*study.columns.values(), *columns]
+        wanted += [study.propensity] if self.stated_propensity is None else []
+        wanted += [metric for metric in study.metrics if metric not in self.joined_metrics]
+        for placed in job:
+            for batch in placed.batches(wanted, width + 4 * self.eligible_width):
+                if len(batch) and len(decisions := self._kept(Decisions(self, batch))):
+                    yield decisions
+
+    def _kept(self, decisions: Decisions) -> Decisions:
+        if len(self.dropped):
+            decisions = decisions.where(~decisions.among(self.dropped))
+        if not (len(decisions) and (self.study.start or self.study.end)):
+            return decisions
+        start, end = self.study.seconds
+        # An unreadable time is in no window, and stays so that the gate can name it.
+        return decisions.where(~((decisions.time < start) | (decisions.time >= end)))
+
+
+@dataclass(eq=False)
+class Decisions:
+    schema: Schema
+    batch: Batch
+    _answers: dict[int, Any] = field(default_factory=dict)
+
+    def __len__(self) -> int:
+        return len(self.batch)
+
+    @property
+    def study(self) -> Study:
+        return self.schema.study
+
+    def column(self, name: str | None) -> pd.Series:
+        return self.batch.frame[name]
+
+    def cell(self, column: str | None, place: int) -> Any:
+        return self.column(column).iloc[place]
+
+    def where(self, keep: Bools) -> Decisions:
+        return self if keep.all() else Decisions(self.schema, self.batch.where(keep))
+
+    def among(self, rows: Ints) -> Bools:
+        """Which of these decisions have one of the sorted row numbers."""
+        first, last = rows.searchsorted([self.batch.rows[0], self.batch.rows[-1] + 1])
+        return np.isin(self.batch.rows, rows[first:last])
+
+    def ask(self, source: Callable[[Decisions], T]) -> T:
+        """A policy, say, is run on a batch only once."""
+        if id(source) not in self._answers:
+            self._answers[id(source)] = source(self)
+        answer: T = self._answers[id(source)]
+        return answer
+
+    @lazy
+    def action(self) -> Labels:
+        if self.schema.amounts:  # one action, whose amount models see as a feature
+            return Labels(np.zeros(len(self), np.int64), AMOUNT)
+        return Labels.of(self.column(self.study.action))
+
+    @lazy
+    def logger(self) -> Labels:
+        return Labels.of(self.column(self.study.logger))
+
+    @lazy
+    def eligible(self) -> Labels | None:
+        return Labels.of_lists(self.column(self.study.eligible)) if self.study.eligible else None
+
+    def allows(self, actions: Labels) -> Bools:
+        """Whether each of the actions, rows × m or 1 × m, is open to its row."""
+        assert self.eligible is not None
+        width = len(self.eligible.names) + 1
+        row = np.arange(len(self))[:, None] * width + 1
+        asked = actions.codes_in(self.eligible.names)
+        return np.isin(row + asked, row + self.eligible.codes) & (asked >= 0)
+
+    @lazy
+    def propensity(self) -> Floats:
+        """As logged or stated. An estimated one comes from the fitted models."""
+        stated = self.schema.stated_propensity
+        if stated is None:
+            return self.batch.numbers(self.study.propensity)
+        if stated != "uniform":
+            return np.full(len(self), stated, float)
+        if self.eligible is None:
+            return np.full(len(self), 1 / len(self.schema.open_actions))
+        even: Floats = 1 / (self.eligible.codes >= 0).sum(1)
+        return even
+
+    @lazy
+    def reward_matches(self) -> tuple[Ints, pd.DataFrame]:
+        assert self.schema.reward_file is not None
+        return self.schema.reward_file.matches(self.batch)
+
+    @lazy
+    def given_rewards(self) -> dict[str, tuple[Floats, Bools]]:
+        """Each metric's values, and which of them are absent rather than unreadable."""
+        given = {}
+        for place, metric in enumerate(self.study.metrics):
+            if metric in self.schema.joined_metrics:
+                rows, found = self.reward_matches
+                given[metric] = (
+                    spread(rows, found[f"value{place}"].to_numpy(), len(self)),
+                    spread(rows, found[f"blank{place}"].to_numpy(), len(self), True),
+                )
+            else:
+                given[metric] = numbers_and_blanks(self.batch, metric)
+        return given
+
+    @lazy
+    def rewards(self) -> dict[str, Floats]:
+        filler = self.study.missing_reward
+        return {
+            metric: values if filler is None else np.where(absent, filler, values)
+            for metric, (values, absent) in self.given_rewards.items()
+        }
+
+    @lazy
+    def row_weight(self) -> Floats | None:
+        return self.batch.numbers(self.study.row_weight) if self.study.row_weight else None
+
+    @lazy
+    def group(self) -> pd.DataFrame:
+        assert self.schema.groups is not None
+        return self.schema.groups.matches(self.batch)[1]
+
+    @lazy
+    def time(self) -> Floats:
+        """In seconds. A group's rows all have its first one's, so that no window cuts it."""
+        if self.schema.groups:
+            return np.asarray(self.group["time"])
+        return self.schema.clock.seconds(self.column(self.study.time))
+
+    @lazy
+    def row_keys(self) -> Keys:
+        """From the id if there is one, so that the order of rows plays no part in a result."""
+        return to_keys(self.column(self.study.id)) if self.study.id else scramble(self.batch.rows)
+
+    @property
+    def group_keys(self) -> Keys:
+        return np.asarray(self.group["key"]) if self.schema.groups else self.row_keys
+
+    @lazy
+    def unit_keys(self) -> Keys:
+        """A decision that names no unit, as for a visitor who is not signed in, is its own."""
+        if self.study.unit is None:
+            return self.group_keys
+        named = self.group["unit"] if self.schema.groups else to_keys(self.column(self.study.unit))
+        return np.where(named == 0, ~self.group_keys, named)
+
+
+def numbers_and_blanks(batch: Batch, column: str) -> tuple[Floats, Bools]:
+    values = batch.numbers(column)
+    blank = np.isnan(values)
+    if blank.any():
+        blank[blank] = Labels.of(batch.frame[column][blank]).codes < 0
+    return values, blank

@@ -1,0 +1,101 @@
+"""Refuse a file whose rows another file has too, in whatever format."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable, Sequence
+
+import numpy as np
+import pandas as pd
+
+from ope_lib.arrays import Keys
+from ope_lib.errors import DataError
+from ope_lib.log.formats.combine import Piece
+from ope_lib.log.labels import scramble, to_keys
+from ope_lib.log.numbers import to_numbers
+from ope_lib.log.table import Table, fold
+from ope_lib.log.times import to_times
+from ope_lib.study import Study
+
+_TELLING_ROWS = 20  # this many different rows do not open two files by chance
+
+
+def refuse_copies(pieces: Sequence[Piece], study: Study) -> None:
+    """A copy has the same rows in any order or, if it was made earlier, the same first rows."""
+    pieces = [(table, keys) for table, keys in pieces if table.rows > 1]
+    if len(pieces) < 2:
+        return
+    first = pieces[0][0]
+    shared = set.intersection(*(set(map(fold, table.columns)) for table, _ in pieces))
+    shared -= {"decision"}  # which readers of events number across files
+    columns = [name for name in first.named_columns if fold(name) in shared]
+    if not columns:
+        return
+    # Rows are told apart by their partition, unless they have a time of their own.
+    timed = fold(study.time or "") in shared
+    groups = _alike([pieces], lambda piece: timed or tuple(piece[1].items()))
+    if not groups:
+        return
+    top = _top(first, columns)
+    varied = max(reversed(columns), key=lambda name: top[name].astype("str").nunique())
+    whole = _alike(groups, lambda piece: piece[0].rows)
+    for chosen in [varied], columns:  # one column settles most files, and cheaply
+        whole = _alike(whole, lambda piece: _digest(piece[0], chosen, study))  # noqa: B023
+        groups = _alike(groups, lambda piece: _start(piece[0], chosen, study))  # noqa: B023
+    for (one, _), (other, _), *_ in whole + groups:
+        if whole or len(set(_start(one, columns, study))) == _TELLING_ROWS:
+            raise DataError(
+                f"{other.name} {'has' if whole else 'starts with'} the same rows as {one.name}, "
+                "so they would count twice. Name only one of the two, or move the copy away."
+            )
+
+
+def _alike(groups: Iterable[list[Piece]], key: Callable[[Piece], Hashable]) -> list[list[Piece]]:
+    """Split each group by `key`, and keep those that still have several."""
+    split = defaultdict(list)
+    for number, group in enumerate(groups):
+        for piece in group:
+            split[number, key(piece)].append(piece)
+    return [group for group in split.values() if len(group) > 1]
+
+
+def _own(table: Table, columns: list[str]) -> list[str]:
+    names = {fold(name): name for name in table.columns}
+    return [name if name in table.columns else names[fold(name)] for name in columns]
+
+
+def _top(table: Table, columns: list[str]) -> pd.DataFrame:
+    return next(table.parts[0].frames(_own(table, columns), _TELLING_ROWS))
+
+
+def _start(table: Table, columns: list[str], study: Study) -> tuple[int, ...]:
+    return tuple(_row_keys(_top(table, columns), table.parts[0].decimal, study))
+
+
+def _digest(table: Table, columns: list[str], study: Study) -> int:
+    batches = table.batches(_own(table, columns))
+    return sum(int(_row_keys(b.frame, b.decimal, study).sum()) for b in batches) % 2**64
+
+
+def _row_keys(frame: pd.DataFrame, decimal: str | None, study: Study) -> Keys:
+    keys = np.zeros(len(frame), np.uint64)
+    for _, column in frame.items():
+        keys = scramble(keys ^ _cell_keys(column, decimal, study.timezone))
+    return keys
+
+
+def _cell_keys(column: pd.Series, decimal: str | None, zone: str) -> Keys:
+    """The same for a number or a time as for its text, to the digits that exports keep."""
+    if column.dtype.kind == "M":
+        values = np.floor(to_times(column, None, zone))
+    else:
+        values = to_numbers(column, decimal).copy()
+    keys = np.zeros(len(column), np.uint64)
+    if column.dtype.kind not in "Mbiuf" and (words := np.isnan(values)).any():
+        text = column[words].astype("str")
+        if (dated := np.asarray(text.str.match(r"\d{4}-\d\d-\d\d"), bool)).any():
+            values[np.flatnonzero(words)[dated]] = np.floor(to_times(text[dated], None, zone))
+        keys[np.isnan(values)] = to_keys(text[np.isnan(values[words])])
+    with np.errstate(all="ignore"):
+        rounded = np.where(np.abs(values) < 2**24, values.astype(np.float32), values) + 0.0
+    return np.where(np.isnan(values), keys, rounded.view(np.uint64))

@@ -1,0 +1,180 @@
+"""Read files, each in the format that its content shows. A reader is imported when it is needed."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from itertools import compress
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from zipfile import ZipFile
+
+from ope_lib.errors import DataError, ReadError, listing
+from ope_lib.log.formats.combine import Piece, combine
+from ope_lib.log.formats.copies import refuse_copies
+from ope_lib.log.formats.events import EventFormat, read_events
+from ope_lib.log.formats.faults import reading
+from ope_lib.log.formats.feather import read_feather
+from ope_lib.log.formats.header import require_header
+from ope_lib.log.formats.json_lines import is_json, read_json
+from ope_lib.log.formats.open_bandit import with_open_bandit_roles
+from ope_lib.log.formats.parquet import pruned, read_parquet
+from ope_lib.log.formats.partitions import Filing
+from ope_lib.log.formats.sources import Source, unpack
+from ope_lib.log.formats.text import TextFile
+from ope_lib.log.formats.totals import without_totals
+from ope_lib.log.formats.vw_json import json_format
+from ope_lib.log.formats.vw_text import vw_format
+from ope_lib.log.formats.window import Window, has_rows_in_window
+from ope_lib.log.table import OutsidePart, Table
+from ope_lib.study import Study
+
+Events = tuple[TextFile, EventFormat]
+
+_UNREAD = {
+    rb"SQLite format": "a SQLite database. Give it as sqlite:///PATH, with --query",
+    rb"(?s).{8}DUCK": "a DuckDB database. Export the log to Parquet",
+    rb"Obj\x01": "an Avro file. Export it to Parquet or CSV",
+    rb"ORC[\x00-\x1f]": "an ORC file. Export it to Parquet or CSV",
+    rb"\x80[\x02-\x05]": "a pickle, which could run code when loaded. Export it to Parquet or CSV",
+}
+
+
+def read_files(sources: Sequence[Source], study: Study, scratch: Path, is_log: bool) -> list[Piece]:
+    unread: list[str] = []
+    wanted = [source for source in sources if _is_wanted(source, study, scratch, unread)]
+    if not wanted:  # an empty window still has columns
+        readable = [source for source in sources if source.name not in unread] or sources
+        latest = _read_all(readable[-1:], study, scratch, is_log)
+        pieces = [(replace(table, parts=[], skipped={}), keys) for table, keys in latest]
+    else:
+        pieces = _read_all(wanted, study, scratch, is_log)
+    pieces = _without_parts_outside(pieces, study)
+    return _noted(pieces, "Filed outside the window, and not readable", unread)
+
+
+def _is_wanted(source: Source, study: Study, scratch: Path, unread: list[str]) -> bool:
+    """A file in another day's partition is searched for late rows. Its faults are that day's."""
+    filing = Filing.of(source.keys, source.name, study)
+    if not (filing.long_before or filing.long_after):
+        return True
+    if filing.long_before and source.modified() < Window.of(study).start:
+        return False  # no row is written before it happens
+    scratch.mkdir(parents=True, exist_ok=True)
+    try:
+        with TemporaryDirectory(dir=scratch) as folder:
+            found = _read_all([source], study.but(drop_invalid=True), Path(folder), is_log=True)
+            table = combine([(pruned(table), keys) for table, keys in found], source.name)
+            return has_rows_in_window(with_open_bandit_roles(table, []), study)
+    except ReadError:
+        raise
+    except DataError:
+        unread.append(source.name)
+        return False
+
+
+def _read_all(sources: Sequence[Source], study: Study, scratch: Path, is_log: bool) -> list[Piece]:
+    pieces: list[Piece] = []
+    events: list[Events] = []
+    empty = []
+    for source, found in (pair for one in sources for pair in _open(one, study, scratch, is_log)):
+        if not isinstance(found, Table):
+            events.append(found)
+        elif found.columns:
+            if is_log and not found.typed:
+                require_header(found.columns, found.name, study)
+            pieces.append((without_totals(found) if is_log else found, source.keys))
+        else:
+            empty.append(source.name)
+    if events:
+        pieces = _read_events(events, pieces, study, scratch)
+    if not pieces:
+        raise DataError(f"There is nothing in {listing(empty or [sources[0].name])}: it is empty.")
+    return _noted(pieces, "Empty files", empty)
+
+
+def _without_parts_outside(pieces: list[Piece], study: Study) -> list[Piece]:
+    """Copies are looked for first, and only among the files that will be read."""
+    kept = [(pruned(table), keys) for table, keys in pieces]
+    read = [not all(isinstance(p, OutsidePart) for p in table.parts) for table, _ in kept]
+    refuse_copies(list(compress(pieces, read)), study)
+    return kept if any(read) else [*kept[:-1], pieces[-1]]  # joins need some rows
+
+
+def _noted(pieces: list[Piece], what: str, names: list[str]) -> list[Piece]:
+    (table, keys), *others = pieces
+    notes = [f"{what}: {listing(names)}."] if names else []
+    return [(replace(table, notes=[*table.notes, *notes]), keys), *others]
+
+
+def _open(
+    source: Source, study: Study, scratch: Path, is_log: bool
+) -> Iterator[tuple[Source, Table | Events]]:
+    with reading(source.name, source.url):
+        head = source.head(512)
+        if head.startswith(b"PAR1"):
+            yield source, read_parquet(source.seekable(scratch), study)
+        elif head.startswith((b"ARROW1", b"\xff\xff\xff\xff")):
+            yield source, read_feather(source.seekable(scratch), study, scratch)
+        elif head.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")) or head[257:262] == b"ustar":
+            source = source.seekable(scratch)
+            if kind := _archive_kind(source, head):
+                for member in unpack(source, kind, scratch):
+                    yield from _open(member, study, scratch, is_log)
+            else:
+                from ope_lib.log.formats.workbook import read_workbook
+
+                yield source, read_workbook(source, study, scratch)
+        else:
+            for magic, what in _UNREAD.items():
+                if re.match(magic, head):
+                    raise DataError(f"{source.name} is {what}.")
+            yield source, _open_text(source, study, scratch, is_log)
+
+
+def _archive_kind(source: Source, head: bytes) -> str | None:
+    """None for a workbook, which may be a zip file too."""
+    if head.startswith(b"PK"):
+        with source.open() as file, ZipFile(file) as archive:
+            return None if {"[Content_Types].xml", "mimetype"} & set(archive.namelist()) else "zip"
+    return "tar" if head[257:262] == b"ustar" else None
+
+
+def _open_text(source: Source, study: Study, scratch: Path, is_log: bool) -> Table | Events:
+    file = TextFile.of(
+        source, study.encoding, is_log, Filing.of(source.keys, source.name, study).later
+    )
+    top = file.top
+    if not any(re.search(r'[^\s,;|"]', line) for line in top):
+        return Table(file.name, [], [])
+    if is_json(top):
+        if is_log and (format := json_format(top, study)):
+            return file, format
+        table = read_json(file, study, scratch)
+    elif is_log and (format := vw_format(top)):
+        return file, format
+    else:
+        from ope_lib.log.formats.delimited import read_delimited
+
+        table = read_delimited(file, study, scratch)
+    if study.encoding or file.encoding.startswith(("utf", "ascii")):
+        return table
+    note = f"Text was read as {file.encoding}. If letters look wrong, give --encoding."
+    return replace(table, notes=[note])
+
+
+def _read_events(
+    events: list[Events], others: list[Piece], study: Study, scratch: Path
+) -> list[Piece]:
+    """These files are read together, since they share their actions and features."""
+    first, format = events[0]
+    unlike = [file.name for file, other in events if other != format]
+    unlike += [table.name for table, _ in others]
+    if unlike:
+        raise DataError(
+            f"{first.name} is {format.name}, but {unlike[0]} is not. Name files of one format."
+        )
+    files = [file for file, _ in events]
+    tables = read_events(files, format, study, scratch)
+    return [(table, file.source.keys) for table, file in zip(tables, files, strict=True)]

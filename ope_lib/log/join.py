@@ -1,0 +1,137 @@
+"""Match another table's rows to the log's, by the labels in key columns."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Protocol
+
+import numpy as np
+import pandas as pd
+
+from ope_lib.arrays import Ints, Keys
+from ope_lib.errors import DataError
+from ope_lib.log.labels import scramble, to_keys
+from ope_lib.log.spill import database, new_file
+from ope_lib.log.table import Batch, Table, batch_rows
+
+MEMORY_CELLS = 8_000_000  # a larger table is joined on disk
+
+
+class Joined(Protocol):
+    def matches(self, batch: Batch) -> tuple[Ints, pd.DataFrame]:
+        """The rows that match, each with its place in the batch; places ascend."""
+
+
+@dataclass(frozen=True, eq=False)
+class InMemory:
+    on: Sequence[str]
+    keys: Keys  # sorted
+    payload: pd.DataFrame
+
+    def matches(self, batch: Batch) -> tuple[Ints, pd.DataFrame]:
+        wanted = key_of(batch, self.on)
+        first = self.keys.searchsorted(wanted, "left")
+        counts = self.keys.searchsorted(wanted, "right") - first
+        places = np.repeat(np.arange(len(batch)), counts)
+        within = np.arange(len(places)) - (counts.cumsum() - counts)[places]
+        return places, self.payload.take(first[places] + within)
+
+
+@dataclass(frozen=True)
+class OnDisk:
+    """A Parquet file sorted by `row`, the number of the log's row."""
+
+    file: str
+
+    def matches(self, batch: Batch) -> tuple[Ints, pd.DataFrame]:
+        import pyarrow.parquet as pq
+
+        span = [("row", ">=", batch.rows[0]), ("row", "<=", batch.rows[-1])]
+        found = pq.read_table(self.file, filters=span, use_threads=False).to_pandas()
+        rows = found.pop("row").to_numpy()
+        places = batch.rows.searchsorted(rows)
+        kept = batch.rows[places] == rows
+        return places[kept], found[kept]
+
+    @classmethod
+    def from_query(cls, sql: str, scratch: Path, **tables: Iterator[pd.DataFrame]) -> OnDisk:
+        file = new_file(scratch)
+        with database(scratch, **tables) as connection:
+            connection.sql(sql).order("row").write_parquet(file, row_group_size=32_768)
+        return cls(file)
+
+
+@dataclass(frozen=True)
+class NumbersOnDisk:
+    """Rows of numbers, end to end in a file, of which only the row numbers were joined."""
+
+    entries: Joined
+    file: Path
+    width: int
+
+    def matches(self, batch: Batch) -> tuple[Ints, pd.DataFrame]:
+        places, found = self.entries.matches(batch)
+        entries, numbers = found["entry"].to_numpy(), np.empty((len(found), self.width))
+        # A stretch at a time, since pages count as memory for as long as they are mapped.
+        for wanted in found.groupby(entries // batch_rows(self.width)).indices.values():
+            stored = np.memmap(self.file, float, "r").reshape(-1, self.width)
+            numbers[wanted] = stored[entries[wanted]]
+        return places, pd.DataFrame(numbers, copy=False)
+
+
+def join(
+    log: Table,
+    other: Table,
+    on: Sequence[str],
+    payload: Callable[[Batch], pd.DataFrame],
+    scratch: Path,
+) -> Joined:
+    """`payload` picks and parses what is wanted from a batch of `other`."""
+    other_on = [other.require(column) for column in on]
+    keyed = (
+        payload(batch).assign(key=key_of(batch, other_on)) for batch in other.batches(other.columns)
+    )
+    if other.rows * len(other.columns) <= MEMORY_CELLS:
+        frame = pd.concat(keyed).sort_values("key", kind="stable")
+        return InMemory(on, frame.pop("key").to_numpy(), frame)
+    rows = (
+        pd.DataFrame({"row": batch.rows, "key": key_of(batch, on)}) for batch in log.batches(on)
+    )
+    sql = "SELECT log.row, other.* EXCLUDE (key) FROM log JOIN other USING (key)"
+    return OnDisk.from_query(sql, scratch, log=rows, other=keyed)
+
+
+def join_numbers(
+    log: Table, other: Table, on: Sequence[str], columns: Sequence[str], scratch: Path
+) -> Joined:
+    """For any number of columns. DuckDB's memory would grow with them, so it gets the keys only."""
+    if other.rows * len(other.columns) <= MEMORY_CELLS:
+        return join(log, other, on, lambda batch: pd.DataFrame(batch.matrix(columns)), scratch)
+    file = Path(new_file(scratch)).with_suffix(".numbers")
+    try:
+        with file.open("wb") as numbers:
+            for batch in other.batches(columns):
+                numbers.write(batch.matrix(columns).tobytes())
+    except OSError as error:
+        raise DataError(
+            f"Cannot write to {scratch}: {error}. Set --scratch to a larger disk."
+        ) from None
+    keys = replace(other, columns=[other.require(column) for column in on])
+    entries = join(log, keys, on, lambda batch: pd.DataFrame({"entry": batch.rows}), scratch)
+    return NumbersOnDisk(entries, file, len(columns))
+
+
+def key_of(batch: Batch, columns: Sequence[str]) -> Keys:
+    key = to_keys(batch.frame[columns[0]])
+    for column in columns[1:]:
+        key = scramble(key) ^ to_keys(batch.frame[column])
+    return key
+
+
+def spread(places: Ints, values: np.ndarray, height: int, filler: float = np.nan) -> np.ndarray:
+    """A row of `values` for each row of the batch that has a match, and `filler` elsewhere."""
+    full = np.full((height, *values.shape[1:]), filler, values.dtype)
+    full[places] = values
+    return full

@@ -1,0 +1,135 @@
+"""Fit the nuisance models of one fold on other rows, and apply each fold's to its own rows."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from ope_lib.arrays import Floats, Ints
+from ope_lib.lazy import lazy
+from ope_lib.models.crossfit.training import Training
+from ope_lib.models.examples import Examples
+from ope_lib.models.reward import fit_reward_model
+from ope_lib.study import Study
+
+PROPENSITY_VALUES = 2_000_000  # rows × actions predicted at a time
+
+# One fold's models, by what they predict: ("propensity",), ("reward", metric), the same with a
+# candidate's name where each has its own, and whatever a setting adds.
+Nuisances = dict[tuple[str, ...], Any]
+
+
+class TrainingFold:
+    """The part of the sample that a fold's models may see."""
+
+    def __init__(self, training: Training, scored: int) -> None:
+        assert training.sample is not None and training.examples is not None
+        self.checked, self.study, self.design = (
+            training.checked,
+            training.checked.study,
+            training.design,
+        )
+        self.sample, self.rows = training.sample, training.rows_for(scored)
+        self.examples = training.examples.where(self.rows)
+
+    def __getitem__(self, key: str | tuple[str, str]) -> np.ndarray:
+        values: np.ndarray = self.sample.arrays[key][self.rows]
+        return values
+
+    def fit(self) -> Nuisances:
+        study, inputs = self.study, self.checked.inputs
+        found: Nuisances = {}
+        if self.checked.schema.estimates_propensity:
+            found["propensity",] = self._logger
+        for metric in (name for name in study.metrics if name not in inputs.predictions):
+            examples = replace(self.examples, reward=self["reward", metric])
+            wanted = {("reward", metric): examples} if study.fitting == "plain" else {}
+            for key, each in (wanted or self._focused(examples, metric)).items():
+                found[key] = fit_reward_model(study.reward_model, each, study.seed)
+        return found
+
+    def weight(self, policy: str) -> Floats:
+        weight: Floats = self["probability", policy] / self._propensity
+        return weight
+
+    @lazy
+    def _logger(self) -> Any:
+        return fit_logger(self.study, len(self.checked.actions), self.examples)
+
+    @lazy
+    def _propensity(self) -> Floats:
+        if not self.checked.schema.estimates_propensity:
+            return self["propensity"]
+        context, action = self.examples.context.values, self.examples.action
+        return probability_of(self._logger, context, action, len(self.checked.actions))
+
+    def _focused(self, examples: Examples, metric: str) -> dict[Any, Examples]:
+        """Weighted towards the rows that matter to each candidate (Farajtabar et al., 2018)."""
+        found = {}
+        for name in self.study.policies:
+            weight = self.weight(name) * (1 if examples.weight is None else examples.weight)
+            if self.study.fitting == "mrdr":
+                weight *= np.maximum(1 - self._propensity, 0) / self._propensity
+            found["reward", metric, name] = replace(examples, weight=weight)
+        return found
+
+
+@dataclass(frozen=True, eq=False)
+class CrossFitted:
+    """The models of all folds, and the fold of each row of a batch."""
+
+    folds: Sequence[Nuisances]
+    fold: Ints
+
+    def __contains__(self, key: tuple[str, ...]) -> bool:
+        return key in self.folds[0]
+
+    def serving(self, *key: str) -> Iterator[tuple[Ints, Any]]:
+        """Each fold's model, with the rows that it may score."""
+        for number, models in enumerate(self.folds):
+            if len(rows := np.flatnonzero(self.fold == number)):
+                yield rows, models[key]
+
+    def predict(self, key: tuple[str, ...], context: Floats, action: Ints) -> Floats:
+        predicted = np.empty(len(action))
+        for rows, model in self.serving(*key):
+            predicted[rows] = model.predict(context[rows], action[rows, None])[:, 0]
+        return predicted
+
+    def probability(
+        self, key: str, context: Floats, taken: Ints, count: int, among: Ints | None = None
+    ) -> Floats:
+        found = np.empty(len(taken))
+        for rows, model in self.serving(key):
+            listed = None if among is None else among[rows]
+            found[rows] = probability_of(model, context[rows], taken[rows], count, listed)
+        return found
+
+
+def probability_of(
+    model: Any, context: Floats, taken: Ints, count: int, among: Ints | None = None
+) -> Floats:
+    """Of the action taken, of `count` in all. `among` lists the eligible, padded with -1."""
+    found, size = np.empty(len(taken)), max(1, PROPENSITY_VALUES // count)
+    for rows in (slice(start, start + size) for start in range(0, len(taken), size)):
+        table = model.predict(context[rows])
+        found[rows] = table[np.arange(len(table)), taken[rows]]
+        if among is not None:
+            found[rows] /= (np.take_along_axis(table, among[rows], 1) * (among[rows] >= 0)).sum(1)
+    return found
+
+
+def fit_logger(study: Study, count: int, examples: Examples) -> Any:
+    """A model of the probability of each of `count` actions."""
+    from ope_lib.models.propensity import fit_propensity_model
+
+    if (weight := examples.weight) is not None:
+        # A log that was sampled by outcome misstates the logger, so draw rows by their weight.
+        marks = (np.arange(len(weight)) + 0.5) * weight.mean()
+        examples = examples.where(weight.cumsum().searchsorted(marks))
+    return fit_propensity_model(
+        examples.context, examples.action, count, examples.group, study.seed, study.propensity_model
+    )

@@ -1,0 +1,106 @@
+"""The rows that models train on: all of them, or a random sample of a fixed size."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+from itertools import chain
+
+import numpy as np
+
+from ope_lib.arrays import Floats, Ints
+from ope_lib.gate.gate import Checked
+from ope_lib.log.decisions import Decisions
+from ope_lib.log.labels import holds_lists, scramble
+from ope_lib.log.table import Batch, Job, jobs
+from ope_lib.models.crossfit.splitters import Splitter
+from ope_lib.parallel import run
+from ope_lib.policies.action_dist import ActionDist, Lookup
+from ope_lib.policies.source import decisions_for
+
+SAMPLE_VALUES = 12_000_000  # so a log with many features gives fewer rows
+
+
+@dataclass(frozen=True, eq=False)
+class Sample:
+    batches: list[Batch]  # the raw columns that models and segments read
+    # The `action`, `bucket`, `fold`, `key`, `pair` features, `propensity` and `row weight`; and,
+    # with a name, a metric's `reward` and a candidate's `probability` and `drawn` action.
+    arrays: dict[str | tuple[str, str], np.ndarray]
+
+    def __len__(self) -> int:
+        return len(self.action)
+
+    @property
+    def action(self) -> Ints:
+        return self.arrays["action"]
+
+    @property
+    def bucket(self) -> Ints:
+        return self.arrays["bucket"]
+
+
+def draw_sample(
+    checked: Checked, log: Job, splitter: Splitter, columns: Sequence[str], candidates: bool
+) -> Sample:
+    """`candidates` is whether any model is fitted to what they would do."""
+    columns = list(dict.fromkeys(columns))
+    first = (
+        next(checked.schema.decisions(log, columns, width=SAMPLE_VALUES // 100))
+        if columns
+        else None
+    )
+    lists = (first.column(name) for name in columns if first and holds_lists(first.column(name)))
+    width = len(columns) + sum(max(map(np.size, cells.dropna()), default=0) for cells in lists)
+    size = min(checked.study.train_rows, SAMPLE_VALUES // max(1, width))
+    work = partial(_sample_job, checked, splitter, columns, candidates, size / checked.profile.used)
+    parts = list(chain(*run("Sampling", work, jobs(log), checked.study)))
+    return Sample(
+        [part.batches[0] for part in parts],
+        {key: np.concatenate([part.arrays[key] for part in parts]) for key in parts[0].arrays},
+    )
+
+
+def _sample_job(
+    checked: Checked,
+    splitter: Splitter,
+    columns: list[str],
+    candidates: bool,
+    share: float,
+    job: Job,
+) -> list[Sample]:
+    schema, actions, pair_features = checked.schema, checked.actions, checked.inputs.pair_features
+    policies, parts = checked.inputs.policies if candidates else {}, []
+    for rows in decisions_for(schema, job, [*pair_features, *policies.values()], columns):
+        if share < 1 and not len(rows := rows.where(_uniform(rows, 1) < share)):
+            continue
+        action = rows.action.codes_in(actions)
+        pairs = [
+            Lookup(rows.ask(s), actions).at(slice(None), action[:, None]) for s in pair_features
+        ]
+        arrays: dict[str | tuple[str, str], np.ndarray] = {
+            "action": action,
+            "bucket": checked.buckets.of(rows.unit_keys),
+            "fold": splitter.fold_of(rows),
+            "key": rows.row_keys,
+            "pair": np.hstack([np.empty((len(rows), 0)), *pairs]),
+        }
+        arrays |= {("reward", metric): values for metric, values in rows.rewards.items()}
+        for name, source in policies.items():
+            dist = ActionDist.of(source, rows, actions)
+            arrays["probability", name] = dist.logged
+            arrays["drawn", name] = dist.draw(_uniform(rows, 2))
+        if not schema.estimates_propensity:
+            arrays["propensity"] = rows.propensity
+        if rows.row_weight is not None:
+            arrays["row weight"] = rows.row_weight
+        batch = Batch(rows.batch.frame[columns], rows.batch.rows, rows.batch.decimal)
+        parts.append(Sample([batch], arrays))
+    return parts
+
+
+def _uniform(decisions: Decisions, stream: int) -> Floats:
+    """A number in [0, 1) for each row or group, that depends only on its key and the seed."""
+    keys = scramble(decisions.group_keys, 2**31 + 3 * decisions.study.seed + stream)
+    return (keys >> np.uint64(11)) / 2.0**53

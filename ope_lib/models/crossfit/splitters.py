@@ -1,0 +1,61 @@
+"""Which fold each row is in, and which rows the model that scores a fold may train on."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+
+from ope_lib.arrays import Bools, Floats, Ints, Keys
+from ope_lib.log.decisions import Decisions
+from ope_lib.log.labels import scramble
+from ope_lib.log.merge import Span
+from ope_lib.study import Study
+
+
+class Splitter(Protocol):
+    def fold_of(self, decisions: Decisions) -> Ints: ...
+
+    def trains(self, folds: Ints, scored: int) -> Bools: ...
+
+
+@dataclass(frozen=True, eq=False)
+class ByUnit:
+    """Random folds that keep each unit whole. A few units are dealt out evenly."""
+
+    folds: int
+    seed: int
+    units: Keys | None  # sorted, if they are few
+
+    def fold_of(self, decisions: Decisions) -> Ints:
+        if self.units is None:
+            return (scramble(decisions.unit_keys, self.seed) >> np.uint64(1)).view(
+                np.int64
+            ) % self.folds
+        dealt = np.argsort(scramble(np.arange(len(self.units)), self.seed)) % self.folds
+        return dealt[self.units.searchsorted(decisions.unit_keys)]
+
+    def trains(self, folds: Ints, scored: int) -> Bools:
+        return np.not_equal(folds, scored)
+
+
+@dataclass(frozen=True, eq=False)
+class ForwardInTime:
+    """Each fold is as long as all before it, so few rows are scored with no model."""
+
+    starts: Floats  # of each fold but the first
+
+    def fold_of(self, decisions: Decisions) -> Ints:
+        return self.starts.searchsorted(decisions.time, "right")
+
+    def trains(self, folds: Ints, scored: int) -> Bools:
+        return folds < scored
+
+
+def choose_splitter(study: Study, units: Keys | None, time: Span) -> Splitter:
+    if study.split == "time":
+        return ForwardInTime(
+            time.low + (time.high - time.low) * 2.0 ** np.arange(1 - study.folds, 0)
+        )
+    return ByUnit(study.folds, study.seed, units)

@@ -1,0 +1,48 @@
+"""All that a study gives for each row and action, beside the log."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+from ope_lib.errors import DataError, listing
+from ope_lib.policies.resolve import Resolver
+from ope_lib.policies.source import Source
+from ope_lib.study import Study
+
+
+@dataclass(frozen=True, eq=False)
+class Inputs:
+    policies: dict[str, Source]
+    loggers: dict[str, Source]
+    predictions: dict[str, Source]  # by metric
+    pair_features: list[Source]
+
+    @classmethod
+    def resolve(cls, resolver: Resolver) -> Inputs:
+        study = resolver.study
+        return cls(
+            {n: resolver.source(given, f"Candidate {n!r}") for n, given in study.policies.items()},
+            {n: resolver.source(given, f"Logger {n!r}") for n, given in study.loggers.items()},
+            {m: resolver.values(given, "Predictions") for m, given in _by_metric(study).items()},
+            [resolver.values(prefix, "Pair features") for prefix in study.pair_features],
+        )
+
+    @property
+    def gated(self) -> list[Source]:
+        """Pair features may have gaps, and so keep no rules."""
+        return [*self.policies.values(), *self.loggers.values(), *self.predictions.values()]
+
+
+def _by_metric(study: Study) -> dict[str, Any]:
+    given = study.predictions
+    if given is None:
+        return {}
+    if not isinstance(given, dict):
+        given = {study.metrics[0]: given} if len(study.metrics) == 1 else {}
+    if not given or not set(given) <= set(study.metrics):
+        raise DataError(
+            f"Predictions are of one reward, and the rewards are {listing(study.metrics)}. In a "
+            "study file or in Python, give them by reward, as in {click: q_}."
+        )
+    return dict(given)

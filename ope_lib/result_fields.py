@@ -1,0 +1,242 @@
+"""All that a run found, as it is stored. The terminal, HTML and artifacts are views of it."""
+
+from __future__ import annotations
+
+import math
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import AfterValidator, BaseModel, field_serializer, model_validator
+
+from ope_lib.redact import public, throughout
+
+FORMAT = 1
+
+Verdict = Literal["better", "worse", "inconclusive", "unreliable"]
+ReasonKind = Literal[
+    "lift",
+    "doubt",
+    "step",
+    "failure",
+    "warning",
+    "guardrail",
+    "estimated",
+    "confounding",
+    "estimator",
+]
+# What is undefined is None, never NaN or infinity.
+Number = Annotated[
+    float | None, AfterValidator(lambda x: x if x is not None and math.isfinite(x) else None)
+]
+
+
+class Interval(BaseModel):
+    point: Number = None
+    low: Number = None
+    high: Number = None
+
+    @property
+    def ends(self) -> tuple[float, float]:
+        """NaN where there is none."""
+        return (
+            math.nan if self.low is None else self.low,
+            math.nan if self.high is None else self.high,
+        )
+
+
+class Estimate(Interval):
+    """One estimator's value for a candidate."""
+
+    lift: Interval = Interval()
+    caveat: str | None = None  # its bias or extra assumption
+    tuned: Number = None  # the parameter, where the data chose it
+
+
+class Check(BaseModel):
+    """One finding of the gate or the audit."""
+
+    name: str
+    status: Literal["pass", "warn", "fail"]
+    message: str  # whole sentences, with the column, count and example where there are any
+    remedy: str | None = None
+    column: str | None = None
+    rows: int | None = None  # how many rows broke the rule
+    example: str | None = None  # "where: what", with any cells in quotes
+
+    @field_serializer("message", "remedy", "example", when_used="json-unless-none")
+    def _without_cells(self, text: str) -> str:
+        return public(text, self.example)
+
+    @property
+    def text(self) -> str:
+        return f"{self.message} {self.remedy}" if self.remedy else self.message
+
+
+class Gate(BaseModel):
+    passed: bool
+    checks: list[Check]
+    suite: dict[str, Any] = {}  # its rules, as Great Expectations loads them
+
+    @classmethod
+    def of(cls, checks: list[Check]) -> Gate:
+        return cls(passed=all(check.status != "fail" for check in checks), checks=checks)
+
+    @property
+    def failures(self) -> list[Check]:
+        return [check for check in self.checks if check.status == "fail"]
+
+
+class RowCounts(BaseModel):
+    read: int = 0
+    used: int = 0
+    units: int = 0
+    trained: int = 0  # the sample that models were fitted on
+    left_out: dict[str, int] = {}  # by cause: dropped rows, and lines that are no decisions
+
+
+class WeightBin(BaseModel):
+    """Rows whose importance weight lies in (low, high]. The first bin is the weight 0."""
+
+    low: float
+    high: float
+    rows: int
+    share: float  # of the total weight
+
+
+class Balance(BaseModel):
+    """A feature's mean under the candidate's weights, less its plain mean, in deviations."""
+
+    feature: str
+    before: Number  # weighted by the candidate alone, without dividing by the propensity
+    after: Number
+
+
+class Diagnostics(BaseModel):
+    ess: Number = None
+    mean_weight: Number = None
+    max_weight: Number = None
+    top_share: Number = None  # of the total weight, on the heaviest row
+    unseen_mass: Number = None  # the candidate's traffic on actions that the log lacks
+    weights: list[WeightBin] = []
+    balance: list[Balance] = []  # the least balanced features
+
+
+class Clipped(BaseModel):
+    """The value when weights are capped."""
+
+    cap: float
+    value: Interval
+
+
+class Slice(BaseModel):
+    """The lift within a segment or a period. Intervals hold over all slices of a run at once."""
+
+    label: str
+    rows: int
+    ess: Number
+    lift: Interval  # no bounds where the slice is too thin
+    differs: bool = False  # from the overall lift, beyond noise
+
+
+class ActionShift(BaseModel):
+    action: str
+    rows: int
+    logged_share: float
+    candidate_share: float
+    contribution: Number  # to the lift over the logging policy; all actions' sum to it
+    ess: Number  # effective rows behind the candidate's use of this action
+    rows_wanted: int = 0  # more rows of this action that would make it well explored
+
+
+class Exploration(BaseModel):
+    """What a logger would gain by following the candidate on a share of its traffic."""
+
+    share: float
+    ess: Number  # in a log of the same size
+    width_ratio: Number  # roughly, of the interval then to the interval now
+
+
+class PolicyResult(BaseModel):
+    estimator: str
+    value: Interval
+    lift: Interval  # over the baseline; holds for all candidates at once
+    relative_lift: Interval = Interval()  # as a share of the baseline's size
+    verdict: Verdict
+    reasons: list[str]
+    reason_kinds: list[ReasonKind] = []  # of each, so that no view need read their words
+    next_step: str = ""
+    rows_needed: int | None = None  # about how many more would decide an inconclusive verdict
+    confounding: Number = None  # the hidden odds ratio that would overturn the verdict
+    estimates: dict[str, Estimate]
+    diagnostics: Diagnostics
+    audit: list[Check] = []
+    versus: dict[str, Interval] = {}  # this candidate less each other one
+    clipping: list[Clipped] = []
+    segments: dict[str, list[Slice]] = {}  # by column
+    periods: list[Slice] = []  # in time order, labelled with their start
+    actions: list[ActionShift] = []  # those that matter most, largest shift in traffic first
+    exploration: list[Exploration] = []
+
+    @model_validator(mode="after")
+    def _kinds_from_the_first_release(self) -> Self:
+        """It stored none, and these are how it began the reasons that views set out apart."""
+        starts: dict[str, ReasonKind] = {
+            "Against ": "lift",
+            "The propensities are est": "estimated",
+        }
+        for text in self.reasons[len(self.reason_kinds) :]:
+            kinds = (kind for start, kind in starts.items() if text.startswith(start))
+            self.reason_kinds.append(next(kinds, "step" if text == self.next_step else "doubt"))
+        return self
+
+
+class CalibrationBin(BaseModel):
+    rows: int
+    predicted: float
+    observed: float
+
+
+class ModelQuality(BaseModel):
+    """The reward model on rows that it did not see."""
+
+    name: str
+    rmse: Number
+    constant_rmse: Number  # of predicting the mean
+    skill: Number  # the share of the constant's squared error that the model removes
+    calibration: list[CalibrationBin] = []
+
+
+class MetricResult(BaseModel):
+    baseline: Interval  # the logging policy, or the candidate that Result.baseline names
+    lower_is_better: bool = False
+    guardrail: bool = False
+    either_way: bool = False  # a guardrail with no stated direction: any move counts against it
+    margin: Number = None  # the smallest worthwhile gain; for a guardrail, the loss it may take
+    model: ModelQuality | None = None
+    policies: dict[str, PolicyResult]
+
+
+class Provenance(BaseModel):
+    study: dict[str, Any] = {}  # the options that differ from their defaults
+    fingerprint: str | None = None  # of the values used, whatever format held them
+    versions: dict[str, str] = {}
+    seed: int = 0
+
+
+class ResultFields(BaseModel):
+    format: int = FORMAT
+    name: str = "study"
+    rows: RowCounts = RowCounts()
+    gate: Gate
+    metrics: dict[str, MetricResult] = {}  # empty if the gate failed, or ran alone
+    level: float = 0.95
+    interval: str = "analytic"
+    baseline: str | None = None
+    propensity: Literal["logged", "stated", "estimated"] = "logged"
+    unit: str | None = None
+    action_count: int = 0
+    notes: list[str] = []  # what was assumed, rescaled or left out
+    provenance: Provenance = Provenance()
+
+    @field_serializer("notes", when_used="json")
+    def _without_cells(self, notes: list[str]) -> Any:
+        return throughout(notes)

@@ -1,0 +1,127 @@
+"""A policy's value on a metric, and the difference between two, with intervals."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from ope_lib.arrays import Floats
+from ope_lib.estimators.estimator import Estimator
+from ope_lib.inference import intervals
+from ope_lib.inference.betting import bounded_value
+from ope_lib.inference.score import Score
+from ope_lib.result_fields import Interval
+from ope_lib.scoring.noise import Noise, least_variance
+from ope_lib.scoring.statistics import Counts, Estimates, Overlap, Production
+from ope_lib.scoring.totals import Case
+
+ROUNDING_ERROR = 1e-13  # of the largest reward
+
+
+@dataclass(frozen=True, eq=False)
+class Arm:
+    """A candidate as one estimator sees it or, on the same terms, production."""
+
+    case: Case
+    estimator: Estimator
+    production: bool = False
+
+    @classmethod
+    def of(cls, case: Case) -> Arm:
+        return cls(case, case.deciding)
+
+    @property
+    def baseline(self) -> Arm:
+        if self.case.study.baseline is None:
+            return Arm(self.case, self.estimator, production=True)
+        return self.rival(self.case.study.baseline)
+
+    def rival(self, policy: str) -> Arm:
+        """By the same estimator where it has that, unless this is the one that decides."""
+        other = self.case.of(policy)
+        same = (
+            self.estimator != self.case.deciding and self.estimator.name in other[Estimates].scores
+        )
+        return Arm(other, self.estimator) if same else Arm.of(other)
+
+    def score(self, cut: str | None = None, wary: bool = False) -> Score:
+        """`wary` takes a tuned estimator with its weights unshrunk, or half its bandwidth."""
+        found, name, logged = self.case[Estimates], self.estimator.name, self.case[Production]
+        if self.production and name in found.production:
+            return found.production[name][cut]
+        if self.production:
+            return logged.value if cut is None else logged.slices[cut]
+        variants = found.scores[name] if cut is None else found.slices[cut]
+        place = list(variants).index(found.tuned[name])
+        return list(variants.values())[max(place - wary * self.estimator.warier, 0)]
+
+    @property
+    def weight(self) -> Floats:
+        return self.case[Counts].by_bucket if self.production else self.case[Overlap].by_bucket
+
+    @property
+    def weighted_reward(self) -> Floats:
+        case = self.case
+        return case[Production].by_bucket if self.production else case[Estimates].weighted_reward
+
+    @property
+    def at_stake(self) -> float:
+        """The most that a unit of excess weight can move the estimate."""
+        value = float(abs(self.score().value))
+        error = np.sqrt(self.case[Noise].squared_error / self.case.scorer.checked.profile.used)
+        return min(value, float(error)) if self.estimator.uses_model else value
+
+    def value(self, level: float) -> Interval:
+        return self._bound(level) if self._bounded else self._interval(None, level)
+
+    def less(self, other: Arm, level: float) -> Interval:
+        if self._bounded:
+            ours, theirs = (arm._bound(intervals.simultaneous(level, 2)) for arm in (self, other))
+            low, high = np.subtract(ours.ends, theirs.ends[::-1])
+            found = Interval(point=(self.score() - other.score()).value, low=low, high=high)
+        else:
+            found = self._interval(other, level)
+        noise = ROUNDING_ERROR * self.case.scorer.checked.profile.rewards[self.case.metric].largest
+        return Interval(**{end: 0 if x and abs(x) <= noise else x for end, x in found})
+
+    def least_variance(self, other: Arm | None = None) -> tuple[float, float]:
+        arms = [self] if other is None else [self, other]
+        if not all(arm._keeps_weights for arm in arms):
+            return 0, 0
+        return least_variance(
+            [(a.case, a.production, s) for a, s in zip(arms, (1, -1), strict=False)]
+        )
+
+    def _interval(self, other: Arm | None, level: float) -> Interval:
+        """A tuned parameter is the luckiest, and biased, so a warier one's interval is added."""
+        study = self.case.study
+
+        def around(score: Score) -> Interval:
+            if study.interval == "bootstrap":
+                return intervals.bootstrap(score, level, study.seed)
+            return intervals.analytic(score, level, self.least_variance(other))
+
+        tuned, wary = (
+            self.score(wary=w) - other.score(wary=w) if other else self.score(wary=w)
+            for w in (False, True)
+        )
+        found = around(tuned)
+        return found if wary.value == tuned.value else intervals.widened(found, around(wary))
+
+    @property
+    def _bounded(self) -> bool:
+        return self.case.study.interval == "bound" and self.estimator.name == "ips"
+
+    def _bound(self, level: float) -> Interval:
+        assert self.case.study.reward_range is not None
+        totals = self.weighted_reward, self.weight, self.case[Counts].by_bucket
+        return bounded_value(*totals, self.case.study.reward_range, level)
+
+    @property
+    def _keeps_weights(self) -> bool:
+        """Whether the estimator gives each reward the weight that the noise was summed with."""
+        used = self.estimator
+        if self.production:
+            return not used.users_own
+        return used.weighting == self.case.deciding.audited and not (used.grid or used.reweighs)

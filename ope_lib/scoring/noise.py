@@ -1,0 +1,81 @@
+"""The variance that the rewards' noise should bring, given the weights that occurred.
+
+The sample's own variance is too small when the heavy rows happen to have had no event. Rare
+events that failed to occur hide a higher value, not a lower, so each side has its own floor.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from ope_lib.arrays import Floats
+from ope_lib.inference.score import ones
+from ope_lib.scoring.batch import ScoredBatch, Scores
+from ope_lib.scoring.statistics import Counts, Estimates
+from ope_lib.scoring.totals import Case, Statistic
+
+Term = tuple[Case, bool, int]  # a candidate, whether it stands for production, and its sign
+
+
+@dataclass(frozen=True)
+class Noise(Statistic):
+    """By the candidate's own reward model, so that no other candidate plays a part in it.
+
+    With u for production's weight 1 and then the candidate's w, and w' for 1 and then each
+    candidate's weight:
+    """
+
+    per = "policy and metric"
+    squared_error: float  # Σ (r − q)²
+    shape: float  # Σ v(q), where v is the variance that a bounded reward has at its mean q
+    expected: Floats  # Σ u w' v(q)
+    upward: Floats  # the part of Σ u² v(q) that is from rewards above q
+    observed: Floats | None  # Σ u w' (r − q)², and the next one, only where there are units
+    residual: Floats | None  # by bucket
+
+    @classmethod
+    def of(cls, scores: Scores) -> Self:
+        batch, span = scores.batch, scores.batch.checked.profile.rewards[scores.metric]
+        weights, q = batch.once(_weights, batch), scores.predictions.q_logged
+        own = weights[[0, _place(scores.batch.study.policies, scores.policy)]]
+        share = np.clip((q - span.low) / (span.high - span.low or 1.0), 0, 1)
+        shape, residual = share * (1 - share) + 1e-6, scores.rows.reward - q  # exact for clicks
+        shaped, clustered = own * shape, batch.study.unit is not None
+        return cls(
+            float(residual @ residual),
+            float(shape.sum()),
+            np.vecdot(shaped[:, None], weights),
+            (shaped * own) @ (1 - share),
+            np.vecdot((own * residual**2)[:, None], weights) if clustered else None,
+            batch.by_bucket(residual) if clustered else None,
+        )
+
+
+def least_variance(terms: list[Term]) -> tuple[float, float]:
+    """Of a value or of a difference: below its estimate, and above."""
+    places = [0 if logger else _place(c.study.policies, c.policy) for c, logger, _ in terms]
+    signs, counts = np.array([sign for _, _, sign in terms]), terms[0][0][Counts]
+    whole, apart, sides, by_unit = 0.0, 0.0, np.zeros(2), np.zeros_like(counts.by_bucket)
+    for (case, logger, sign), place in zip(terms, places, strict=True):
+        noise, own = case[Noise], int(not logger)
+        scale, expected = noise.squared_error / noise.shape, noise.expected[own]
+        whole += scale * sign * (expected[places] @ signs)
+        sides += scale * np.array([expected[place] - noise.upward[own], noise.upward[own]])[::sign]
+        if noise.observed is not None and noise.residual is not None:
+            apart += sign * (noise.observed[own, places] @ signs)
+            by_unit += sign * (noise.residual if logger else case[Estimates].correction)
+    floors = np.minimum(max(whole, 0), 2 * sides) / counts.decisions**2
+    if apart > 0:  # a unit's rows may add to each other's noise, or cancel it
+        floors *= np.square(by_unit - counts.by_bucket * by_unit.sum() / counts.total).sum() / apart
+    return floors[0], floors[1]
+
+
+def _weights(batch: ScoredBatch) -> Floats:
+    return batch.counted(np.array([ones(len(batch)), *map(batch.audited, batch.study.policies)]))
+
+
+def _place(policies: dict[str, object], name: str) -> int:
+    return 1 + list(policies).index(name)

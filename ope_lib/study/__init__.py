@@ -1,0 +1,5 @@
+"""The Study, and the ways of writing one down."""
+
+from ope_lib.study.declaration import Study, as_mapping, describe
+
+__all__ = ["Study", "as_mapping", "describe"]

@@ -1,0 +1,407 @@
+"""Every option, declared and described once.
+
+The study file, the command's flags, Python's keywords and Prefect's run form all build it.
+"""
+
+from __future__ import annotations
+
+import math
+import os
+import re
+from contextlib import suppress
+from datetime import datetime
+from typing import Annotated, Any, Literal, Self, get_origin
+from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    FiniteFloat,
+    PlainSerializer,
+    ValidationError,
+    WithJsonSchema,
+    field_serializer,
+    field_validator,
+    model_serializer,
+    model_validator,
+)
+
+from ope_lib.errors import DataError, suggest
+from ope_lib.limits import MAX_CANDIDATES
+from ope_lib.redact import redact, redact_sql, throughout
+
+
+def describe(value: object) -> str:
+    """What stands for an input wherever a study is shown or stored: never data or a secret."""
+    if isinstance(value, str):
+        return redact(value)
+    return f"<{getattr(value, '__name__', type(value).__name__)}>"
+
+
+def _path_as_text(value: object) -> object:
+    return os.fspath(value) if isinstance(value, os.PathLike) else value
+
+
+def _as_list(value: object) -> object:
+    if value is None:
+        return []
+    return list(value) if isinstance(value, list | tuple) else [value]
+
+
+def _as_names(value: Any) -> object:
+    if isinstance(value, str):
+        return [value]
+    if hasattr(value, "iloc") and not all(isinstance(name, str) for name in value.to_numpy()):
+        raise ValueError("give the name of a column, and put the values in the log")
+    return list(value) if hasattr(value, "__iter__") else _as_list(value)
+
+
+def as_mapping(value: object) -> object:
+    """A mapping may be typed as a list of one-line mappings, or of NAME=VALUE."""
+    if not isinstance(value, str | list):
+        return value
+    pairs: dict[object, object] = {}
+    for item in [value] if isinstance(value, str) else value:
+        if not isinstance(item, str | dict):
+            raise ValueError("give each a name, as in {'new': ...}")
+        name, equals, given = str(item).partition("=")
+        more = item if isinstance(item, dict) else {name.strip(): given if equals else None}
+        if twice := pairs.keys() & more.keys():
+            raise ValueError(f"the name {twice.pop()!r} is given twice")
+        pairs |= more
+    return pairs
+
+
+def _all_given(named: dict[str, Any]) -> dict[str, Any]:
+    if any(value is None for value in named.values()):
+        raise ValueError("give each a name and a policy, as in new=uniform")
+    return named
+
+
+def _as_time(value: object) -> object:
+    """Left to pydantic, 20260302 would be seconds since 1970."""
+    if not isinstance(value, str | int | float):
+        return value
+    text = str(value).strip()
+    with suppress(ValueError, OverflowError):
+        # A date in words must be whole. One in numbers alone is certain only with the year first.
+        if not (re.search(r"(?i)[a-z]{3}", text) and re.search(r"(?<!\d)\d{4}\b", text)):
+            return datetime.fromisoformat(text.replace("/", "-"))
+        from dateutil.parser import parse
+
+        if re.match(r"\d{4}\D\d", text) is None:
+            one, other = (parse(text, default=datetime(2000, n, n)) for n in (1, 2))
+            if one == other:
+                return one
+    raise ValueError("write it as 2026-03-02, as 2026-03-02 14:30 or as 2 Mar 2026")
+
+
+def _as_folder(value: object) -> object:
+    if not isinstance(path := _path_as_text(value), str | None) or "://" in (path or ""):
+        raise ValueError("give the path of one local folder")
+    return path
+
+
+# Text in a study file or a flag; from Python, also a live object such as a DataFrame.
+Input = Annotated[
+    Any,
+    BeforeValidator(_path_as_text),
+    PlainSerializer(describe, when_used="json-unless-none"),
+    WithJsonSchema({"type": "string"}),
+]
+Inputs = Annotated[list[Input], BeforeValidator(_as_list)]
+Names = Annotated[list[Annotated[str, Field(min_length=1)]], BeforeValidator(_as_names)]
+Named = Annotated[dict[str, Input], BeforeValidator(as_mapping), AfterValidator(_all_given)]
+Column = Annotated[str, Field(min_length=1)]
+Time = Annotated[datetime | None, BeforeValidator(_as_time)]
+Folder = Annotated[str | None, BeforeValidator(_as_folder)]
+
+
+def _option(default: Any, description: str, metavar: str, **limits: Any) -> Any:
+    return Field(default, description=description, json_schema_extra={"metavar": metavar}, **limits)
+
+
+def _served(default: Any, description: str) -> Any:
+    """An option of a study that runs again and again. It has no flag."""
+    return Field(default, description=description, json_schema_extra={"served": True})
+
+
+class Study(BaseModel):
+    """What to evaluate, on which log, and how."""
+
+    model_config = ConfigDict(
+        extra="forbid", frozen=True, coerce_numbers_to_str=True, hide_input_in_errors=True
+    )
+
+    name: str = _option("study", "The study's name, shown on its reports.", "NAME")
+    log: Inputs = _option([], "Files, folders, globs or URLs that hold the log.", "LOG")
+    policies: Named = _option(
+        {}, "The candidates, by name.", "NAME=SPEC", max_length=MAX_CANDIDATES
+    )
+
+    # The log's columns
+    action: Column = _option("action", "Column with the action taken.", "COL")
+    reward: Names = _option(
+        ["reward"], "Column with a reward, one per metric.", "COL", min_length=1
+    )
+    propensity: Column = _option(
+        "propensity",
+        "Column with the logged action's probability; or a number, 'uniform' or 'estimate'.",
+        "COL|NUMBER|uniform|estimate",
+    )
+    features: Names = _option([], "Columns known before the action was taken.", "COL,GLOB,...")
+    id: Column | None = _option(None, "Column that identifies a decision; must be unique.", "COL")
+    unit: Column | None = _option(
+        None,
+        "Column that groups dependent rows, such as a user id. By default, a column named like "
+        "one; 'none' opts out.",
+        "COL",
+    )
+    position: Column | None = _option(None, "Column with the slot that the action filled.", "COL")
+    time: Column | None = _option(None, "Column with the time of the decision.", "COL")
+    segment: Names = _option([], "Column to break the lift down by.", "COL")
+    eligible: Column | None = _option(
+        None, "Column that lists the actions open to each row, as a list or as A|B|C.", "COL"
+    )
+    actions: Names = _option([], "Every action, if the log may lack some.", "ACTION,...")
+    row_weight: Column | None = _option(
+        None, "Column with how many rows each stands for, in a sampled log.", "COL"
+    )
+    action_features: Input = _option(None, "Table with a row of features per action.", "FILE")
+    pair_features: Names = _option(
+        [], "Prefix of a row-by-action feature, which has a column per action.", "PREFIX"
+    )
+    reward_file: Input = _option(None, "Table of rewards, joined to the log by id.", "FILE")
+    missing_reward: FiniteFloat | None = _option(
+        None, "The reward of a decision that has none.", "NUMBER"
+    )
+
+    # Other kinds of decision
+    slate: Column | None = _option(
+        None, "Column that identifies a slate or ranking, in a log with a row per slot.", "COL"
+    )
+    continuous: bool = Field(
+        False, description="Actions are amounts, such as prices; propensities are densities."
+    )
+    kernel: Literal["gaussian", "epanechnikov", "triangular", "cosine"] = _option(
+        "gaussian", "The kernel for continuous actions.", "NAME"
+    )
+    logger: Column | None = _option(
+        None, "Column that names the policy that logged the row.", "COL"
+    )
+    loggers: Named = _option(
+        {}, "The logging policies, by name, in the same forms as candidates.", "NAME=SPEC"
+    )
+    embedding: Names = _option(
+        [], "Columns of the action features, or of the log, that describe an action.", "COL,..."
+    )
+
+    # Reading
+    query: str | None = _option(None, "SQL to run when the log is a database URL.", "SQL")
+    sheet: str | None = _option(None, "The sheet of a workbook that holds the log.", "NAME")
+    encoding: str | None = _option(None, "Text encoding, if not to be detected.", "NAME")
+    decimal: Literal[".", ","] | None = _option(
+        None, "Decimal mark, where the file leaves it open.", "MARK"
+    )
+    time_format: str | None = _option(
+        None, "How times are spelled, as for strptime, where the file leaves it open.", "FORMAT"
+    )
+    timezone: str = _option("UTC", "Time zone of times that name none, and of windows.", "ZONE")
+    start: Time = _option(None, "Use rows from this time on.", "TIME")
+    end: Time = _option(None, "Use rows before this time.", "TIME")
+    drop_invalid: bool = Field(False, description="Drop and count bad rows instead of stopping.")
+    suite: Input = _option(None, "A Great Expectations suite of your own, as JSON.", "FILE")
+
+    # The reward model
+    reward_model: Input = _option(
+        "auto", "'auto', 'linear' or 'boosting'; from Python, any scikit-learn estimator.", "MODEL"
+    )
+    predictions: Input = _option(
+        None, "Prefix of columns with your own reward predictions, one per action.", "PREFIX"
+    )
+    fitting: Literal["plain", "iw", "mrdr"] = _option(
+        "plain",
+        "'plain'; or fit a model per candidate, importance-weighted ('iw') or for the least "
+        "variance ('mrdr').",
+        "HOW",
+    )
+    propensity_model: Input = _option(
+        "auto", "Like reward_model, for propensities that are estimated.", "MODEL"
+    )
+    folds: int = _option(5, "Number of cross-fitting folds.", "N", ge=2, le=50)
+    split: Literal["unit", "time"] = _option(
+        "unit", "Folds of random units, or forward in 'time': models see only earlier rows.", "HOW"
+    )
+    train_rows: int = _option(
+        250_000, "Models train on a sample of about this many rows at most.", "N", ge=100
+    )
+    known_before: Names = _option(
+        [], "Feature that looks like an outcome but is known before the action.", "COL"
+    )
+    seed: int = _option(0, "Seed for folds, samples and models.", "N", ge=0, lt=2**31)
+
+    # Estimates and the verdict
+    estimators: Inputs = _option(
+        [], "Estimator to report beside the five standard ones.", "NAME,..."
+    )
+    estimator: str | None = _option(
+        None, "The estimator that decides the verdict; by default doubly robust.", "NAME"
+    )
+    level: float = _option(0.95, "Confidence level of the intervals.", "LEVEL", ge=0.5, lt=1)
+    interval: Literal["analytic", "bootstrap", "bound"] = _option(
+        "analytic",
+        "'analytic', 'bootstrap', or 'bound': a finite-sample bound that needs reward_range.",
+        "METHOD",
+    )
+    reward_range: tuple[FiniteFloat, FiniteFloat] | None = _option(
+        None, "The lowest and highest reward possible.", "LOW,HIGH"
+    )
+    baseline: str | None = _option(
+        None, "A candidate to measure lift against, in place of the logging policy.", "NAME"
+    )
+    min_lift: FiniteFloat | dict[str, FiniteFloat] = _option(
+        0.0, "The smallest gain worth having, in the metric's units.", "[COL=]NUMBER"
+    )
+    lower_is_better: Names = _option([], "Reward column that is a cost.", "COL")
+    higher_is_better: Names = _option([], "Guardrail that may rise, but not fall.", "COL")
+    guardrails: Annotated[dict[str, FiniteFloat | None], BeforeValidator(as_mapping)] = _option(
+        {}, "Reward column that can veto 'better', with the loss it may take.", "COL[=LOSS]"
+    )
+
+    # Computing
+    jobs: int | None = _option(None, "Number of threads; by default one per core.", "N", ge=1)
+    cluster: Input = _option(None, "Address of a Dask scheduler to run on.", "ADDRESS")
+    scratch: Folder = _option(
+        None, "Folder for temporary files; on a cluster, one that all workers share.", "DIR"
+    )
+
+    # Serving
+    schedule: str | None = _served(None, "When to run, as a cron expression in the time zone.")
+    window: str | None = _served(
+        None, "The data of one run: 'month', 'week', 'day', or a part of a day such as '6h'."
+    )
+    delay: str = _served("0h", "How long after its end a window's rewards have all arrived.")
+    version: str | dict[str, str] = _served(
+        "", "The version of all candidates, or of each. A new one starts its history afresh."
+    )
+    store: Folder = _served(None, "Folder for the history; by default ope-history/NAME.")
+    fail_on: Names = _served([], "Checks against earlier windows that fail instead of warning.")
+    notify: Names = _served([], "Prefect notification blocks, each as TYPE/NAME.")
+    allow: Inputs = _served([], "Folders whose files a run's form may name as candidates.")
+    allow_columns: Names = _served([], "Other columns, or globs, that a run's form may name.")
+
+    @classmethod
+    def build(cls, **options: Any) -> Self:
+        """Like the constructor, but a bad option is a DataError in plain words."""
+        try:
+            return cls(**options)
+        except ValidationError as error:
+            raise DataError("\n".join(dict.fromkeys(map(cls._explain, error.errors())))) from None
+
+    def but(self, **changes: Any) -> Self:
+        return self.build(
+            **{**{name: getattr(self, name) for name in self.model_fields_set}, **changes}
+        )
+
+    def with_defaults(self, defaults: dict[str, Any]) -> Self:
+        """Let a log's format fill in the options that the user left alone."""
+        return self.but(
+            **{name: defaults[name] for name in defaults.keys() - self.model_fields_set}
+        )
+
+    @model_serializer(mode="wrap", when_used="json")
+    def _without_secrets(self, dump: Any) -> Any:
+        return throughout(dump(self), redact)
+
+    @field_serializer("query", when_used="json-unless-none")
+    def _without_values(self, query: str) -> str:
+        return redact_sql(query)
+
+    def __repr_args__(self) -> Any:
+        return self.model_dump(mode="json", include=self.model_fields_set).items()
+
+    @property
+    def metrics(self) -> list[str]:
+        """The reward columns, then the guardrails that are not among them."""
+        return list(dict.fromkeys([*self.reward, *self.guardrails]))
+
+    @property
+    def columns(self) -> dict[str, str]:
+        """By option, the columns that are named for one role each."""
+        return {option: name for option in _ROLES if (name := getattr(self, option))}
+
+    @property
+    def seconds(self) -> tuple[float, float]:
+        """The window's start and end."""
+        start, end = (
+            time.replace(tzinfo=time.tzinfo or ZoneInfo(self.timezone)).timestamp()
+            if time
+            else edge
+            for time, edge in ((self.start, -math.inf), (self.end, math.inf))
+        )
+        return start, end
+
+    @property
+    def contenders(self) -> list[str]:
+        return [name for name in self.policies if name != self.baseline]
+
+    @property
+    def outcomes(self) -> set[str]:
+        """The columns that are not known until the action is taken."""
+        return {self.action, self.propensity, *self.metrics}
+
+    @classmethod
+    def _explain(cls, problem: Any) -> str:
+        message = problem["msg"].removeprefix("Value error, ")
+        if not problem["loc"]:
+            return str(message)
+        option = str(problem["loc"][0])
+        if problem["type"] == "extra_forbidden":
+            return f"There is no option {option!r}. {suggest(option, cls.model_fields)}"
+        value = problem["input"]
+        shown = value if isinstance(value, int | float) else describe(value)
+        return f"Option {option!r} cannot be {shown!r}: {message[0].lower()}{message[1:]}."
+
+    @field_validator("timezone")
+    @classmethod
+    def _known_zone(cls, name: str) -> str:
+        try:
+            ZoneInfo(name)
+        except (ZoneInfoNotFoundError, OSError):
+            raise ValueError("use a zone name such as 'UTC' or 'Europe/Berlin'") from None
+        return name
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if self.baseline is not None and self.baseline not in self.policies:
+            hint = suggest(self.baseline, self.policies)
+            raise ValueError(f"The baseline {self.baseline!r} is not a candidate. {hint}")
+        if self.baseline is not None and len(self.policies) == 1:
+            raise ValueError("The baseline is the only candidate. Add one to compare with it.")
+        if self.interval == "bound" and self.reward_range is None:
+            raise ValueError("A finite-sample bound needs the reward's range: --reward-range 0,1.")
+        if both := set(self.lower_is_better) & set(self.higher_is_better):
+            raise ValueError(f"{both.pop()!r} cannot be better both lower and higher. Choose one.")
+        if len(self.loggers) > 1 and self.logger is None:
+            raise ValueError(
+                "With several loggers, name the column that tells them apart: --logger."
+            )
+        if self.reward_range and self.reward_range[0] >= self.reward_range[1]:
+            raise ValueError("Give reward_range as the lowest reward, then the highest.")
+        margins = self.min_lift.values() if isinstance(self.min_lift, dict) else [self.min_lift]
+        if any((margin or 0) < 0 for margin in [*margins, *self.guardrails.values()]):
+            raise ValueError(
+                "min_lift and a guardrail's loss are sizes: give them without a minus sign, "
+                "also where lower is better."
+            )
+        return self
+
+
+_ROLES = [
+    option
+    for option, field in Study.model_fields.items()
+    if get_origin(field.annotation) is not list and field.json_schema_extra == {"metavar": "COL"}
+]

@@ -1,0 +1,66 @@
+"""Written from the Study by scripts/write_options.py."""
+
+from collections.abc import Iterable, Mapping
+from datetime import date
+from os import PathLike
+from typing import Any, Literal, TypedDict
+
+from ope_lib.study import Study
+
+class Options(TypedDict, total=False):
+    study: Study | str | PathLike[str] | None
+    name: str
+    action: str
+    reward: str | Iterable[str | int]
+    propensity: str | float
+    features: str | Iterable[str | int]
+    id: str | None
+    unit: str | None
+    position: str | None
+    time: str | None
+    segment: str | Iterable[str | int]
+    eligible: str | None
+    actions: str | Iterable[str | int]
+    row_weight: str | None
+    action_features: Any
+    pair_features: Any
+    reward_file: Any
+    missing_reward: float | None
+    slate: str | None
+    continuous: bool
+    kernel: Literal["gaussian", "epanechnikov", "triangular", "cosine"]
+    logger: str | None
+    loggers: Mapping[str, Any]
+    embedding: str | Iterable[str | int]
+    query: str | None
+    sheet: str | None
+    encoding: str | None
+    decimal: Literal[".", ","] | None
+    time_format: str | None
+    timezone: str
+    start: date | str | None
+    end: date | str | None
+    drop_invalid: bool
+    suite: Any
+    reward_model: Any
+    predictions: Any
+    fitting: Literal["plain", "iw", "mrdr"]
+    propensity_model: Any
+    folds: int
+    split: Literal["unit", "time"]
+    train_rows: int
+    known_before: str | Iterable[str | int]
+    seed: int
+    estimators: Any
+    estimator: str | None
+    level: float
+    interval: Literal["analytic", "bootstrap", "bound"]
+    reward_range: tuple[float, float] | None
+    baseline: str | None
+    min_lift: float | dict[str, float]
+    lower_is_better: str | Iterable[str | int]
+    higher_is_better: str | Iterable[str | int]
+    guardrails: str | Iterable[str] | Mapping[str, float | None]
+    jobs: int | None
+    cluster: Any
+    scratch: str | PathLike[str] | None
