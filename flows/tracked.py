@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 from collections.abc import Callable
 from copy import copy
+from pathlib import Path
 from typing import Any, ParamSpec, TypeVar
 
 import httpx
@@ -25,6 +26,9 @@ LONGEST_PARAMETER = 4_000  # characters of one option; the server takes 512 KB i
 
 class _Nowhere(WritableFileSystem):
     """Whatever `persist_result` says, Prefect pickles the error of a failed run. It goes here."""
+
+    def _resolve_path(self, path: str) -> Path:
+        return Path(path)
 
     async def read_path(self, path: str) -> bytes:
         raise ValueError("The results of ope's runs are not stored in Prefect.")

@@ -43,6 +43,13 @@ class _Graph:
             return self._before, self._own
 
 
+class _Box:
+    """Prefect links a result's parts to later tasks by their addresses, which Python reuses."""
+
+    def __init__(self, value: Any) -> None:
+        self.value = value
+
+
 _graph: ContextVar[_Graph] = ContextVar("graph")
 
 
@@ -63,13 +70,17 @@ def step(name: str, **options: Any) -> Callable[[Callable[P, R]], Callable[P, R]
     """
 
     def decorate(work: Callable[P, R]) -> Callable[P, R]:
+        @wraps(work)
+        def boxed(*args: P.args, **kwargs: P.kwargs) -> _Box:
+            return _Box(work(*args, **kwargs))
+
         tracked: Any = task(
             task_run_name=name,
             retries=len(RETRY_SECONDS),
             retry_delay_seconds=RETRY_SECONDS,
             retry_condition_fn=_may_pass,
             **(options or {"cache_policy": NO_CACHE, "persist_result": False}),
-        )(discreetly(work))
+        )(discreetly(boxed))
 
         @wraps(work)
         def call(*args: P.args, **kwargs: P.kwargs) -> R:
@@ -77,8 +88,9 @@ def step(name: str, **options: Any) -> Callable[[Callable[P, R]], Callable[P, R]
             named = {key: opaque(value) for key, value in kwargs.items()}
             with in_full():
                 state = tracked(*map(opaque, args), **named, wait_for=before, return_state=True)
-                own.append(Completed(state_details=state.state_details))  # a failure is published
-                result: R = state.result()
+                # Only its id, which holds no table. A step that failed is followed too.
+                own.append(Completed(data=name, state_details=state.state_details))
+                result: R = state.result().value
             return result
 
         return call
