@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sys
 import traceback
-from argparse import ArgumentParser, Namespace, RawDescriptionHelpFormatter
+from argparse import ArgumentParser, RawDescriptionHelpFormatter
 from collections.abc import Sequence
 from importlib import import_module
 from importlib.metadata import version
@@ -23,6 +23,7 @@ EXAMPLES = sorted(
     file.name.removesuffix(".yaml") for file in (files(__package__) / "examples").iterdir()
 )
 
+_DEMO_FOLDER = "ope-demo"
 _EPILOG = f"""\
 A SPEC is one of:
   {", ".join(list(FORMS.values())[:7])},
@@ -39,14 +40,12 @@ class _Parser(ArgumentParser):
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    parser = build_parser()
-    args, unknown = parser.parse_known_args(argv)
+    argv = sys.argv[1:] if argv is None else argv
     try:
-        if "saves" in args and args.out:  # first, so that no failure leaves an old verdict there
-            OutputFolder.claim(args.out, inputs=[vars(args), unknown])
-        if unknown:
-            parser.error(f"unrecognized arguments: {' '.join(unknown)}")
-        return _run(args)
+        _claim_folder(argv)
+        args = build_parser().parse_args(argv)
+        module, function = args.handler.split(":")
+        return int(getattr(import_module(f"{__package__}.{module}"), function)(args))
     except Stopped as stop:
         return 128 + int(stop.args[0])
     except KeyboardInterrupt:
@@ -55,7 +54,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         _complain(str(error))
         return 2
     except Exception as error:
-        if args.verbose:
+        if "--verbose" in argv:
             _complain(traceback.format_exc())
         else:
             fault = f"{type(error).__name__}: {error}"
@@ -118,7 +117,7 @@ def build_parser() -> ArgumentParser:
     )
     demo.add_argument("--rows", type=int, default=30_000, metavar="N", help="The log's size.")
     _add_run_flags(demo)
-    demo.set_defaults(out="ope-demo")
+    demo.set_defaults(out=_DEMO_FOLDER)
 
     init = command("init", "commands:init", "Inspect a log and write a study file to edit.")
     init.add_argument(
@@ -163,16 +162,19 @@ def build_parser() -> ArgumentParser:
 
 
 def _add_run_flags(parser: ArgumentParser) -> None:
-    parser.set_defaults(saves=True)
     parser.add_argument("--out", metavar="DIR", help="Folder for the result, its report and more.")
     parser.add_argument("--json", action="store_true", help="Print the result alone, as JSON.")
     parser.add_argument("--no-track", action="store_true", help="Run without Prefect.")
 
 
-def _run(args: Namespace) -> int:
-    module, function = args.handler.split(":")
-    code: int = getattr(import_module(f"{__package__}.{module}"), function)(args)
-    return code
+def _claim_folder(argv: Sequence[str]) -> None:
+    """Before the other flags are judged, so that no failure leaves an old verdict there."""
+    if argv and argv[0] in ("evaluate", "validate", "demo") and not {"-h", "--help"} & {*argv}:
+        parser = ArgumentParser(add_help=False, allow_abbrev=False)
+        parser.add_argument("--out", nargs="?", default=argv[0] == "demo" and _DEMO_FOLDER)
+        known, others = parser.parse_known_args(argv)
+        if known.out:
+            OutputFolder.claim(known.out, inputs=others)
 
 
 def _complain(message: str) -> None:

@@ -209,9 +209,9 @@ def _feature_section(table: Table, roles: dict[str, list[str]], prefixes: list[s
         return "\n".join([*why, f"# features: {_quoted(implied[:_MOST_LISTED])}"])
     taken = {column for columns in roles.values() for column in columns}
     others = [
-        column
-        for column in table.columns
-        if column not in taken and not column.startswith(("Unnamed", *prefixes))
+        name
+        for name in table.named_columns
+        if name not in taken and not name.startswith((*prefixes,))
     ]
     return "\n".join(
         [

@@ -18,8 +18,7 @@ def action_checks(
     study: Study, policies: dict[str, Source], profile: LogProfile, listed: set[str]
 ) -> list[Check]:
     checks = [
-        _check_actions(name, named, listed, policies[name].lists_every_action)
-        for name, named in profile.named.items()
+        _check_actions(name, named, listed, policies[name]) for name, named in profile.named.items()
     ]
     checks += _check_spellings(listed, study.action)
     if study.actions and (extra := profile.logged - set(label_names(study.actions))):
@@ -36,17 +35,15 @@ def action_checks(
     return checks
 
 
-def _check_actions(name: str, named: set[str], known: set[str], complete: bool) -> Check:
-    """`complete` is whether the candidate is meant to list every action.
-
-    An action that is simply new passes: the audit weighs how much traffic it would get.
-    """
+def _check_actions(name: str, named: set[str], known: set[str], source: Source) -> Check:
+    """An action that is simply new passes: the audit weighs how much traffic it would get."""
+    complete = source.lists_every_action
     title = f"candidate {name!r} names the log's actions"
     foreign, lacking = in_order(named - known).tolist(), in_order(known - named).tolist()
     if not foreign:
         return Check(name=title, status="pass", message=f"The actions of {name!r} fit the log's.")
     remedy = _remedy(foreign, lacking, named, known, complete) if lacking else None
-    remedy = remedy or _sure_slip(foreign, known, complete)
+    remedy = remedy or _sure_slip(foreign, known, complete, source.strays(foreign, known))
     found = f"Candidate {name!r} has {listing(foreign, 5)}, which the log lacks"
     if remedy is None:
         return Check(name=title, status="warn", message=f"{found}, and which counts as new.")
@@ -71,13 +68,17 @@ def _check_spellings(logged: set[str], column: str) -> list[Check]:
     return []
 
 
-def _sure_slip(foreign: list[str], known: set[str], complete: bool) -> str | None:
+def _sure_slip(
+    foreign: list[str], known: set[str], complete: bool, strays: list[str]
+) -> str | None:
     if complete and (extra := [label for label in foreign if label.lower() in _NO_ACTIONS]):
         return f"If the column {extra[0]!r} is no action, take it out."
     spellings = {_plain(label): label for label in in_order(known)}
     for label in foreign:
         if twin := spellings.get(_plain(label)):
             return f"Did you mean {twin!r} for {label!r}? Spell each action alike in both."
+    if strays:
+        return f"If {strays[0]!r} is no action, take it out; else list every action with --actions."
     return None
 
 

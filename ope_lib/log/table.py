@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
@@ -19,6 +20,7 @@ from ope_lib.redact import private
 
 PART_ROWS = 131_072
 BATCH_CELLS = 4_000_000
+_UNNAMED = re.compile(r"|Unnamed: \d+(?:\.\d+|_level_\d+)*")
 
 
 class Part(Protocol):
@@ -147,7 +149,7 @@ class Table:
     @property
     def named_columns(self) -> list[str]:
         """Without the index column that pandas and R write."""
-        return [column for column in self.columns if column and not column.startswith("Unnamed")]
+        return [column for column in self.columns if not _UNNAMED.fullmatch(column)]
 
     def batches(self, columns: Sequence[str]) -> Iterator[Batch]:
         return (batch for placed in self.placed_parts for batch in placed.batches(columns))

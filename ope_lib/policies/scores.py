@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable
 from dataclasses import replace
 
@@ -38,6 +39,11 @@ class FromScores(Source):
         self.lists_every_action, self.table = scores.lists_every_action, scores.table
         self.explores = explores and not scores.lists_every_action
 
+    def strays(self, foreign: list[str], known: set[str]) -> list[str]:
+        """A version or a time among the scores could win, and no sum shows that it is no action."""
+        series = set(map(_series, known))
+        return [name for name in foreign if self.lists_every_action and _series(name) not in series]
+
     def choose(self, decisions: Decisions) -> ActionValues:
         scored = self.scores.choose(decisions)
         if self.explores and len(decisions.schema.open_actions):
@@ -50,6 +56,12 @@ class FromScores(Source):
         with np.errstate(invalid="ignore"):
             gap = scores - scores.max(1, keepdims=True)
             return replace(scored, values=self.rule(gap, is_open))
+
+
+def _series(label: str) -> str:
+    """The same for item_17 and item_18, for A and B, and for two long codes."""
+    label = re.sub(r"\b(?=[A-Z-]*\d)[\dA-Z-]{8,}\b|\b(?=[a-f-]*\d)[\da-f-]{8,}\b", "0", label)
+    return re.sub(r"\d+", "0", re.sub(r"(?<![^\W_])[^\W\d_](?![^\W_])", "a", label))
 
 
 def _with_unscored(scored: ActionValues, offered: Labels) -> ActionValues:

@@ -86,6 +86,10 @@ class Source:
     def __call__(self, decisions: Decisions) -> ActionValues:
         return self.choose(decisions)
 
+    def strays(self, foreign: list[str], known: set[str]) -> list[str]:
+        """Those of its actions, among the ones that the log lacks, that may be no actions."""
+        return []
+
     def amounts(self, decisions: Decisions) -> Floats:
         """Where actions are continuous: the one number that it gives for each row."""
         action_values = decisions.ask(self)

@@ -36,7 +36,23 @@ def ope(line):
         return end.code
 
 
-@pytest.mark.parametrize("mistake", ["--folds many", "--policy c=file:absent.csv", "--typo"])
+def test_asking_for_help_or_misusing_another_command_keeps_the_result():
+    assert ope(EVALUATE) == ope(f"{EVALUATE} --help") == 0
+    assert ope("report --out out") == 2
+    assert Result.load("out").gate.passed
+
+
+@pytest.mark.parametrize(
+    "mistake",
+    [
+        "--folds many",
+        "--policy c=file:absent.csv",
+        "--typo",
+        "--folds",
+        "--require best",
+        "--json=1",
+    ],
+)
 def test_a_run_that_fails_leaves_no_old_verdict(tmp_path, mistake):
     assert ope(EVALUATE) == ope(EVALUATE) == 0
     (tmp_path / "out/notes.txt").touch()

@@ -93,3 +93,28 @@ def test_a_table_that_would_play_another_policy_is_refused(saved, rule, text, sa
 
 def test_chosen_actions_may_have_a_note(saved):
     assert ips(saved("id,action,note\n1,email,checked\n2,email,\n"), id="id") == pytest.approx(4)
+
+
+def test_an_action_may_be_called_unnamed(saved):
+    log = LOG.assign(action=["Unnamed banner", "sms"])
+    scores = saved(",id,Unnamed banner,sms\n7,1,2,1\n8,2,2,1\n")
+    assert ips(f"greedy:{scores}", log, id="id") == pytest.approx(4)
+
+
+def test_a_number_beside_the_scores_is_not_taken_for_an_action(saved):
+    scores = pd.DataFrame({"email": [0.9, 0.1], "sms": 0.5, "version": [3, 0]})
+    in_file = saved(scores.assign(id=[1, 2]).to_csv(index=False))
+    for spec in (f"greedy:{in_file}", f"softmax:1:{in_file}", "greedy:s_"):
+        with pytest.raises(DataError, match="If 'version' is no action"):
+            ips(spec, LOG.join(scores.add_prefix("s_")), id="id")
+    listed = ["email", "sms", "version"]
+    assert ips(f"greedy:{in_file}", id="id", actions=listed) == pytest.approx(2)
+
+
+@pytest.mark.parametrize(
+    "names", ["A,B,C", "1,2,30", "item_7,item_8,item_19", "B07XJ8C8F5,B01N5IB20Q,B08L5TNJHG"]
+)
+def test_scores_may_have_a_new_action_that_is_named_like_the_others(saved, names):
+    log = LOG.assign(action=names.split(",")[:2])
+    scores = saved(f"id,{names}\n1,1,0,0\n2,0,0,1\n")
+    assert ips(f"greedy:{scores}", log, id="id") == pytest.approx(4)

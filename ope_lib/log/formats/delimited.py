@@ -90,7 +90,7 @@ class _Body:
         """End the last line, or drop it if its writer is still short of its last cell."""
         end = text.rfind("\n") + 1
         above, last = text[:end], f"{text[end:]}\n"
-        if self.file.growing and self.dialect.whole_records(above) == len(above):
+        if self.file.source.growing and self.dialect.whole_records(above) == len(above):
             closed = self.dialect.whole_records(last)
             if not (closed and len(self._cells(self.dialect.standard(last))[0])):
                 self.skips.add(UNFINISHED)

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
+from zlib import crc32
 
 import pyarrow as pa
 
@@ -25,6 +26,7 @@ from ope_lib.study import Study
 
 _VALUES_HELD = 1_000_000
 _ROWS_HELD = 16_384
+_KEY = "id or line"  # stands in for the id, so that those given are checked though some are absent
 _SCHEMA = pa.schema(
     {
         "action": pa.string(),
@@ -38,6 +40,7 @@ _SCHEMA = pa.schema(
         "original_reward": pa.float64(),
         "slate": pa.string(),
         "position": pa.int64(),
+        _KEY: pa.string(),
     }
 )
 
@@ -99,11 +102,12 @@ class _EventLog:
     def read(self, file: TextFile) -> None:
         self.chunks[file.name] = []
         rows: list[tuple[Any, ...]] = []
-        held = 0
+        held, mark = 0, crc32("".join(file.top).encode())  # the same wherever the file lies
         for event in self.format.parse(file, self.skips):
             if isinstance(event, Decision):
                 self.context.add(len(rows), event.context)
-                rows.append(self._row(event, file.name))
+                key = event.id or f"{mark:x}, line {event.line}"
+                rows.append((*self._row(event, file.name), key, event.line))
                 held += len(event.actions) + len(event.context)
                 if event.comment and not self.stray_comment:
                     self.stray_comment = f"{file.name}, line {event.comment}"
@@ -123,6 +127,7 @@ class _EventLog:
                 f"{self.first_apprentice}: {self._apprentice_warning()} Use a log from online "
                 "mode or, to go on all the same, give --reward reward."
             )
+        counts[_KEY] = self.format.has_event_ids and 0 < counts["id"] < counts["rows"]
         renamed = {"eligible": self.format.listing}
         present = [renamed.get(name, name) for name in _SCHEMA.names[4:] if counts[name]]
         columns = [*_SCHEMA.names[:4], *present, *self.context.numeric]
@@ -173,7 +178,6 @@ class _EventLog:
             original,
             slot and (event.id or str(self.counts["slates"])),
             slot and slot.position,
-            event.line,
         )
 
     def _store(self, rows: list[tuple[Any, ...]], file: str) -> None:
@@ -193,7 +197,7 @@ class _EventLog:
             "eligible": counts["eligible"] and self.format.listing,
             "row_weight": counts["weight"] and "weight",
             "time": 0 < counts["time"] == counts["rows"] and "time",
-            "id": self.format.has_event_ids and 0 < counts["id"] == counts["rows"] and "id",
+            "id": _KEY if counts[_KEY] else self.format.has_event_ids and counts["id"] and "id",
             "slate": counts["slate"] and "slate",
             "position": counts["position"] and "position",
             "features": list(self.context.numeric),

@@ -57,6 +57,9 @@ def read_files(sources: Sequence[Source], study: Study, scratch: Path, is_log: b
 def _is_wanted(source: Source, study: Study, scratch: Path, unread: list[str]) -> bool:
     """A file in another day's partition is searched for late rows. Its faults are that day's."""
     filing = Filing.of(source.keys, source.name, study)
+    if filing.later and source.lacks_footer():
+        unread.append(source.name)
+        return False
     if not (filing.long_before or filing.long_after):
         return True
     if filing.long_before and source.modified() < Window.of(study).start:
@@ -111,6 +114,7 @@ def _noted(pieces: list[Piece], what: str, names: list[str]) -> list[Piece]:
 def _open(
     source: Source, study: Study, scratch: Path, is_log: bool
 ) -> Iterator[tuple[Source, Table | Events]]:
+    source = replace(source, growing=Filing.of(source.keys, source.name, study).later)
     with reading(source.name, source.url):
         head = source.head(512)
         if head.startswith(b"PAR1"):
@@ -142,9 +146,7 @@ def _archive_kind(source: Source, head: bytes) -> str | None:
 
 
 def _open_text(source: Source, study: Study, scratch: Path, is_log: bool) -> Table | Events:
-    file = TextFile.of(
-        source, study.encoding, is_log, Filing.of(source.keys, source.name, study).later
-    )
+    file = TextFile.of(source, study.encoding, is_log)
     top = file.top
     if not any(re.search(r'[^\s,;|"]', line) for line in top):
         return Table(file.name, [], [])

@@ -46,7 +46,7 @@ def json_objects(file: TextFile, skips: Skips, checkpoints: bool = False) -> Obj
         yield from _document_objects(file)
         return
     for number, line in file.lines():
-        unfinished = file.growing and not line.endswith("\n")
+        unfinished = file.source.growing and not line.endswith("\n")
         if not (line := line.strip()):
             continue
         if checkpoints and line.startswith("["):

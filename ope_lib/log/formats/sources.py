@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 import math
 import os
 import re
@@ -54,6 +55,7 @@ class Source:
     path: str = field(repr=False)
     url: str = field(default="", repr=False)  # as the user gave it
     keys: dict[str, str | None] = field(default_factory=dict, compare=False)  # of its partition
+    growing: bool = False  # filed after the window, so its writer may not have finished
 
     @property
     def is_local(self) -> bool:
@@ -71,11 +73,13 @@ class Source:
             compression = _compression(file)
             if compression is None:
                 yield file
-            elif compression in ("zstd", "lz4"):
-                yield pa.CompressedInputStream(file, compression)
+                return
+            if compression in ("zstd", "lz4"):
+                content = pa.CompressedInputStream(file, compression)
             else:
-                with compr[compression](file, mode="rb") as content:
-                    yield content
+                content = compr[compression](file, mode="rb")
+            with content:
+                yield io.BufferedReader(_UpToCut(content)) if self.growing else content
 
     def open_raw(self) -> Any:
         if self.is_local:
@@ -91,6 +95,13 @@ class Source:
     def head(self, size: int) -> bytes:
         with self.open() as file:
             return file.read(size)
+
+    def lacks_footer(self) -> bool:
+        """Parquet and Arrow files end as they begin, and cannot be read until they do."""
+        with reading(self.name, self.url), self.open_raw() as file:
+            if not (magic := re.match(b"PAR1|ARROW1", file.read(6))):
+                return False
+            return bool(file.seek(-magic.end(), os.SEEK_END) == 0 or file.read() != magic[0])
 
     def seekable(self, scratch: Path) -> Source:
         """This file or, if it is compressed, a copy that can be read at any place."""
@@ -117,6 +128,26 @@ class Source:
         name = f"{self.name.removesuffix(self.path.rpartition('/')[2])}{filename}"
         with reading(name, self.url):
             return Source(name, self.fs, path, self.url) if self.fs.isfile(path) else None
+
+
+class _UpToCut(io.RawIOBase):
+    """As much of a compressed stream as has been written."""
+
+    def __init__(self, content: Any) -> None:
+        self._content = content
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        try:
+            block = self._content.read1(len(buffer))
+        except (EOFError, OSError) as error:
+            if isinstance(error, OSError) and "Truncated" not in str(error):  # Arrow's word
+                raise
+            return 0
+        buffer[: len(block)] = block
+        return len(block)
 
 
 def scratch_file(scratch: Path, suffix: str) -> Path:

@@ -28,22 +28,19 @@ _ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252"]
 class TextFile:
     source: Source
     encoding: str
-    growing: bool = False  # so its last line may be unfinished
 
     @classmethod
-    def of(
-        cls, source: Source, encoding: str | None, is_log: bool = True, growing: bool = False
-    ) -> TextFile:
+    def of(cls, source: Source, encoding: str | None, is_log: bool = True) -> TextFile:
         """`encoding` is the log's, and holds for another file only if that is not Unicode."""
         if not (encoding and is_log):
-            found = _detect(source.head(HEAD_BYTES), growing)
+            found = _detect(source.head(HEAD_BYTES), source.growing)
             encoding = found if found and found.startswith("utf") else encoding or found
         if encoding is None:
             raise DataError(
                 f"{source.name} is not Parquet, Arrow, a workbook or text in a usual encoding. "
                 "If it is text, give --encoding NAME."
             )
-        return cls(source, encoding, growing)
+        return cls(source, encoding)
 
     @property
     def name(self) -> str:
@@ -64,7 +61,8 @@ class TextFile:
     def open(self) -> Iterator[TextIO]:
         with self.source.open() as content:
             try:
-                yield io.TextIOWrapper(content, self.encoding, "ope.cut" if self.growing else None)
+                errors = "ope.cut" if self.source.growing else None
+                yield io.TextIOWrapper(content, self.encoding, errors)
             except UnicodeDecodeError as error:
                 near = error.object[max(0, error.start - 20) : error.end + 20]
                 raise DataError(

@@ -216,3 +216,13 @@ def test_a_slates_actions_count_within_each_slot(write):
     assert result.policy("any").estimates["pseudo-inverse"].point == pytest.approx(
         3 * (2 + 2 / 3 - 1)
     )
+
+
+def test_repeated_ids_are_found_though_some_events_have_none(write):
+    lines = [event(EventId="e1"), event(), event(_label_cost=0), event(EventId="e1")]
+    log, policies = write("log.json", "\n".join(lines)), {"b": "always:B"}
+    with pytest.raises(DataError, match="line 4"):
+        evaluate(log, policies)
+    result = evaluate(log, policies, drop_invalid=True)
+    assert result.rows.used == 3
+    assert result.policy().estimates["ips"].point == pytest.approx(8 / 3)

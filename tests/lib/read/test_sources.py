@@ -1,7 +1,10 @@
+import bz2
+import io
 import os
 from pathlib import Path
 
 import pandas as pd
+import pyarrow as pa
 import pytest
 
 from ope_lib import DataError, evaluate
@@ -189,6 +192,30 @@ def test_an_unfinished_line_is_skipped_only_in_a_later_partition(read, write, na
     log = read("logs", end="2026-03-02")
     assert (log.labels("action"), log.skipped) == (["A"], {"unfinished last lines": 1})
     with pytest.raises(DataError, match=r"line [23]"):
+        read("logs", end="2026-03-03")
+
+
+@pytest.mark.parametrize("kind", ["gzip", "bz2", "zstd", "parquet", "feather"])
+def test_a_half_written_file_fails_only_its_own_window(read, write, kind):
+    write("logs/date=2026-03-01/a.csv", rows("A"))
+    table, whole = (
+        pd.DataFrame({"action": range(50_000), "propensity": 0.5, "reward": 1}),
+        io.BytesIO(),
+    )
+    if typed := kind in ("parquet", "feather"):
+        getattr(table, f"to_{kind}")(whole)
+    else:
+        text = rows(*table["action"]).encode()
+        whole.write(bz2.compress(text, 1) if kind == "bz2" else pa.compress(text, kind))
+    content = whole.getvalue()
+    write("logs/date=2026-03-02/b", content[: len(content) // 2])
+    log = read("logs", end="2026-03-02")
+    if typed:
+        assert log.labels("action") == ["A"]
+        assert "not readable: 'logs/date=2026-03-02/b'" in log.notes[0]
+    else:  # its first rows may belong to the window
+        assert log.labels("action")[:3] == ["A", "0", "1"]
+    with pytest.raises(DataError, match="date=2026-03-02/b"):
         read("logs", end="2026-03-03")
 
 
