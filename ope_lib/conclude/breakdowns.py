@@ -86,7 +86,7 @@ class Calibration(Statistic):
 
     @classmethod
     def of(cls, scores: Scores) -> Self:
-        q, reward = scores.predictions.q_logged, scores.rows.reward
+        q, reward = scores.predictions.q_shared, scores.rows.reward
         span = scores.batch.checked.profile.rewards[scores.metric]
         share = np.clip((q - span.low) / (span.high - span.low or 1.0), 0, 1)
         bins = (np.sqrt(share) * (CALIBRATION_BINS - 1)).astype(np.int64)

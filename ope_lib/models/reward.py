@@ -9,9 +9,9 @@ import numpy as np
 
 from ope_lib.errors import DataError, suggest
 from ope_lib.models.additive.links import fit_smooth
-from ope_lib.models.auto import fit_auto
 from ope_lib.models.composite import Composite, Constant, bounded
 from ope_lib.models.examples import Examples, RewardModel
+from ope_lib.models.stack.stacking import fit_stack
 
 NAMES = ("auto", "linear", "boosting")
 
@@ -35,6 +35,8 @@ def fit_reward_model(choice: Any, examples: Examples, seed: int) -> RewardModel:
         return Constant(0.0)
     if np.ptp(reward) == 0:
         return Constant(float(reward[0]))
+    if choice == "auto":
+        return fit_stack(examples, seed).model
     if isinstance(choice, str):
         return bounded(_fit_named(choice, examples, seed), reward.min(), reward.max())
     from ope_lib.models.sklearn_adapter import fit_estimator
@@ -44,8 +46,6 @@ def fit_reward_model(choice: Any, examples: Examples, seed: int) -> RewardModel:
 
 
 def _fit_named(name: str, examples: Examples, seed: int) -> RewardModel:
-    if name == "auto":
-        return fit_auto(examples, seed)
     if name == "linear":
         return fit_smooth(examples, curved=False)
     from ope_lib.models.boosting import fit_boosting

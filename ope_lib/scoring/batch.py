@@ -22,10 +22,9 @@ from ope_lib.log.table import Job
 from ope_lib.models.crossfit.nuisances import CrossFitted, Nuisances
 from ope_lib.models.crossfit.slices import Periods, periods_of
 from ope_lib.models.crossfit.training import Design
-from ope_lib.models.examples import RewardModel
 from ope_lib.policies.action_dist import ActionDist, Lookup
 from ope_lib.policies.source import decisions_for
-from ope_lib.scoring.predictions import Predict, Predictions, predict_under
+from ope_lib.scoring.predictions import Predict, Predictions, Refined, predict_under
 
 T = TypeVar("T")
 
@@ -154,12 +153,15 @@ class ScoredBatch:
             return
         pairs = [Lookup(self.decisions.ask(source), actions) for source in inputs.pair_features]
 
-        def predict(model: RewardModel, rows: Ints | slice, actions: Ints) -> Floats:
+        def ask(method: Callable[..., T], rows: Ints | slice, actions: Ints) -> T:
             pair = np.stack([lookup.at(rows, actions) for lookup in pairs], -1) if pairs else None
-            return model.predict(self.context[rows], actions, pair)
+            return method(self.context[rows], actions, pair)
 
         for rows, model in self.nuisances.serving(kind, metric, *owner):
-            yield rows, partial(predict, model)
+            if own := self.nuisances.refinements(metric)[self.nuisances.fold[rows[0]]]:
+                yield rows, Refined(partial(ask, model.forecast), own)
+            else:
+                yield rows, partial(ask, model.predict)
 
     def audited(self, policy: str) -> Floats:
         """The weights behind the candidate's verdict."""

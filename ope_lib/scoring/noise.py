@@ -18,19 +18,20 @@ from ope_lib.scoring.statistics import Counts, Estimates
 from ope_lib.scoring.totals import Case, Statistic
 
 Term = tuple[Case, bool, int]  # a candidate, whether it stands for production, and its sign
+BORROWED_EVENTS = 2
 
 
 @dataclass(frozen=True)
 class Noise(Statistic):
     """By the candidate's own reward model, so that no other candidate plays a part in it.
 
-    With u for production's weight 1 and then the candidate's w, and w' for 1 and then each
-    candidate's weight:
+    With u for production's weight 1 and then the candidate's w, q for the shared prediction and
+    then the candidate's, and w' for 1 and then each candidate's weight:
     """
 
     per = "policy and metric"
-    squared_error: float  # Σ (r − q)²
-    shape: float  # Σ v(q), where v is the variance that a bounded reward has at its mean q
+    errors: Floats  # Σ (r − q)²; a refined q holds only where the candidate plays, so times π
+    shape: Floats  # Σ v(q) likewise, where v is the variance that a bounded reward has at mean q
     expected: Floats  # Σ u w' v(q)
     upward: Floats  # the part of Σ u² v(q) that is from rewards above q
     observed: Floats | None  # Σ u w' (r − q)², and the next one, only where there are units
@@ -39,18 +40,35 @@ class Noise(Statistic):
     @classmethod
     def of(cls, scores: Scores) -> Self:
         batch, span = scores.batch, scores.batch.checked.profile.rewards[scores.metric]
-        weights, q = batch.once(_weights, batch), scores.predictions.q_logged
+        weights = batch.once(_weights, batch)
+        q = np.array([scores.predictions.q_shared, scores.predictions.q_logged])
+        among = np.ones_like(q)
+        if any(scores.policy in fold for fold in batch.nuisances.refinements(scores.metric)):
+            among[1] = batch.dists[scores.policy].logged
         own = weights[[0, _place(scores.batch.study.policies, scores.policy)]]
         share = np.clip((q - span.low) / (span.high - span.low or 1.0), 0, 1)
         shape, residual = share * (1 - share) + 1e-6, scores.rows.reward - q  # exact for clicks
         shaped, clustered = own * shape, batch.study.unit is not None
         return cls(
-            float(residual @ residual),
-            float(shape.sum()),
+            np.vecdot(among, residual**2),
+            np.vecdot(among, shape),
             np.vecdot(shaped[:, None], weights),
-            (shaped * own) @ (1 - share),
+            np.vecdot(shaped * own, 1 - share),
             np.vecdot((own * residual**2)[:, None], weights) if clustered else None,
-            batch.by_bucket(residual) if clustered else None,
+            batch.by_bucket(residual[0]) if clustered else None,
+        )
+
+    @property
+    def squared_error(self) -> float:
+        """Of the shared prediction."""
+        return float(self.errors[0])
+
+    @property
+    def scales(self) -> Floats:
+        """Variance over v(q). The candidate's rows may hold no event, so the log's count too."""
+        overall = self.errors[0] / self.shape[0]
+        return np.asarray(
+            (self.errors + BORROWED_EVENTS * overall) / (self.shape + BORROWED_EVENTS)
         )
 
 
@@ -61,7 +79,7 @@ def least_variance(terms: list[Term]) -> tuple[float, float]:
     whole, apart, sides, by_unit = 0.0, 0.0, np.zeros(2), np.zeros_like(counts.by_bucket)
     for (case, logger, sign), place in zip(terms, places, strict=True):
         noise, own = case[Noise], int(not logger)
-        scale, expected = noise.squared_error / noise.shape, noise.expected[own]
+        scale, expected = noise.scales[own], noise.expected[own]
         whole += scale * sign * (expected[places] @ signs)
         sides += scale * np.array([expected[place] - noise.upward[own], noise.upward[own]])[::sign]
         if noise.observed is not None and noise.residual is not None:

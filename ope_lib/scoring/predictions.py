@@ -9,6 +9,8 @@ import numpy as np
 
 from ope_lib.arrays import Bools, Floats, Ints
 from ope_lib.kernels import add_by_cell, one_from_each_row, weigh_predictions
+from ope_lib.models.stack.refinement import Refinement
+from ope_lib.models.stack.stacking import Forecast
 from ope_lib.policies.action_dist import ActionDist, pick
 
 BLOCK_VALUES = 250_000
@@ -18,7 +20,19 @@ Predict = Callable[[Ints | slice, Ints], Floats]
 
 
 @dataclass(frozen=True, eq=False)
+class Refined:
+    """A predictor whose forecasts some candidates refine."""
+
+    forecast: Callable[[Ints | slice, Ints], Forecast]
+    refinements: dict[str, Refinement]
+
+    def __call__(self, rows: Ints | slice, actions: Ints) -> Floats:
+        return self.forecast(rows, actions).reward
+
+
+@dataclass(frozen=True, eq=False)
 class Predictions:
+    q_shared: Floats  # of the logged action, before any refinement for the candidate
     q_logged: Floats
     q_target: Floats
     mass: Floats  # the total of π(a|x), for each action
@@ -37,22 +51,42 @@ def predict_under(
     `support` marks the actions to which some candidate gives mass; no other is scored.
     """
     shared, own, slots = _menu(dists, logged, support)
-    q_logged = np.empty(len(logged))
+    q_shared = np.empty(len(logged))
     found = {
-        name: Predictions(q_logged, np.empty(len(logged)), *np.zeros((2, len(support))))
+        name: Predictions(q_shared, *np.empty((2, len(logged))), *np.zeros((2, len(support))))
         for name in dists
     }
     size = max(1, BLOCK_VALUES // (len(shared) + own.shape[1]))
     for served, predict in predictors:
         for start in range(0, len(logged if served is None else served), size):
             rows = slice(start, start + size) if served is None else served[start : start + size]
-            parts = [predict(rows, wanted) for wanted in (shared[None], own[rows]) if wanted.size]
-            table = parts[0] if len(parts) == 1 else np.hstack(parts)
+            table, *signals = _tables(predict, rows, [shared[None], own[rows]])
+            q_shared[rows] = q_logged = one_from_each_row(table, slots[None][rows, 0])
             for name, dist in dists.items():
-                predicted = pick(table, slots[name] if dist.shared else slots[name][rows])
+                places = slots[name] if dist.shared else slots[name][rows]
+                predicted, found[name].q_logged[rows] = pick(table, places), q_logged
+                if isinstance(predict, Refined) and (refinement := predict.refinements.get(name)):
+                    forecast = Forecast(predicted, np.array([pick(s, places) for s in signals]))
+                    probability = dist.values[rows] * dist.scale[rows, None]
+                    predicted = refinement.apply(forecast, probability)
+                    listed = dist.actions if dist.shared else dist.actions[rows]
+                    own_part = np.vecdot(probability * (listed == logged[rows, None]), predicted)
+                    played = dist.logged[rows]  # elsewhere a refinement means nothing
+                    found[name].q_logged[rows] = np.divide(
+                        own_part, played, out=q_logged.copy(), where=played > 0
+                    )
                 _add_block(found[name], dist, rows, predicted, row_weight)
-            q_logged[rows] = one_from_each_row(table, slots[None][rows, 0])
     return found
+
+
+def _tables(predict: Predict, rows: Ints | slice, menus: list[Ints]) -> list[Floats]:
+    """The predictions for the menus side by side, then each signal that a refinement reads."""
+    menus = [menu for menu in menus if menu.size]
+    if isinstance(predict, Refined):
+        parts = [[f.reward, *f.signals] for f in (predict.forecast(rows, menu) for menu in menus)]
+    else:
+        parts = [[predict(rows, menu)] for menu in menus]
+    return parts[0] if len(parts) == 1 else [np.hstack(pair) for pair in zip(*parts, strict=True)]
 
 
 def _add_block(

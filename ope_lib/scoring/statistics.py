@@ -160,7 +160,8 @@ class Estimates(Statistic):
             }
             for name, estimator in usable.items()
         }
-        as_logged = Rows(rows.reward, ones(len(batch)), rows.q_logged, rows.q_logged)
+        q_shared = scores.predictions.q_shared
+        as_logged = Rows(rows.reward, ones(len(batch)), q_shared, q_shared)
         own = {
             n: batch.per_decision(e.formula(as_logged)) for n, e in usable.items() if e.users_own
         }

@@ -161,7 +161,10 @@ class _KernelBatch(ScoredBatch):
             return self.nuisances.predict(("reward", metric), context, self.logged)
 
         q_logged = at(self._amount)
-        return {n: Predictions(q_logged, at(a), *np.zeros((2, 1))) for n, a in self._wanted.items()}
+        return {
+            n: Predictions(q_logged, q_logged, at(a), *np.zeros((2, 1)))
+            for n, a in self._wanted.items()
+        }
 
     def rows(self, policy: str, metric: str) -> Rows:
         """Against the prediction at the candidate's amount, to correct its error there."""

@@ -60,7 +60,7 @@ class Single(Setting):
         listed = action_features.columns if action_features else ()
         logged = [name for name in self.study.embedding if name not in listed]
         candidates = bool(self.estimators.weightings & {"ratio", "marginal"})
-        return prepare_training(checked, log, action_features, logged, candidates)
+        return prepare_training(checked, log, action_features, logged, candidates, refining=True)
 
     def fit(self, fold: TrainingFold) -> Nuisances:
         found, examples, seed = fold.fit(), fold.examples, self.study.seed

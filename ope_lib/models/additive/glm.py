@@ -51,6 +51,8 @@ def regress(problem: Problem, prior: Prior) -> tuple[Floats, Floats]:
     unit_noise = _unit_noise(problem, prior, rate)
     freedom, moments = 1.0, None
     last_base = 0.0 if problem.logistic else np.inf
+    # Rare events carry so little precision that a long step would pass for a short one.
+    settled = SETTLED * (4 * rate * (1 - rate) if problem.logistic else 1)
     for _ in range(MOST_PASSES):
         mean = sigmoid(score) if problem.logistic else score
         slope = (mean * (1 - mean)).clip(1e-6) if problem.logistic else np.ones(len(mean))
@@ -69,7 +71,7 @@ def regress(problem: Problem, prior: Prior) -> tuple[Floats, Floats]:
         freedom = solution.freedom.sum()
         step = _scores(problem, prior, solution) - score
         score += step.clip(-LONGEST_STEP, LONGEST_STEP) if problem.logistic else step
-        if steady and np.mean(precision * step**2) < SETTLED * base:
+        if steady and np.mean(precision * step**2) < settled * base:
             break
     pooled = np.zeros(len(problem.design))
     own = np.zeros((len(solution.own), len(problem.design)))

@@ -13,12 +13,14 @@ from ope_lib.lazy import lazy
 from ope_lib.models.crossfit.training import Training
 from ope_lib.models.examples import Examples
 from ope_lib.models.reward import fit_reward_model
+from ope_lib.models.stack.refinement import Refinement, fit_refinement
+from ope_lib.models.stack.stacking import fit_stack
 from ope_lib.study import Study
 
 PROPENSITY_VALUES = 2_000_000  # rows × actions predicted at a time
 
 # One fold's models, by what they predict: ("propensity",), ("reward", metric), the same with a
-# candidate's name where each has its own, and whatever a setting adds.
+# candidate's name where each has its own, ("refinements", metric), and whatever a setting adds.
 Nuisances = dict[tuple[str, ...], Any]
 
 
@@ -33,6 +35,7 @@ class TrainingFold:
             training.design,
         )
         self.sample, self.rows = training.sample, training.rows_for(scored)
+        self.refined = training.refined
         self.examples = training.examples.where(self.rows)
 
     def __getitem__(self, key: str | tuple[str, str]) -> np.ndarray:
@@ -46,6 +49,9 @@ class TrainingFold:
             found["propensity",] = self._logger
         for metric in (name for name in study.metrics if name not in inputs.predictions):
             examples = replace(self.examples, reward=self["reward", metric])
+            if self.refined and len(self.rows) and np.ptp(examples.reward):
+                found |= self._with_refinements(examples, metric)
+                continue
             wanted = {("reward", metric): examples} if study.fitting == "plain" else {}
             for key, each in (wanted or self._focused(examples, metric)).items():
                 found[key] = fit_reward_model(study.reward_model, each, study.seed)
@@ -65,6 +71,15 @@ class TrainingFold:
             return self["propensity"]
         context, action = self.examples.context.values, self.examples.action
         return probability_of(self._logger, context, action, len(self.checked.actions))
+
+    def _with_refinements(self, examples: Examples, metric: str) -> Nuisances:
+        stacked = fit_stack(examples, self.study.seed)
+        found = {
+            name: fit_refinement(stacked, examples, self["probability", name], self._propensity)
+            for name in self.refined
+        }
+        kept = {name: each for name, each in found.items() if each}
+        return {("reward", metric): stacked.model, ("refinements", metric): kept}
 
     def _focused(self, examples: Examples, metric: str) -> dict[Any, Examples]:
         """Weighted towards the rows that matter to each candidate (Farajtabar et al., 2018)."""
@@ -86,6 +101,10 @@ class CrossFitted:
 
     def __contains__(self, key: tuple[str, ...]) -> bool:
         return key in self.folds[0]
+
+    def refinements(self, metric: str) -> list[dict[str, Refinement]]:
+        """For each fold, by candidate."""
+        return [models.get(("refinements", metric), {}) for models in self.folds]
 
     def serving(self, *key: str) -> Iterator[tuple[Ints, Any]]:
         """Each fold's model, with the rows that it may score."""

@@ -17,9 +17,10 @@ from ope_lib.log.table import Batch, Job, jobs
 from ope_lib.models.crossfit.splitters import Splitter
 from ope_lib.parallel import run
 from ope_lib.policies.action_dist import ActionDist, Lookup
-from ope_lib.policies.source import decisions_for
+from ope_lib.policies.source import Source, decisions_for
 
 SAMPLE_VALUES = 12_000_000  # so a log with many features gives fewer rows
+ASKED_VALUES = 2_000_000  # of each candidate, for its refinement
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,9 +43,15 @@ class Sample:
 
 
 def draw_sample(
-    checked: Checked, log: Job, splitter: Splitter, columns: Sequence[str], candidates: bool
+    checked: Checked,
+    log: Job,
+    splitter: Splitter,
+    columns: Sequence[str],
+    candidates: bool,
+    refined: Sequence[str] = (),
 ) -> Sample:
-    """`candidates` is whether any model is fitted to what they would do."""
+    """`candidates` is whether any model is fitted to what they would do. If none is, those named
+    in `refined` are still asked, about as many rows as costs little; the others get NaN."""
     columns = list(dict.fromkeys(columns))
     first = (
         next(checked.schema.decisions(log, columns, width=SAMPLE_VALUES // 100))
@@ -54,7 +61,8 @@ def draw_sample(
     lists = (first.column(name) for name in columns if first and holds_lists(first.column(name)))
     width = len(columns) + sum(max(map(np.size, cells.dropna()), default=0) for cells in lists)
     size = min(checked.study.train_rows, SAMPLE_VALUES // max(1, width))
-    work = partial(_sample_job, checked, splitter, columns, candidates, size / checked.profile.used)
+    share = size / checked.profile.used
+    work = partial(_sample_job, checked, splitter, columns, candidates, refined, share)
     parts = list(chain(*run("Sampling", work, jobs(log), checked.study)))
     return Sample(
         [part.batches[0] for part in parts],
@@ -67,11 +75,15 @@ def _sample_job(
     splitter: Splitter,
     columns: list[str],
     candidates: bool,
+    refined: Sequence[str],
     share: float,
     job: Job,
 ) -> list[Sample]:
     schema, actions, pair_features = checked.schema, checked.actions, checked.inputs.pair_features
-    policies, parts = checked.inputs.policies if candidates else {}, []
+    policies, parts = (
+        {n: s for n, s in checked.inputs.policies.items() if candidates or n in refined},
+        [],
+    )
     for rows in decisions_for(schema, job, [*pair_features, *policies.values()], columns):
         if share < 1 and not len(rows := rows.where(_uniform(rows, 1) < share)):
             continue
@@ -88,9 +100,12 @@ def _sample_job(
         }
         arrays |= {("reward", metric): values for metric, values in rows.rewards.items()}
         for name, source in policies.items():
-            dist = ActionDist.of(source, rows, actions)
-            arrays["probability", name] = dist.logged
-            arrays["drawn", name] = dist.draw(_uniform(rows, 2))
+            if candidates:
+                dist = ActionDist.of(source, rows, actions)
+                arrays["probability", name] = dist.logged
+                arrays["drawn", name] = dist.draw(_uniform(rows, 2))
+            else:
+                arrays["probability", name] = _some_probabilities(checked, source, rows)
         if not schema.estimates_propensity:
             arrays["propensity"] = rows.propensity
         if rows.row_weight is not None:
@@ -98,6 +113,14 @@ def _sample_job(
         batch = Batch(rows.batch.frame[columns], rows.batch.rows, rows.batch.decimal)
         parts.append(Sample([batch], arrays))
     return parts
+
+
+def _some_probabilities(checked: Checked, source: Source, rows: Decisions) -> Floats:
+    found = np.full(len(rows), np.nan)
+    asked = _uniform(rows, 1) * checked.profile.used < ASKED_VALUES / source.width
+    if asked.any():
+        found[asked] = ActionDist.of(source, rows.where(asked), checked.actions).logged
+    return found
 
 
 def _uniform(decisions: Decisions, stream: int) -> Floats:

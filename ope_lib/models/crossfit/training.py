@@ -42,6 +42,7 @@ class Training:
     sample: Sample | None = None
     examples: Examples | None = None  # with the first metric as the reward
     order: Ints | None = None  # of the sample's rows by id, so that the log's order plays no part
+    refined: Sequence[str] = ()  # the candidates for which the reward model may be refined
 
     def rows_for(self, fold: int) -> Ints:
         """Those of the sample that the fold's models may see."""
@@ -55,8 +56,12 @@ def prepare_training(
     action_features: Table | None,
     columns: Sequence[str] = (),
     candidates: bool = False,
+    refining: bool = False,
 ) -> Training:
-    """`columns` are sampled beside the features. With `candidates`, so is what those would do."""
+    """`columns` are sampled beside the features. With `candidates`, so is what those would do.
+
+    `refining` is whether the setting allows each candidate its own refinement of the reward model.
+    """
     study, schema = checked.study, checked.schema
     splitter = choose_splitter(study, checked.buckets.members, checked.profile.time)
     actions = action_table(action_features, checked.actions, study)
@@ -67,7 +72,8 @@ def prepare_training(
     context = list(dict.fromkeys([*study.features, *filter(None, [study.position])]))
     offered = [study.eligible] if study.eligible and schema.estimates_propensity else []
     wanted = [*context, *study.segment, *offered, *columns]
-    sample, clock = draw_sample(checked, log, splitter, wanted, candidates), schema.clock
+    refined = _refinable(checked) if refining and not given else []
+    sample, clock = draw_sample(checked, log, splitter, wanted, candidates, refined), schema.clock
     encoder = Encoder.learn(sample.batches, context, [study.position], clock)
     if schema.estimates_propensity:
         encoder.refuse_hidden_confounders(sample.batches, sample.action)
@@ -95,4 +101,14 @@ def prepare_training(
     rare = rare_terms(encoder, examples.context.values, sample.bucket)
     encoder = replace(encoder.scaled_to(examples.context), withheld=rare)
     order = sample.arrays["key"].argsort() if study.id else np.arange(len(sample))
-    return Training(checked, Design(splitter, actions, encoder, segments), sample, examples, order)
+    design = Design(splitter, actions, encoder, segments)
+    return Training(checked, design, sample, examples, order, refined)
+
+
+def _refinable(checked: Checked) -> list[str]:
+    """Where weights are estimated, or of an embedding, an error in the reward model is a bias."""
+    study = checked.study
+    default = study.reward_model == "auto" and study.fitting == "plain"
+    if not default or checked.schema.estimates_propensity or study.embedding:
+        return []
+    return [name for name, source in checked.inputs.policies.items() if not source.logged_only]

@@ -167,3 +167,16 @@ def test_a_rare_extreme_of_a_feature_does_not_predict_a_sure_click():
     clicks[:2] = True
     model = fit_reward_model("auto", examples_of(seldom[:, None], np.zeros(8000, int), clicks), 0)
     assert model.predict(np.array([[2.0]]), np.array([[0]])) < 0.05
+
+
+def test_a_rare_and_heavy_spend_is_predicted_at_its_mean():
+    rng = np.random.default_rng(0)
+    action = rng.integers(3, size=60_000)
+    bought = rng.random(len(action)) < np.array([0.004, 0.014, 0.009])[action]
+    spend = bought * rng.lognormal(4.4, 0.8, len(action))
+    examples = examples_of(rng.normal(size=(len(action), 3)), action, spend)
+    predicted = fit_reward_model("auto", examples, 0).predict(
+        examples.context.values, all_actions(examples)
+    )
+    means = np.bincount(action, spend) / np.bincount(action)
+    assert predicted.mean(0) == pytest.approx(means, abs=0.06)
