@@ -8,6 +8,7 @@ from ope_lib.errors import DataError
 if TYPE_CHECKING:
     from ope_lib.backtesting import backtest
     from ope_lib.evaluation import action_scores, evaluate, scores, validate
+    from ope_lib.learning.trees import best_tree
     from ope_lib.models.regressor import RewardRegressor
     from ope_lib.result import GateError, Result
     from ope_lib.study import Study
@@ -20,6 +21,7 @@ __all__ = [
     "Study",
     "action_scores",
     "backtest",
+    "best_tree",
     "evaluate",
     "scores",
     "validate",
@@ -30,6 +32,7 @@ _HOMES = {
     "action_scores": "evaluation",
     "scores": "evaluation",
     "backtest": "backtesting",
+    "best_tree": "learning.trees",
     "evaluate": "evaluation",
     "validate": "evaluation",
     "GateError": "result",

@@ -1,0 +1,149 @@
+"""Features cut into bins, once for any number of searches. Bin 0 holds the empty cells."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar, Literal
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from ope_lib.arrays import Bools, Floats, Ints
+from ope_lib.errors import DataError
+from ope_lib.learning.trees.conditions import Among, Below, as_batch, read_numbers
+from ope_lib.log.kinds import NO_CLOCK, NUMERIC, Clock, Kinds
+from ope_lib.log.labels import Labels
+from ope_lib.log.table import Batch
+
+MAX_BINS = 4096
+MAX_LABELS = 1000
+OTHER_LABELS = 1  # the bin of those too rare to have their own
+TIME_UNITS = (86_400, 3600, 60, 1)
+
+Codes = NDArray[np.uint16]
+
+
+@dataclass(frozen=True, eq=False)
+class Ordered:
+    column: str
+    kind: Literal["number", "truth", "time"]
+    lowest: Floats  # value in each bin from 1 on
+    highest: Floats
+    ordered: ClassVar[bool] = True
+
+    @property
+    def size(self) -> int:
+        return len(self.lowest) + 1
+
+    def condition(self, side: Bools, counts: Ints) -> tuple[Below, Bools]:
+        """What sets the bins of `side` apart from the rest, and the bins in which it holds."""
+        filled = np.flatnonzero(counts[1:])
+        holds = side == side[1 + filled[0]]
+        below, above = filled[holds[1 + filled]], filled[~holds[1 + filled]]
+        threshold = None
+        if len(above):
+            cut = (below[-1] + above[0] - 1) // 2
+            units = TIME_UNITS if self.kind == "time" else ()
+            threshold = round_between(float(self.highest[cut]), float(self.lowest[cut + 1]), units)
+        gaps = holds[0] if counts[0] else 2 * counts[holds].sum() > counts.sum()
+        return Below(kind=self.kind, column=self.column, threshold=threshold, gaps=gaps), holds
+
+
+@dataclass(frozen=True, eq=False)
+class Labelled:
+    column: str
+    labels: pd.Index  # of each bin from 2 on
+    ordered: ClassVar[bool] = False
+
+    @property
+    def size(self) -> int:
+        return len(self.labels) + 2
+
+    def condition(self, side: Bools, counts: Ints) -> tuple[Among, Bools]:
+        """Unseen labels go with the rare ones, or else with most rows."""
+        rest = side[OTHER_LABELS] if counts[OTHER_LABELS] else 2 * counts[side].sum() > counts.sum()
+        holds = (side != rest) & (counts > 0)
+        labels = sorted(self.labels[holds[2:]])
+        return Among(column=self.column, labels=labels, gaps=holds[0]), holds
+
+
+@dataclass(frozen=True, eq=False)
+class Grid:
+    features: list[Ordered | Labelled]
+    codes: Codes  # features × rows
+    bins: int
+    clock: Clock
+
+    @classmethod
+    def of(cls, x: Any, bins: int = 256, *, clock: Clock = NO_CLOCK, min_label: int = 1) -> Grid:
+        """`x` is an array, a frame or a Batch. No split names a label of under `min_label` rows."""
+        if not 2 <= bins <= MAX_BINS:
+            raise DataError(f"bins is {bins}. Give a number from 2 to {MAX_BINS:,}.")
+        batch = as_batch(x)
+        if not len(batch):
+            raise DataError("x has no rows to fit a tree on.")
+        kinds = Kinds.of([batch], list(batch.frame.columns), clock).by_column
+        features: list[Ordered | Labelled] = []
+        codes = np.empty((len(kinds), len(batch)), np.uint16)
+        for place, (column, kind) in enumerate(kinds.items()):
+            feature: Ordered | Labelled
+            if kind == "list":
+                raise DataError(f"A tree cannot split the lists in {column!r}. Spread them out.")
+            if kind in NUMERIC or kind == "time":
+                feature, codes[place] = _ordered(batch, column, kind == "time", bins, clock)
+            else:
+                feature, codes[place] = _labelled(batch, column, min_label)
+            features.append(feature)
+        return cls(features, codes, bins, clock)
+
+    def take(self, rows: Ints | Bools) -> Grid:
+        return replace(self, codes=self.codes[:, rows])
+
+
+def even_groups(counts: Ints, most: int) -> Ints:
+    """Join neighbours into at most `most` groups, of about equal counts."""
+    if len(counts) <= most:
+        return np.arange(len(counts))
+    for _ in range(4):  # a value that most rows share takes one group, and leaves the others free
+        counts = np.minimum(counts, -(-counts.sum() // most))
+    groups = (counts.cumsum() - counts) * most // counts.sum()
+    return np.append(0, (groups[1:] > groups[:-1]).cumsum())
+
+
+def round_between(low: float, high: float, units: tuple[int, ...] = ()) -> float:
+    """A short number well inside, so that both ends keep their sides in single precision too."""
+    low = max(low, min(high, 1e300) - 2 * min(abs(high), 1e300) - 2) if low == -math.inf else low
+    high = low + 2 * abs(low) + 2 if high == math.inf else high
+    middle, reach = low / 2 + high / 2, high / 8 - low / 8
+    digits = -math.floor(math.log10(abs(middle) or 1))
+    times = (round(middle / unit) * unit for unit in units)
+    for short in (*times, 0, *(round(middle, digits + more) for more in range(17))):
+        if abs(short - middle) <= 3 * reach and low < short < high:
+            return float(short)
+    return high
+
+
+def _ordered(
+    batch: Batch, column: str, timed: bool, bins: int, clock: Clock
+) -> tuple[Ordered, Ints]:
+    cells = batch.frame[column]
+    # Times that are stored as numbers stay numbers, as SQL will find them.
+    timed = timed and (cells.dtype.kind == "M" or bool(np.isnan(batch.numbers(column)).all()))
+    values = read_numbers(batch, column, clock if timed else None)
+    gaps = np.isnan(values)
+    distinct, counts = np.unique(values[~gaps], return_counts=True)
+    starts = np.flatnonzero(np.diff(even_groups(counts, bins), prepend=-1))
+    lowest, highest = distinct[starts], np.append(distinct[starts[1:] - 1], distinct[-1:])
+    two_valued = cells.dtype.kind not in "iuf" and len(distinct) <= 2
+    truth = two_valued and {"true", "false"} <= set(Labels.of(cells).names)
+    feature = Ordered(column, "time" if timed else "truth" if truth else "number", lowest, highest)
+    return feature, np.where(gaps, 0, lowest.searchsorted(values, "right"))
+
+
+def _labelled(batch: Batch, column: str, min_label: int) -> tuple[Labelled, Ints]:
+    found = Labels.of(batch.frame[column])
+    counts = pd.Series(np.bincount(found.codes + 1)[1:], found.names).sort_index()
+    labels = counts[counts >= min_label].nlargest(MAX_LABELS).index
+    return Labelled(column, labels), np.where(found.codes < 0, 0, found.codes_in(labels) + 2)
