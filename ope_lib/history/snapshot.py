@@ -81,6 +81,5 @@ def _copies(part: Part, columns: list[str], keep: Bools, scratch: Path) -> Itera
     for frame in part.frames(columns, batch_rows(len(columns))):
         if len(places := np.flatnonzero(keep[start : start + len(frame)])):
             table = pa.Table.from_pandas(frame.take(places), preserve_index=False)
-            chunk = Chunk.write(table, start + places, part.locate, scratch)
-            yield replace(chunk, decimal=part.decimal)
+            yield Chunk.write(table, start + places, part.locate, scratch, part.decimal)
         start += len(frame)

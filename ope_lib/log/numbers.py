@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from contextlib import suppress
 
 import numpy as np
@@ -74,6 +75,10 @@ def _decoded(cell: object) -> object:
 
 def decimal_mark(text: pa.Array) -> str | None:
     """The mark used by most of the values that can be read in only one way."""
+    with suppress(pa.ArrowInvalid):  # as programs write numbers, which spares compiling patterns
+        text.cast(pa.float64())
+        dotted = pc.unique(text.filter(pc.match_substring(text, ".")))
+        return None if all(re.match(AMBIGUOUS, cell.as_py()) for cell in dotted) else "."
     bare = _bare(pc.unique(text))
     dot, comma = (pc.match_substring_regex(bare, rule) for rule in (_WITH_DOT, _WITH_COMMA))
     lead = dot.true_count - comma.true_count

@@ -6,7 +6,7 @@ import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, lru_cache
 from itertools import accumulate, pairwise
 from typing import Any, Protocol
 
@@ -51,7 +51,7 @@ class FramePart:
 
     def frames(self, columns: Sequence[str], size: int) -> Iterator[pd.DataFrame]:
         chosen = self.frame.take([self.frame.columns.get_loc(name) for name in columns], axis=1)
-        return (chosen.iloc[start : start + size] for start in range(0, self.rows, size))
+        return in_slices(chosen, size)
 
     def locate(self, row: int) -> str:
         return f"row {self.frame.index[row]}"
@@ -195,6 +195,11 @@ class Cells:
         return None
 
 
+def in_slices(frame: pd.DataFrame, size: int) -> Iterator[pd.DataFrame]:
+    for start in range(0, len(frame), size):
+        yield frame.iloc[start : start + size] if len(frame) > size else frame
+
+
 def batch_rows(width: int) -> int:
     return min(PART_ROWS, max(1, BATCH_CELLS // max(1, width)))
 
@@ -205,6 +210,7 @@ def distinct(columns: list[str], table: str) -> list[str]:
     return columns
 
 
+@lru_cache(maxsize=1024)  # many files have the same names
 def fold(name: str) -> str:
     """The form in which two spellings of a column's name are equal."""
     return name.strip().casefold().replace(" ", "_").replace("-", "_")

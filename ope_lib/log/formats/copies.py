@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Sequence
+from itertools import chain
 
 import numpy as np
 import pandas as pd
@@ -13,7 +14,7 @@ from ope_lib.errors import DataError
 from ope_lib.log.formats.combine import Piece
 from ope_lib.log.labels import scramble, to_keys
 from ope_lib.log.numbers import to_numbers
-from ope_lib.log.table import Table, fold
+from ope_lib.log.table import Table, batch_rows, fold
 from ope_lib.log.times import to_times
 from ope_lib.study import Study
 
@@ -33,20 +34,25 @@ def refuse_copies(pieces: Sequence[Piece], study: Study) -> None:
         return
     # Rows are told apart by their partition, unless they have a time of their own.
     timed = fold(study.time or "") in shared
-    groups = _alike([pieces], lambda piece: timed or tuple(piece[1].items()))
-    if not groups:
+    starting = _alike([pieces], lambda piece: timed or tuple(piece[1].items()))
+    if not starting:
         return
-    top = _top(first, columns)
+    top = next(first.parts[0].frames(columns, _TELLING_ROWS))
     varied = max(reversed(columns), key=lambda name: top[name].astype("str").nunique())
-    whole = _alike(groups, lambda piece: piece[0].rows)
+    whole = _alike(starting, lambda piece: piece[0].rows)
     for chosen in [varied], columns:  # one column settles most files, and cheaply
-        whole = _alike(whole, lambda piece: _digest(piece[0], chosen, study))  # noqa: B023
-        groups = _alike(groups, lambda piece: _start(piece[0], chosen, study))  # noqa: B023
-    for (one, _), (other, _), *_ in whole + groups:
-        if whole or len(set(_start(one, columns, study))) == _TELLING_ROWS:
+        marks = {id(p): _marks(p[0], chosen, study, whole=True) for p in chain(*whole)}
+        marks |= {
+            id(p): _marks(p[0], chosen, study) for p in chain(*starting) if id(p) not in marks
+        }
+        whole = _alike(whole, lambda piece: marks[id(piece)][1])  # noqa: B023
+        starting = _alike(starting, lambda piece: marks[id(piece)][0])  # noqa: B023
+    for one, other, *_ in whole + starting:
+        if whole or len(set(marks[id(one)][0])) == _TELLING_ROWS:
             raise DataError(
-                f"{other.name} {'has' if whole else 'starts with'} the same rows as {one.name}, "
-                "so they would count twice. Name only one of the two, or move the copy away."
+                f"{other[0].name} {'has' if whole else 'starts with'} the same rows as "
+                f"{one[0].name}, so they would count twice. Name only one of the two, or move the "
+                "copy away."
             )
 
 
@@ -59,22 +65,17 @@ def _alike(groups: Iterable[list[Piece]], key: Callable[[Piece], Hashable]) -> l
     return [group for group in split.values() if len(group) > 1]
 
 
-def _own(table: Table, columns: list[str]) -> list[str]:
+def _marks(
+    table: Table, columns: list[str], study: Study, whole: bool = False
+) -> tuple[tuple[int, ...], int]:
+    """The keys of its first rows and, if it is read `whole`, the sum of all its rows' keys."""
     names = {fold(name): name for name in table.columns}
-    return [name if name in table.columns else names[fold(name)] for name in columns]
-
-
-def _top(table: Table, columns: list[str]) -> pd.DataFrame:
-    return next(table.parts[0].frames(_own(table, columns), _TELLING_ROWS))
-
-
-def _start(table: Table, columns: list[str], study: Study) -> tuple[int, ...]:
-    return tuple(_row_keys(_top(table, columns), table.parts[0].decimal, study))
-
-
-def _digest(table: Table, columns: list[str], study: Study) -> int:
-    batches = table.batches(_own(table, columns))
-    return sum(int(_row_keys(b.frame, b.decimal, study).sum()) for b in batches) % 2**64
+    own = [name if name in table.columns else names[fold(name)] for name in columns]
+    size = batch_rows(len(own)) if whole else _TELLING_ROWS
+    keys = (_row_keys(f, p.decimal, study) for p in table.parts for f in p.frames(own, size))
+    first = next(keys)
+    total = sum(int(each.sum()) for each in chain([first], keys if whole else ()))
+    return tuple(first[:_TELLING_ROWS].tolist()), total % 2**64
 
 
 def _row_keys(frame: pd.DataFrame, decimal: str | None, study: Study) -> Keys:

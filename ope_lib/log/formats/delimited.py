@@ -17,7 +17,7 @@ from ope_lib.arrays import Bools, Ints
 from ope_lib.errors import DataError
 from ope_lib.limits import MAX_LINE_BYTES
 from ope_lib.log.formats.arrow import column_names
-from ope_lib.log.formats.chunks import Chunk, Numbered
+from ope_lib.log.formats.chunks import Chunk
 from ope_lib.log.formats.decimals import shown_mark
 from ope_lib.log.formats.dialect import Dialect, find_dialect
 from ope_lib.log.formats.faults import Skips
@@ -47,7 +47,7 @@ def read_delimited(file: TextFile, study: Study, scratch: Path) -> Table:
             rows = slice(len(table) * piece // count, len(table) * (piece + 1) // count)
             part = table[rows].combine_chunks()
             decimal = decimal or shown_mark(dict(zip(columns, part.columns, strict=True)), study)
-            chunks.append(Chunk.write(part, lines[rows], Numbered(f"{file.name}, line"), scratch))
+            chunks.append(Chunk.write(part, lines[rows], f"{file.name}, line", scratch))
     if decimal is None and dialect.delimiter != ",":  # as spreadsheets with decimal commas save
         decimal = EITHER_MARK
     parts = [replace(chunk, decimal=decimal) for chunk in chunks]
@@ -154,9 +154,10 @@ def _are_rows(table: pa.Table, header: list[str], skips: Skips) -> Bools:
     """False for empty rows, and for the headers of files that were joined end to end."""
     empty, repeated = np.ones(len(table), bool), np.ones(len(table), bool)
     for name, column in zip(header, table.columns, strict=True):
-        cells = pc.utf8_trim(column.fill_null(""), " \t\xa0\ufeff")
-        empty &= np.asarray(pc.equal(cells, ""))
-        repeated &= np.asarray(pc.equal(cells, name.strip()))
+        cells = pc.utf8_trim(column, " \t\xa0\ufeff")
+        same = pc.equal(cells, pa.scalar(name.strip(), pa.string())).to_numpy() == 1
+        blank = ~(pc.binary_length(cells).to_numpy() > 0)
+        empty, repeated = empty & blank, repeated & (same if name.strip() else blank)
         if not (empty | repeated).any():
             break
     skips.add(REPEATED_HEADER, int(repeated.sum()))

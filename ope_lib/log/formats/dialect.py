@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 
 from ope_lib.limits import MAX_LINE_BYTES
 from ope_lib.log.formats.faults import Skips, check_width
-from ope_lib.log.formats.header import ABOVE_HEADER, TOP_ROWS, count_known, find_header
+from ope_lib.log.formats.header import ABOVE_HEADER, SURE, TOP_ROWS, count_known, find_header
 from ope_lib.log.formats.text import TextFile
 from ope_lib.study import Study
 
@@ -62,12 +62,14 @@ class Dialect:
             )
         return "".join(pieces)
 
-    def first_rows(self, top: str) -> tuple[Sequence[list[str]], Sequence[int]]:
+    def first_rows(
+        self, top: str, most: int = TOP_ROWS
+    ) -> tuple[Sequence[list[str]], Sequence[int]]:
         """The rows in `top` that are not empty, and the line on which each ends."""
         lines = (f"{line}\n" for line in self.standard(top).split("\n"))
         records = csv.reader(lines, delimiter=self.delimiter, quotechar=self.quote)
         numbered = ((row, records.line_num) for row in records if any(map(str.strip, row)))
-        rows, ends = zip(*islice(numbered, TOP_ROWS), strict=True)
+        rows, ends = zip(*islice(numbered, most), strict=True)
         return rows, ends
 
 
@@ -76,11 +78,17 @@ def find_dialect(file: TextFile, study: Study, skips: Skips) -> tuple[Dialect, l
     top = "".join(file.top).removesuffix("\n") + "\n"
     quote = "'" if re.match(r"'[^'\n]*'[,;\t|\n]", top) else '"'
     options = [Dialect(mark, quote) for mark in ",;\t|" if mark in top] or [Dialect(",", quote)]
-    dialect = max(options, key=lambda option: _fit(option, top, file.name, study))
+    dialect = (
+        max(options, key=lambda option: _fit(option, top, file.name, study))
+        if options[1:]
+        else options[0]
+    )
     escaped = Dialect(dialect.delimiter, quote, backslash=True)
     if dialect.whole_records(top) < escaped.whole_records(top) == len(top):
         dialect = escaped
-    rows, ends = dialect.first_rows(top)
+    rows, ends = dialect.first_rows(top, 1)
+    if count_known(rows[0], study) < SURE or not rows[0][-1].strip():  # the rows below must tell
+        rows, ends = dialect.first_rows(top)
     at = find_header(rows, study)
     skips.add(ABOVE_HEADER, at)
     return dialect, _without_padding(rows[at:]), ends[at]

@@ -6,6 +6,7 @@ import math
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import chain
 from pathlib import Path
 from typing import Any
 from zlib import crc32
@@ -15,7 +16,7 @@ import pyarrow as pa
 from ope_lib.errors import DataError
 from ope_lib.limits import MAX_ACTIONS
 from ope_lib.log.formats.catalogue import NAMINGS, Catalogue, TooManyActions
-from ope_lib.log.formats.chunks import Chunk, Numbered
+from ope_lib.log.formats.chunks import Chunk
 from ope_lib.log.formats.decision_logs import Decision, Ignored
 from ope_lib.log.formats.faults import Skips
 from ope_lib.log.formats.features import HASHED_COLUMNS, NAMED_COLUMNS, FeatureColumns
@@ -151,9 +152,9 @@ class _EventLog:
         return [str(number) for number in range(1, int(highest) + 1)]
 
     def discard(self) -> None:
-        for chunks in self.chunks.values():
-            for chunk in chunks:
-                chunk.path.unlink()
+        for chunk in chain(*self.chunks.values()):
+            if isinstance(chunk.cells, Path):
+                chunk.cells.unlink()
 
     def _row(self, event: Decision, file: str) -> tuple[Any, ...]:
         labels = self.catalogue.labels(event.actions)
@@ -189,7 +190,7 @@ class _EventLog:
         table = table.rename_columns({"eligible": self.format.listing})
         for name, array in self.context.take(len(rows)).items():
             table = table.append_column(name, array)
-        self.chunks[file].append(Chunk.write(table, lines, Numbered(f"{file}, line"), self.scratch))
+        self.chunks[file].append(Chunk.write(table, lines, f"{file}, line", self.scratch))
 
     def _defaults(self) -> dict[str, Any]:
         counts = self.counts

@@ -7,7 +7,7 @@ from pathlib import Path
 import pyarrow as pa
 
 from ope_lib.log.formats.arrow import column_names, flatten, text_columns
-from ope_lib.log.formats.chunks import Chunk, Numbered
+from ope_lib.log.formats.chunks import Chunk
 from ope_lib.log.formats.decimals import with_decimal_mark
 from ope_lib.log.formats.sources import Source
 from ope_lib.log.table import Table, batch_rows
@@ -16,7 +16,7 @@ from ope_lib.study import Study
 
 def read_feather(source: Source, study: Study, scratch: Path) -> Table:
     parts, first = [], 1
-    where = Numbered(f"{source.name}, row")
+    where = f"{source.name}, row"
     with source.open() as stream:
         if source.head(6) == b"ARROW1":
             file = pa.ipc.open_file(stream)

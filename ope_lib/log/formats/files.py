@@ -20,13 +20,12 @@ from ope_lib.log.formats.header import require_header
 from ope_lib.log.formats.json_lines import is_json, read_json
 from ope_lib.log.formats.open_bandit import with_open_bandit_roles
 from ope_lib.log.formats.parquet import pruned, read_parquet
-from ope_lib.log.formats.partitions import Filing
+from ope_lib.log.formats.partitions import Filing, has_rows_in_window
 from ope_lib.log.formats.sources import Source, unpack
 from ope_lib.log.formats.text import TextFile
 from ope_lib.log.formats.totals import without_totals
 from ope_lib.log.formats.vw_json import json_format
 from ope_lib.log.formats.vw_text import vw_format
-from ope_lib.log.formats.window import Window, has_rows_in_window
 from ope_lib.log.table import OutsidePart, Table
 from ope_lib.study import Study
 
@@ -62,7 +61,7 @@ def _is_wanted(source: Source, study: Study, scratch: Path, unread: list[str]) -
         return False
     if not (filing.long_before or filing.long_after):
         return True
-    if filing.long_before and source.modified() < Window.of(study).start:
+    if filing.long_before and source.modified() < study.seconds[0]:
         return False  # no row is written before it happens
     scratch.mkdir(parents=True, exist_ok=True)
     try:

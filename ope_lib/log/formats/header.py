@@ -11,6 +11,7 @@ from ope_lib.log.table import fold
 from ope_lib.study import Study
 
 TOP_ROWS = 100
+SURE = 3  # a first row that names this many of the study's columns is the header
 NUMBER = r"-?\d+(?:[.,]\d+)?"
 ABOVE_HEADER = "lines above the header"
 REPEATED_HEADER = "repeats of the header"
@@ -19,7 +20,7 @@ REPEATED_HEADER = "repeats of the header"
 def find_header(rows: Sequence[Sequence[str]], study: Study) -> int:
     """The row that names the study's columns, or else the first that is as wide as most."""
     roles = _roles(study)
-    if len(roles.intersection(map(fold, rows[0]))) > 2:
+    if count_known(rows[0], study) >= SURE:
         return 0
     widths = [
         max((at + 1 for at, cell in enumerate(row) if cell.strip()), default=0) for row in rows

@@ -18,7 +18,6 @@ from ope_lib.log.formats.arrow import column_names, flatten, text_columns, to_fr
 from ope_lib.log.formats.decimals import with_decimal_mark
 from ope_lib.log.formats.faults import reading
 from ope_lib.log.formats.sources import Source
-from ope_lib.log.formats.window import Window
 from ope_lib.log.table import PART_ROWS, OutsidePart, Table
 from ope_lib.log.times import time_format, to_times
 from ope_lib.study import Study
@@ -109,8 +108,8 @@ def _groups_outside(footer: pq.FileMetaData, time: str | None, study: Study) -> 
         return outside
     spelling = time_format(Table.from_frame(ends), "time", study)
     earliest, latest = to_times(times, spelling, study.timezone).reshape(-1, 2).T
-    window = Window.of(study)
-    outside[known] = (latest < window.start - _MARGIN) | (earliest >= window.end + _MARGIN)
+    start, end = study.seconds
+    outside[known] = (latest < start - _MARGIN) | (earliest >= end + _MARGIN)
     return outside
 
 

@@ -1,4 +1,4 @@
-"""Hive partitions: folders named `key=value`."""
+"""Hive partitions, which are folders named `key=value`, and what a study's window leaves unread."""
 
 from __future__ import annotations
 
@@ -9,8 +9,9 @@ from datetime import UTC, datetime, timedelta
 from urllib.parse import unquote
 from zoneinfo import ZoneInfo
 
-from ope_lib.log.formats.window import Window
-from ope_lib.log.table import fold
+from ope_lib.errors import DataError
+from ope_lib.log.table import Table, fold
+from ope_lib.log.times import time_format, to_times
 from ope_lib.study import Study
 
 # Only these are taken for the time of the decision; signup_date or load_date may be any other.
@@ -38,7 +39,7 @@ class Filing:
 
     @classmethod
     def of(cls, keys: Mapping[str, str | None], path: str, study: Study) -> Filing:
-        window = Window.of(study)
+        start, end = study.seconds
         span = _span(
             {fold(key): value or "" for key, value in keys.items()}, fold(study.time or "")
         )
@@ -46,9 +47,9 @@ class Filing:
         named = span or (_span({"date": dates[-1]}, "date") if dates else None)
         local = named and named[0].replace(tzinfo=ZoneInfo(study.timezone))
         return cls(
-            span is not None and (span[1] + _LATEST_ZONE).timestamp() <= window.start,
-            span is not None and (span[0] - _EARLIEST_ZONE).timestamp() >= window.end,
-            local is not None and local.timestamp() >= window.end,
+            span is not None and (span[1] + _LATEST_ZONE).timestamp() <= start,
+            span is not None and (span[0] - _EARLIEST_ZONE).timestamp() >= end,
+            local is not None and local.timestamp() >= end,
         )
 
 
@@ -70,3 +71,16 @@ def _span(keys: dict[str, str], time_column: str) -> tuple[datetime, datetime] |
         return first, first + timedelta(days=1)
     except (ValueError, OverflowError):
         return None
+
+
+def has_rows_in_window(table: Table, study: Study) -> bool:
+    column = table.find(study.time or table.defaults.get("time", ""))
+    if column is None:
+        return False
+    try:
+        spelling = time_format(table, column, study)
+    except DataError:  # the other files may settle it
+        return True
+    start, end = study.seconds
+    times = (to_times(b.frame[column], spelling, study.timezone) for b in table.batches([column]))
+    return any(((start <= time) & (time < end)).any() for time in times)

@@ -4,14 +4,13 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
 
 from ope_lib.log.formats.arrow import cell_text, column_names
-from ope_lib.log.formats.chunks import Chunk, Numbered
+from ope_lib.log.formats.chunks import Chunk
 from ope_lib.log.formats.decimals import shown_mark
 from ope_lib.log.formats.faults import check_width
 from ope_lib.log.numbers import AMBIGUOUS
@@ -40,8 +39,7 @@ def store_records(
         if not parts and decimal is None:
             decimal = shown_mark({key: _only_text(cells[key]) for key in cells}, study)
         table = pa.table({key: _to_array(values, decimal) for key, values in cells.items()})
-        chunk = Chunk.write(table, places, Numbered(f"{name}, {unit}"), scratch)
-        parts.append(replace(chunk, decimal=decimal))
+        parts.append(Chunk.write(table, places, f"{name}, {unit}", scratch, decimal))
     return Table(name, list(columns), parts)
 
 

@@ -31,8 +31,7 @@ def with_small_parts_merged(table: Table, scratch: Path) -> Table:
             parts += originals.parts
         else:
             rows = pa.concat_tables(cells).combine_chunks()
-            chunk = Chunk.write(rows, range(len(rows)), originals.locate, scratch)
-            parts.append(replace(chunk, decimal=decimal))
+            parts.append(Chunk.write(rows, range(len(rows)), originals.locate, scratch, decimal))
     return replace(table, parts=parts)
 
 

@@ -13,7 +13,7 @@ import numpy as np
 import pyarrow as pa
 
 from ope_lib.errors import DataError
-from ope_lib.log.formats.chunks import Chunk, Numbered
+from ope_lib.log.formats.chunks import Chunk
 from ope_lib.log.formats.faults import reading
 from ope_lib.log.formats.sources import find_files
 from ope_lib.log.formats.text import TextFile
@@ -105,8 +105,9 @@ def _store(rows: list[_Prediction], first: int, file: str, scratch: Path) -> Chu
         list(chain(*values)),
         pa.array(tags, pa.string()).take(np.arange(len(rows)).repeat(sizes)),
     ]
-    where = Numbered(f"{file}, line")
-    return Chunk.write(pa.table(columns, _COLUMNS), np.repeat(lines, sizes), where, scratch)
+    return Chunk.write(
+        pa.table(columns, _COLUMNS), np.repeat(lines, sizes), f"{file}, line", scratch
+    )
 
 
 def _predictions(file: TextFile) -> Iterator[_Prediction]:

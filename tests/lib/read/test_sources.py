@@ -258,3 +258,13 @@ def test_small_files_share_a_part_and_keep_their_lines(read, write):
     assert [part.rows for part in log.parts] == [60]
     assert (log.labels("action")[-2:], log.labels("day")[-3:]) == (["39", "B"], ["38", "39", "39"])
     assert log.locate(3) == "logs/day=11/a.csv, line 3"
+
+
+@pytest.mark.parametrize("held_bytes", [0, 2**40])
+def test_small_files_are_read_as_one_part_from_memory_or_disk(read, write, monkeypatch, held_bytes):
+    monkeypatch.setattr("ope_lib.log.formats.chunks._HELD_BYTES", held_bytes)
+    for number in range(40):
+        write(f"logs/{number:02}.csv", rows(2 * number, 2 * number + 1))
+    log = read("logs")
+    assert (len(log.parts), log.numbers("action")) == (1, list(range(80)))
+    assert log.locate(79) == "logs/39.csv, line 3"
