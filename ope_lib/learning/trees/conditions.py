@@ -17,11 +17,13 @@ from ope_lib.log.numbers import MISSING_WORDS, as_text
 from ope_lib.log.table import Batch, Table
 from ope_lib.redact import private
 
+Scale = Literal["number", "truth", "time"]
+
 
 class Below(BaseModel):
     """A number, a truth as 0 or 1, or a time as seconds on the clock's wall, below a threshold."""
 
-    kind: Literal["number", "truth", "time"]
+    kind: Scale
     column: str
     threshold: FiniteFloat | None  # None: any value is below it
     gaps: bool  # whether an empty cell counts as below

@@ -30,12 +30,12 @@ def sums_by_bin(codes: Ints, losses: Ints, sums: Ints) -> None:
 @compiled()
 def _move(sums: Ints, codes: Places, losses: Ints, rows: Ints, sign: int) -> None:
     for row in rows:
-        for first in range(codes.shape[1] if len(sums) > 1 else 1):
-            one = codes[row, first]
-            for second in range(first, codes.shape[1]):
-                other = codes[row, np.uint32(second)]
-                for action in range(losses.shape[1]):
-                    sums[one, other, action] += sign * losses[row, action]
+        own, added = codes[row], losses[row]
+        for first in range(len(own) if len(sums) > 1 else 1):
+            table = sums[own[first]]
+            for other in own[first:]:
+                for action in range(len(added)):
+                    table[other, action] += sign * added[action]
     for low in range(len(sums)):
         for high in range(low + 1, len(sums)):
             for action in range(losses.shape[1]):
@@ -94,7 +94,7 @@ def _least_loss(sums: Ints, walks: Walks, min_leaf: int, toll: int) -> int:
             if min_leaf <= left[0, -1] <= sums[0, 0, -1] - min_leaf:
                 loss = toll + _depth_one(left, walks, min_leaf, toll)[0]
                 if loss < best:
-                    _add(right.ravel(), sums[0].ravel(), np.int64(-1), left.ravel())
+                    _add(right.ravel(), sums[0].ravel(), -1, left.ravel())
                     best = min(best, loss + _depth_one(right, walks, min_leaf, toll)[0])
     return best
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -42,10 +43,10 @@ def best_tree(
     values, weight = _checked(x, scores, weights, rows)
     actions = label_names(getattr(scores, "columns", range(values.shape[1])))
     eligible = ~np.isnan(values)
-    regrets = np.nan_to_num(np.fmax.reduce(values, 1)[:, None] - values, copy=False)
+    regrets = np.fmax(reduce(np.fmax, values.T)[:, None] - values, 0)
     regrets *= weight[:, None]
     with np.errstate(invalid="ignore"):
-        mean_regrets = regrets.sum(0) / np.einsum("r,ra->a", weight, eligible)
+        mean_regrets = _totals(regrets) / np.einsum("r,ra->a", weight, eligible)
     fallback = mean_regrets.argsort(kind="stable").tolist()
     shortcuts = []
     if not eligible.all():
@@ -59,7 +60,7 @@ def best_tree(
             shortcuts.append(f"The rarest labels of {feature.column!r} were kept together.")
 
     # A split must gain more than rounding can, in floats and here, so ties go to the smaller tree.
-    search = Search(grid, _whole(regrets), int(min_leaf), rows + 2**16, grid.bins)
+    search = Search(grid, _whole(regrets), int(min_leaf), rows + 2**14, grid.bins)
 
     def node(branch: Branch, kept: Ints) -> Node:
         split = None
@@ -86,13 +87,18 @@ def best_tree(
     )
 
 
+def _totals(regrets: Floats) -> Floats:
+    totals: Floats = np.einsum("ra->a", regrets)  # much faster than sum(0) on a narrow table
+    return totals
+
+
 def _whole(regrets: Floats) -> Ints:
     """As whole numbers whose sums cannot overflow, with a last column of ones."""
     # No good tree pays more in a row than one action does in all, so outliers need cost no digits.
-    np.minimum(regrets, 2 * regrets.sum(0).min() or np.inf, out=regrets)
-    regrets /= regrets.sum(0).max() or 1
+    np.minimum(regrets, 2 * _totals(regrets).min() or np.inf, out=regrets)
+    regrets /= _totals(regrets).max() or 1
     losses = np.ones((len(regrets), regrets.shape[1] + 1), np.int64)
-    np.multiply(regrets, 2.0**60, out=losses[:, :-1], casting="unsafe")
+    np.multiply(regrets, 2.0**58, out=losses[:, :-1], casting="unsafe")
     return losses
 
 

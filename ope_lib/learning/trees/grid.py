@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass, replace
-from typing import Any, ClassVar, Literal
+from typing import Any, ClassVar
 
 import numpy as np
 import pandas as pd
@@ -12,9 +12,11 @@ from numpy.typing import NDArray
 
 from ope_lib.arrays import Bools, Floats, Ints
 from ope_lib.errors import DataError
-from ope_lib.learning.trees.conditions import Among, Below, as_batch, read_numbers
-from ope_lib.log.kinds import NO_CLOCK, NUMERIC, Clock, Kinds
+from ope_lib.kernels import compiled
+from ope_lib.learning.trees.conditions import Among, Below, Scale, as_batch, read_numbers
+from ope_lib.log.kinds import NO_CLOCK, NUMERIC, Clock, Kind, Kinds
 from ope_lib.log.labels import Labels
+from ope_lib.log.numbers import MISSING_WORDS, as_text
 from ope_lib.log.table import Batch
 
 MAX_BINS = 4096
@@ -28,7 +30,7 @@ Codes = NDArray[np.uint16]
 @dataclass(frozen=True, eq=False)
 class Ordered:
     column: str
-    kind: Literal["number", "truth", "time"]
+    kind: Scale
     lowest: Floats  # value in each bin from 1 on
     highest: Floats
     ordered: ClassVar[bool] = True
@@ -89,10 +91,8 @@ class Grid:
         codes = np.empty((len(kinds), len(batch)), np.uint16)
         for place, (column, kind) in enumerate(kinds.items()):
             feature: Ordered | Labelled
-            if kind == "list":
-                raise DataError(f"A tree cannot split the lists in {column!r}. Spread them out.")
-            if kind in NUMERIC or kind == "time":
-                feature, codes[place] = _ordered(batch, column, kind == "time", bins, clock)
+            if scale := _scale(batch, column, kind, clock):
+                feature, codes[place] = _ordered(batch, column, scale, bins, clock)
             else:
                 feature, codes[place] = _labelled(batch, column, min_label)
             features.append(feature)
@@ -106,8 +106,8 @@ def even_groups(counts: Ints, most: int) -> Ints:
     """Join neighbours into at most `most` groups, of about equal counts."""
     if len(counts) <= most:
         return np.arange(len(counts))
-    for _ in range(4):  # a value that most rows share takes one group, and leaves the others free
-        counts = np.minimum(counts, -(-counts.sum() // most))
+    while counts.max() > 2 * (even := -(-counts.sum() // most)):
+        counts = np.minimum(counts, even)  # so that a common value uses up only one group
     groups = (counts.cumsum() - counts) * most // counts.sum()
     return np.append(0, (groups[1:] > groups[:-1]).cumsum())
 
@@ -125,21 +125,47 @@ def round_between(low: float, high: float, units: tuple[int, ...] = ()) -> float
     return high
 
 
-def _ordered(
-    batch: Batch, column: str, timed: bool, bins: int, clock: Clock
-) -> tuple[Ordered, Ints]:
+def _scale(batch: Batch, column: str, kind: Kind, clock: Clock) -> Scale | None:
+    """None for labels. Times that are stored as numbers stay numbers, as SQL will find them."""
     cells = batch.frame[column]
-    # Times that are stored as numbers stay numbers, as SQL will find them.
-    timed = timed and (cells.dtype.kind == "M" or bool(np.isnan(batch.numbers(column)).all()))
-    values = read_numbers(batch, column, clock if timed else None)
-    gaps = np.isnan(values)
-    distinct, counts = np.unique(values[~gaps], return_counts=True)
+    if kind == "list":
+        raise DataError(f"A tree cannot split the lists in {column!r}. Give each item a column.")
+    if cells.dtype.kind in "iuf":
+        return "number"
+    if kind == "time":
+        return (
+            "time" if cells.dtype.kind == "M" or np.isnan(batch.numbers(column)).all() else "number"
+        )
+    distinct = as_text(cells).unique().to_pandas().str.strip().str.lower().dropna()
+    words = distinct[~distinct.isin(["", *MISSING_WORDS])]
+    if len(words) and words.isin(["true", "false"]).all():
+        return "truth"
+    if kind in NUMERIC:
+        return "number"
+    dated = kind == "text" and words.str.match(r"\d{4}-\d\d-\d\d").all()
+    return "time" if dated and not np.isnan(clock.seconds(words.str.upper())).any() else None
+
+
+def _ordered(
+    batch: Batch, column: str, scale: Scale, bins: int, clock: Clock
+) -> tuple[Ordered, Ints]:
+    values = read_numbers(batch, column, clock if scale == "time" else None)
+    distinct, counts = np.unique(values[~np.isnan(values)], return_counts=True)
     starts = np.flatnonzero(np.diff(even_groups(counts, bins), prepend=-1))
     lowest, highest = distinct[starts], np.append(distinct[starts[1:] - 1], distinct[-1:])
-    two_valued = cells.dtype.kind not in "iuf" and len(distinct) <= 2
-    truth = two_valued and {"true", "false"} <= set(Labels.of(cells).names)
-    feature = Ordered(column, "time" if timed else "truth" if truth else "number", lowest, highest)
-    return feature, np.where(gaps, 0, lowest.searchsorted(values, "right"))
+    return Ordered(column, scale, lowest, highest), _bins_of(np.array(values), lowest)
+
+
+@compiled()
+def _bins_of(values: Floats, lowest: Floats) -> Ints:
+    """How many of `lowest` each value reaches. It does not branch, as numpy's searchsorted does."""
+    found, span = np.zeros(len(values), np.int64), len(lowest)
+    while span:
+        half = (span + 1) // 2
+        for row in range(len(values)):
+            found[row] += half * (lowest[np.uint32(found[row] + half - 1)] <= values[row])
+        span -= half
+    return found
 
 
 def _labelled(batch: Batch, column: str, min_label: int) -> tuple[Labelled, Ints]:

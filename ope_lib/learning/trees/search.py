@@ -102,7 +102,7 @@ class Search:
             return None
         paired = PAIRED_AT_LAST if depth == 1 else PAIRED_ACTIONS
 
-        def walk(place: int, most: int) -> Walk:
+        def walk(place: int | np.integer, most: int) -> Walk:
             if ordered[place]:
                 return Walk.along(counts[place], most)
             return Walk.among(binned(codes[place], losses, len(counts[place])), most, paired)

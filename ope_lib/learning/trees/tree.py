@@ -13,6 +13,7 @@ from ope_lib.errors import DataError, suggest
 from ope_lib.learning.trees.conditions import Condition, as_batch, quoted
 from ope_lib.log.kinds import NO_CLOCK, Clock
 from ope_lib.log.table import Batch
+from ope_lib.words.text import counted
 
 
 class Node(BaseModel):
@@ -85,7 +86,7 @@ class Tree(BaseModel):
     def rules(self) -> list[str]:
         return [
             f"{'If ' + ', and '.join(path) if path else 'Always'}: {self.actions[leaf.action]} "
-            f"({leaf.rows:,} rows, {leaf.share:.1%})"
+            f"({counted(leaf.rows, 'row')}, {leaf.share:.1%})"
             for path, leaf in self.leaves
         ]
 

@@ -21,6 +21,8 @@ COLUMNS = {
     "number as text": ["9", "10", "10.5", "-2"],
     "truth": pd.array([True, False], "boolean"),
     "truth as text": ["TRUE", "false"],
+    "truth as a category": pd.Categorical([True, False]),
+    "time as text": ["2026-03-01", "2026-03-01T10:00:00", "2026-03-01 11:30", "2026-04-01"],
     "label": [*HOSTILE, "NA", " padded "],
     "digits": ["007", "7", "08"],
     "category": pd.Categorical([1.0, 2.0, 30.0]),
@@ -114,7 +116,7 @@ def test_a_csv_and_its_dataframe_give_one_tree(column):
     csv = "n,member,size,at\n1,True,S,2026-03-01 23:00\n,False,38,2026-03-02 01:00\n3,,,\n"
     text = pd.read_csv(io.StringIO(csv), dtype=str, keep_default_na=False)[[column]]
     typed = pd.read_csv(io.StringIO(csv), parse_dates=["at"])[[column]]
-    clock = Clock("at", zone="Asia/Tokyo")
+    clock = Clock(zone="Asia/Tokyo")
     tree = best_tree(Grid.of(text, clock=clock), np.eye(3))
     assert tree == best_tree(Grid.of(typed, clock=clock), np.eye(3))
     assert tree.predict(text).tolist() == tree.predict(typed).tolist() == [0, 1, 2]
@@ -146,3 +148,8 @@ def test_a_file_cannot_put_code_in_a_threshold_or_name_a_missing_action(mailing)
     for old, new in [('"threshold":60.0', '"threshold":"1; --"'), ('"action":0', '"action":3')]:
         with pytest.raises(ValueError, match="validation error"):
             Tree.model_validate_json(stored.replace(old, new))
+
+
+@pytest.mark.parametrize("x", [np.empty((2, 0)), [np.nan] * 2, [None] * 2, ["a", "a"], [True] * 2])
+def test_features_that_tell_nothing_give_one_leaf(x):
+    assert best_tree(x, [[0, 2], [1, 0]]).predict(x).tolist() == [1, 1]
