@@ -147,8 +147,7 @@ def validate(
     inspection = Inspection(study, log, validator(study), scratch)
     study = study.with_defaults(log.defaults)
     kind, rewards = choose_setting(study), read_rewards(study, scratch)
-    study, notes = assign_roles(study, log, rewards, kind.grouping and kind.grouping[0])
-    inspection.result.notes += notes
+    study = assign_roles(study, log, rewards, kind.grouping and kind.grouping[0])
     inspection.check_columns(study, required_columns(study, log, metrics_in(rewards, study)))
     kind.check_options(study, stated_propensity(study, log))
     check_models(study)

@@ -36,11 +36,11 @@ class SampleSize(Diagnostic):
             return
         yield passed(name, f"{worth}.")
         units = effective(weights.total, weights.by_bucket @ weights.by_bucket)
-        if case.study.unit and units < FEWEST_EFFECTIVE_UNITS:
+        if (unit := case.scorer.checked.schema.unit_name) and units < FEWEST_EFFECTIVE_UNITS:
             yield found(
                 "effective units",
                 True,
-                f"The weight rests on about {units:.0f} values of {case.study.unit!r}, and a "
+                f"The weight rests on about {units:.0f} values of {unit!r}, and a "
                 f"verdict needs {FEWEST_EFFECTIVE_UNITS}.",
                 "Log more of them, or check that --unit names the right column.",
             )

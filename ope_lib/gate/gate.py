@@ -14,7 +14,8 @@ from ope_lib.gate.mismatch import action_checks
 from ope_lib.gate.profile import LogProfile, add, profile_job
 from ope_lib.gate.reward_file import unmatched_rewards
 from ope_lib.gate.rule import Rule, Validator, suite_of
-from ope_lib.gate.units import count_units
+from ope_lib.gate.unit_search import find_unit
+from ope_lib.gate.units import count_units, unit_notes
 from ope_lib.inference.buckets import Buckets
 from ope_lib.log.decisions import Schema
 from ope_lib.log.labels import in_order, label_names
@@ -51,6 +52,7 @@ class Inspection:
     def __init__(self, study: Study, log: Table, validator: Validator, scratch: Path) -> None:
         self.log, self.validator, self.scratch = log, validator, scratch
         self._columns: list[str] = []
+        self._asked_unit = study.unit
         self.result = Result(
             name=study.name,
             gate=Gate.of([]),
@@ -106,6 +108,10 @@ class Inspection:
             record_checks(result, self.validator.suite_checks(schema, log, profile.used))
         actions = in_order(listed.union(*profile.support.values()))
         result.action_count = len(actions)
+        if (self._asked_unit or "").lower() != "none":
+            schema = replace(schema, found_unit=find_unit(schema, inputs, log, profile.used))
+        result.unit = schema.unit_name
+        result.notes += unit_notes(schema, self._asked_unit)
         result.rows.units, buckets = count_units(
             schema, log.placed_parts, profile.used, self.scratch
         )

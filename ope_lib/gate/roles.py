@@ -9,17 +9,25 @@ from typing import Any
 
 from ope_lib.errors import DataError, listing, nearest, suggest
 from ope_lib.limits import MAX_FEATURES
+from ope_lib.log.labels import Labels, holds_lists
 from ope_lib.log.table import Table, fold
 from ope_lib.study import Study
 
-_PEOPLE = "user|customer|visitor|client|member|account|subscriber|player|patient|shopper"
+_PEOPLE = (
+    "user|customer|visitor|subscriber|player|patient|shopper|person|participant|respondent|student"
+)
+_ROLES = "client|member|account|subject|buyer|guest|viewer|listener|recipient|contact|cust|usr"
+_ID = "_?(id|key|uuid|guid|hash|no|number)"
 # In order of preference: a person spans devices, and a device spans sessions.
 _UNIT_NAMES = (
-    rf"({_PEOPLE})_?(id|key|uuid|hash)|uid",
-    "user|customer|visitor|subscriber|player|patient|shopper",
-    "(household|device|cookie|anonymous)_?id",
+    rf"(hashed_?)?({_PEOPLE}|{_ROLES}){_ID}|uid|id_({_PEOPLE})",
+    _PEOPLE,
+    "(user_?pseudo|distinct|full_?visitor|profile)_?id",
+    "(household|device|cookie|anonymous|anon|browser|install|installation)_?id",
+    "subject",
     "session_?id",
 )
+_FEWEST_SUBJECTS = 15
 
 
 def stated_propensity(study: Study, log: Table) -> float | str | None:
@@ -35,10 +43,8 @@ def stated_propensity(study: Study, log: Table) -> float | str | None:
         return None
 
 
-def assign_roles(
-    study: Study, log: Table, rewards: Table | None, group: str | None
-) -> tuple[Study, list[str]]:
-    """The study with each column spelled as in the log, and notes on what was assumed.
+def assign_roles(study: Study, log: Table, rewards: Table | None, group: str | None) -> Study:
+    """The study with each column spelled as in the log.
 
     `group` is the option that names groups of rows, which are the units unless others are.
     """
@@ -63,26 +69,31 @@ def assign_roles(
     if stated_propensity(study, log) is None:
         changes["propensity"] = log.find(study.propensity) or study.propensity
 
-    notes = []
     if study.unit is None and (unit := unit_column(log, changes["action"])):
         changes["unit"] = unit
-        notes.append(
-            f"Rows with the same {unit!r} are treated as dependent. To treat every row as "
-            "independent, pass --unit none."
-        )
     elif study.unit and study.unit.lower() == "none":
         changes["unit"] = None
     changes["unit"] = changes.get("unit") or changes.get(str(group))
     study = study.but(**changes)
-    return study.but(features=_features(study, log)), notes
+    return study.but(features=_features(study, log))
 
 
 def unit_column(log: Table, action: str) -> str | None:
     for pattern in _UNIT_NAMES:
         for column in log.columns:
-            if column != action and re.fullmatch(pattern, fold(column).rpartition(".")[2]):
+            fits = column != action and re.fullmatch(pattern, fold(column).rpartition(".")[2])
+            if fits and (pattern != "subject" or _holds_ids(log, column)):
                 return column
     return None
+
+
+def _holds_ids(log: Table, column: str) -> bool:
+    """A trial's subjects are many codes, with a digit and no space. A mail's are words."""
+    first = next(log.batches([column]), None)
+    if first is None or holds_lists(first.frame[column]):
+        return False
+    names = Labels.of(first.frame[column]).names
+    return len(names) >= _FEWEST_SUBJECTS and bool(names.str.fullmatch(r"\S*\d\S*").all())
 
 
 def required_columns(study: Study, log: Table, joined_metrics: Sequence[str]) -> dict[str, str]:

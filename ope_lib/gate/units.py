@@ -17,7 +17,7 @@ _HELD_BATCHES = 16  # with more, the keys are counted on disk
 
 
 def count_units(schema: Schema, parts: Job, rows: int, scratch: Path) -> tuple[int, Buckets]:
-    if schema.study.unit is None and rows > BUCKETS:
+    if schema.unit_name is None and rows > BUCKETS:
         return rows, Buckets.for_units(None)
     batches = (pd.DataFrame({"key": pd.unique(d.unit_keys)}) for d in schema.decisions(parts))
     if len(held := list(islice(batches, _HELD_BATCHES))) < _HELD_BATCHES:
@@ -29,3 +29,20 @@ def count_units(schema: Schema, parts: Job, rows: int, scratch: Path) -> tuple[i
             count = int(distinct.count("*").fetchall()[0][0])
             keys = np.asarray(distinct.fetchnumpy()["key"]) if count <= BUCKETS else None
     return count, Buckets.for_units(keys if count <= BUCKETS else None)
+
+
+def unit_notes(schema: Schema, asked: str | None) -> list[str]:
+    """What was taken for the unit, if the user did not ask for it."""
+    found, named = schema.found_unit, schema.study.unit
+    opt_out = "To treat every row as independent, pass --unit none."
+    if found is None:
+        by_name = named and asked is None and named != schema.study.slate
+        return [f"Rows with the same {named!r} are treated as dependent. {opt_out}"] * bool(by_name)
+    rows = f"Rows with the same {found.name!r}"
+    if found.repeats or found.block:
+        rows = "Rows that repeat each other" if found.repeats else "Consecutive rows"
+    instead = f", in place of {named!r}" if named else ""
+    return [
+        f"{rows} share one draw of the action, far more often than their propensities explain, "
+        f"so each {found.name!r} is treated as one unit{instead}. {opt_out}"
+    ]

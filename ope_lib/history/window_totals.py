@@ -87,7 +87,7 @@ def _bets(arm: Arm) -> Bets | None:
     chosen = study.estimator is not None and arm.estimator.name != "ips"
     if (
         study.reward_range is None
-        or study.unit
+        or arm.case.scorer.checked.schema.unit_name
         or study.row_weight
         or arm.case.approximate
         or chosen

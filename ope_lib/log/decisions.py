@@ -11,6 +11,7 @@ import pandas as pd
 
 from ope_lib.arrays import Bools, Floats, Ints, Keys
 from ope_lib.lazy import lazy
+from ope_lib.log.found_unit import FoundUnit, wall_time
 from ope_lib.log.join import Joined, spread
 from ope_lib.log.kinds import NO_CLOCK, Clock
 from ope_lib.log.labels import Labels, scramble, to_keys
@@ -37,6 +38,12 @@ class Schema:
     dropped: Ints = field(default_factory=lambda: np.empty(0, np.int64))
     open_actions: pd.Index = field(default_factory=lambda: pd.Index([]))  # `uniform` picks these
     eligible_width: int = 0  # of the longest list
+    found_unit: FoundUnit | None = None  # in place of the study's
+
+    @property
+    def unit_name(self) -> str | None:
+        """None where each row stands alone."""
+        return self.found_unit.name if self.found_unit else self.study.unit
 
     @property
     def estimates_propensity(self) -> bool:
@@ -49,6 +56,7 @@ class Schema:
         study's own. `width` is how many more values a row will need in memory."""
         study = self.study
         wanted = [*study.columns.values(), *columns]
+        wanted += self.found_unit.reads if self.found_unit else []
         wanted += [study.propensity] if self.stated_propensity is None else []
         wanted += [metric for metric in study.metrics if metric not in self.joined_metrics]
         for placed in job:
@@ -191,6 +199,18 @@ class Decisions:
     @lazy
     def unit_keys(self) -> Keys:
         """A decision that names no unit, as for a visitor who is not signed in, is its own."""
+        if (unit := self.schema.found_unit) is None:
+            return self._named_unit_keys
+        wall = None
+        if unit.clock:
+            named = unit.clock == self.study.time
+            time = self.time if named else self.schema.clock.seconds(self.column(unit.clock))
+            wall = wall_time(time, self.study.timezone)
+        found = unit.keys(self.batch, wall)
+        return found if found.all() else np.where(found == 0, self._named_unit_keys, found)
+
+    @property
+    def _named_unit_keys(self) -> Keys:
         if self.study.unit is None:
             return self.group_keys
         named = self.group["unit"] if self.schema.groups else to_keys(self.column(self.study.unit))

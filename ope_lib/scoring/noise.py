@@ -48,7 +48,7 @@ class Noise(Statistic):
         own = weights[[0, _place(scores.batch.study.policies, scores.policy)]]
         share = np.clip((q - span.low) / (span.high - span.low or 1.0), 0, 1)
         shape, residual = share * (1 - share) + 1e-6, scores.rows.reward - q  # exact for clicks
-        shaped, clustered = own * shape, batch.study.unit is not None
+        shaped, clustered = own * shape, batch.checked.schema.unit_name is not None
         return cls(
             np.vecdot(among, residual**2),
             np.vecdot(among, shape),

@@ -1,0 +1,305 @@
+"""Find the unit in the data: groups of rows that share one draw far beyond their propensities."""
+
+from __future__ import annotations
+
+import re
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from itertools import combinations, filterfalse, islice
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from ope_lib.arrays import Floats, Ints
+from ope_lib.errors import DataError
+from ope_lib.gate.draws import Draws, Sharing, agreement, chained, crossed, without_giants
+from ope_lib.lazy import lazy
+from ope_lib.log.decisions import Schema
+from ope_lib.log.found_unit import DAY, HOUR, MINUTE, FoundUnit, wall_time
+from ope_lib.log.numbers import to_numbers
+from ope_lib.log.table import Table
+from ope_lib.policies.inputs import Inputs
+
+MOST_COLUMNS, MOST_PAIRED, MOST_CLOCKS = 48, 6, 2
+FEWEST_ROWS = 40
+FEWEST_DRAWS = 8  # groups × their share: fewer are a category, such as an outcome
+MANY_GROUPS = 20
+FEWEST_AMOUNTS = 100  # fewer distinct fractions are a list of prices
+FAINT, MOST, WHOLE, EXACT = 0.05, 0.5, 0.9, 0.99  # shares of pairs
+SMOOTH = 0.3  # a correlation between neighbouring values
+SPANS = (
+    *(MINUTE * count for count in (1, 2, 5, 10, 15, 20, 30, 45, 90)),
+    *(HOUR * count for count in (1, 2, 3, 4, 6, 8, 12)),
+    *(DAY * count for count in (1, 2, 3, 7)),
+)
+
+
+def find_unit(schema: Schema, inputs: Inputs, log: Table, rows: int) -> FoundUnit | None:
+    """None unless the draws refute the study's own unit. Each find is tested in its turn, so
+    sessions give way to their users."""
+    if rows < FEWEST_ROWS:
+        return None
+    draws = _read(schema, log, rows, columns := _columns(schema, inputs, log))
+    columns = [column for column in columns if column in draws.frame]
+    units = pd.factorize(draws.unit)[0] if schema.study.unit else None
+    found, search = None, _Search(draws, columns, units)
+    while better := [each for each in search.finds() if not found or each.count < found.count]:
+        found = max(better, key=lambda each: (min(each.share, EXACT), -each.count))
+        search = _Search(draws, columns, np.where(found.groups < 0, _own(draws), found.groups))
+    return found.unit if found else search.runs(rows)
+
+
+def _own(draws: Draws) -> Ints:
+    return len(draws) + np.arange(len(draws))
+
+
+def _columns(schema: Schema, inputs: Inputs, log: Table) -> list[str]:
+    """Those with no other role. Of numbered families, such as x1 to x900, the first come first."""
+    study, met = schema.study, Counter[str]()
+    taken = {*study.outcomes, *study.columns.values(), *study.embedding}
+    taken |= {name for source in inputs.gated if len(source.columns) > 1 for name in source.columns}
+    features = set(study.features)
+    if schema.estimates_propensity or schema.amounts:  # the features may explain any sharing
+        taken |= features
+
+    def rank(name: str) -> tuple[int, bool]:
+        met[family := re.sub(r"\d+", "", name)] += 1
+        return met[family], name in features
+
+    return sorted((name for name in log.named_columns if name not in taken), key=rank)[
+        :MOST_COLUMNS
+    ]
+
+
+def _read(schema: Schema, log: Table, rows: int, columns: list[str]) -> Draws:
+    """The study needs none of these columns, so one that some file lacks is passed over."""
+    with suppress(DataError):
+        return Draws.of(schema, log.placed_parts, rows, columns)
+    readable = []
+    for column in columns:
+        with suppress(DataError):
+            for placed in log.placed_parts:
+                next(placed.part.frames([column], 1), None)
+            readable.append(column)
+    return Draws.of(schema, log.placed_parts, rows, readable)
+
+
+@dataclass(frozen=True, eq=False)
+class _Find:
+    unit: FoundUnit
+    groups: Ints
+    share: float
+
+    @lazy
+    def count(self) -> int:
+        return len(np.unique(self.groups[self.groups >= 0]))
+
+
+@dataclass(frozen=True, eq=False)
+class _Search:
+    draws: Draws
+    columns: Sequence[str]
+    units: Ints | None  # the groups of rows that are known to belong together
+
+    def finds(self) -> list[_Find]:
+        """Of equals, the first is taken."""
+        found = [*self._single(), *self._spans(), *self._paired()]
+        found = [each for each in found if self._keeps_decisions_whole(each.groups)]
+        plain = [each for each in found if not any(map(self._fractions, each.unit.columns))]
+        return plain or [*self._repeats(), *found]
+
+    @lazy
+    def _groups(self) -> dict[str, Ints]:
+        """Of the columns in which values recur."""
+        found = {column: _recurring(self.draws.frame[column]) for column in self.columns}
+        return {column: groups for column, groups in found.items() if groups is not None}
+
+    @lazy
+    def _alone(self) -> dict[str, Sharing]:
+        return {name: self._sharing(without_giants(g)) for name, g in self._groups.items()}
+
+    def _sharing(self, groups: Ints, order: Ints | None = None) -> Sharing:
+        return self.draws.across(groups, self.units, order)
+
+    @lazy
+    def _contexts(self) -> dict[str, Sharing]:
+        """The columns that say little of the draw by themselves, those that say most first."""
+        whole = {name: self.draws.across(groups, None) for name, groups in self._groups.items()}
+        ranked = sorted(whole.items(), key=lambda item: -item[1].errors)
+        return {name: found for name, found in ranked if found.share < MOST}
+
+    @lazy
+    def _paired_columns(self) -> list[str]:
+        varied = (name for name in self._contexts if self._groups[name].max() > 0)
+        return list(islice(filterfalse(self._fractions, varied), MOST_PAIRED))
+
+    def _single(self) -> Iterator[_Find]:
+        least = FAINT if self.draws.propensity is self.draws.given else MOST
+        for column, shared in self._alone.items():
+            if not (shared.clear and shared.share >= least):
+                continue
+            groups = without_giants(self._groups[column])
+            find = _Find(FoundUnit((column,)), groups, shared.share)
+            near_draws, near_rewards = self.draws.between_neighbours(self._ranks(column, groups))
+            ordered = near_draws > shared.share / 2  # as are ids that were given out arm by arm
+            if ordered and (shared.share < EXACT or near_rewards > SMOOTH):
+                continue
+            if self._is_unit(find, doubtful=ordered):
+                yield _Find(find.unit, self._groups[column], find.share)
+
+    def _paired(self) -> Iterator[_Find]:
+        """Such as a store and a day."""
+        for pair in combinations(sorted(self._paired_columns, key=self.columns.index), 2):
+            shared = self._sharing(groups := crossed(*(self._groups[name] for name in pair)))
+            find = _Find(FoundUnit(pair), groups, shared.share)
+            if shared.clear and shared.share >= EXACT and self._is_unit(find, doubtful=True):
+                yield find
+
+    def _is_unit(self, find: _Find, doubtful: bool) -> bool:
+        """Outcomes and properties of the action share its draws too. Where the draws leave doubt,
+        groups count only if their rewards go together, since only then do they matter."""
+        draws, groups = self.draws, find.groups
+        if find.count * find.share < FEWEST_DRAWS:
+            return False
+        fractions = any(map(self._fractions, find.unit.columns))
+        measured = fractions or agreement(pd.factorize(draws.reward)[0], groups) == 1
+        if measured and find.count < FEWEST_AMOUNTS:
+            return False
+        # A property follows from the action: alone, or with a context, as a price does by country.
+        contexts = [self._groups[name] for name, s in self._contexts.items() if s.share < 0.2]
+        contexts += [pd.factorize(draws.propensity)[0]] if fractions else []
+        givens = [draws.action, *(crossed(draws.action, context) for context in contexts)]
+        if draws.actions_recur and any(agreement(groups, given) > WHOLE for given in givens):
+            return False
+        cuts_units = self.units is not None and 0 < agreement(groups, self.units) < WHOLE
+        doubtful |= cuts_units or find.share < WHOLE or find.count < MANY_GROUPS
+        return not doubtful or draws.rewards_cluster(groups, self.units)
+
+    def _spans(self) -> Iterator[_Find]:
+        """Of time, alone or within each value of a column."""
+        for clock, wall in self._clocks.items():
+            order = np.argsort(wall)[: np.isfinite(wall).sum()]
+            for within in [(), *((name,) for name in self._paired_columns if name != clock)]:
+                outer = self._groups[within[0]] if within else np.zeros(len(wall), np.int64)
+                if not self._sharing(outer, order).clear:
+                    continue
+                one, other = chained(outer, order)
+                switches = self.draws.action[one] != self.draws.action[other]
+                times, finds = (wall[one] + wall[other])[switches] / 2, []
+                for span in SPANS:
+                    unit = FoundUnit(within, clock, span, _offset(times, span))
+                    shared = self._sharing(
+                        groups := crossed(outer, pd.factorize(unit.spans(wall))[0])
+                    )
+                    if shared.clear and shared.share >= (WHOLE if within else MOST):
+                        finds.append(_Find(unit, groups, shared.share))
+                yield from (f for f in finds if not within or self._is_unit(f, doubtful=False))
+                if finds and not within:
+                    break
+
+    @lazy
+    def _clocks(self) -> dict[str, Floats]:
+        draws, schema = self.draws, self.draws.schema
+        times = {} if draws.time is None else {str(schema.study.time): draws.time}
+        for column in self.columns:
+            if len(times) < MOST_CLOCKS and _holds_times(cells := draws.frame[column]):
+                with suppress(DataError, ValueError, TypeError):
+                    times[column] = schema.clock.seconds(cells)
+        return {name: wall_time(seconds, schema.study.timezone) for name, seconds in times.items()}
+
+    def _repeats(self) -> Iterator[_Find]:
+        """Copies of a row, as a join makes. They are known by all that they have in common or,
+        where the join added columns, by a reward that takes many values."""
+        draws, study = self.draws, self.draws.schema.study
+        if self.units is not None or study.id:
+            return
+        reward = _recurring(pd.Series(draws.reward))
+        if reward is None:
+            return
+        rich = [reward] if reward.max() >= FEWEST_AMOUNTS else []
+        outcomes = [name for name in (study.action, *study.metrics) if name in draws.frame]
+        neutral = [self._groups[name] + 1 for name, s in self._contexts.items() if s.share < FAINT]
+        neutral += [] if draws.time is None else [pd.factorize(draws.time)[0]]
+        same = [*self._groups, *filter(None, [study.time])]
+        for columns, marks in ((same, [*neutral, *rich]), ([], rich)):
+            if (
+                marks
+                and np.bincount((groups := crossed(*marks)) + 1).max() <= 10 + len(draws) / 100
+            ):
+                shared = self._sharing(groups)
+                find = _Find(FoundUnit((*columns, *outcomes), repeats=True), groups, shared.share)
+                if shared.clear and shared.share >= MOST and self._is_unit(find, doubtful=False):
+                    yield find
+                    return
+
+    def runs(self, rows: int) -> FoundUnit | None:
+        """Consecutive rows share draws and rewards, and no column says why."""
+        draws, block = self.draws, min(rows // 100, 256)
+        if block < 8 or draws.schema.groups:
+            return None
+        row = draws.row
+        one = np.flatnonzero((np.diff(row) == 1) & (draws.unit[:-1] != draws.unit[1:]))
+        near = draws.sharing((one, one + 1))
+        if not (near.clear and near.share >= MOST / 2):
+            return None
+        # In a log that is sorted by action, distant rows match as well.
+        far = draws.sharing((np.arange(len(row)), row.searchsorted(row + block // 2) % len(row)))
+        clustered = draws.rewards_cluster(pd.factorize(draws.row // 4)[0], self.units)
+        return FoundUnit(block=block) if clustered and far.share < near.share / 4 else None
+
+    def _keeps_decisions_whole(self, groups: Ints) -> bool:
+        if not self.draws.schema.groups:
+            return True
+        one, other = chained(pd.factorize(self.draws.decision)[0])
+        return bool((groups[one] == groups[other]).all())
+
+    def _numbers(self, column: str) -> Floats:
+        cells = self.draws.frame[column]
+        if cells.dtype.kind in "mM":
+            return np.full(len(cells), np.nan)
+        return to_numbers(cells, self.draws.decimal)
+
+    def _fractions(self, column: str) -> bool:
+        return bool(np.mean(np.nan_to_num(self._numbers(column), posinf=0, neginf=0) % 1 > 0) > 0.1)
+
+    def _ranks(self, column: str, groups: Ints) -> Ints:
+        """Numbers by size, and other values by their spelling."""
+        values = self._numbers(column)
+        if np.isnan(values[groups >= 0]).any() or np.abs(values[groups >= 0]).max() > 2**53:
+            values = self.draws.frame[column].astype("str")
+        return np.where(groups < 0, -1, pd.factorize(values, sort=True)[0])
+
+
+def _recurring(cells: pd.Series) -> Ints | None:
+    """Each row's group, with -1 for an empty cell. None if hardly any value is met twice."""
+    if cells.dtype == np.float64:  # most are measurements, and sorting is the quickest way to tell
+        ordered = np.sort(cells.to_numpy())
+        if np.count_nonzero(ordered[1:] == ordered[:-1]) < 10:
+            return None
+    try:
+        groups, values = pd.factorize(cells)
+    except (TypeError, ValueError, pa.ArrowException):  # lists, maps and the like
+        return None
+    if values.dtype.kind in "OU" or pd.api.types.is_string_dtype(values.dtype):
+        groups[np.isin(groups, np.flatnonzero(values == ""))] = -1
+    return groups if np.count_nonzero(groups >= 0) - len(values) >= 10 else None
+
+
+def _holds_times(cells: pd.Series) -> bool:
+    """Dates, or seconds or milliseconds since 1970."""
+    if cells.dtype.kind == "M":
+        return True
+    first = next((cell for cell in cells.array[:8] if pd.notna(cell) is True), "")
+    return bool(re.match(r"\d{4}[-/]\d\d[-/]\d\d|1[4-9]\d{8}(\d{3})?(\.\d*)?$", str(first)[:40]))
+
+
+def _offset(switches: Floats, span: int) -> int:
+    """Where spans start, if the times at which the action switches point to one place."""
+    phase = np.exp(2j * np.pi / span * (switches % span)).sum()
+    step = DAY if span > DAY else HOUR / 2 if span > HOUR else 5 * MINUTE
+    if abs(phase) < max(0.5 * len(switches), 2):
+        return 0
+    return int(round(np.angle(phase) / (2 * np.pi) * span / step) * step % span)
