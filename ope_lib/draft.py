@@ -16,7 +16,7 @@ import yaml
 from ope_lib.errors import DataError
 from ope_lib.gate.roles import unit_column
 from ope_lib.log.formats import read_table
-from ope_lib.log.formats.combine import AlignedPart
+from ope_lib.log.formats.combine import columns_of
 from ope_lib.log.labels import Labels, holds_lists
 from ope_lib.log.table import Batch, Table, fold
 from ope_lib.log.times import time_format, to_times
@@ -70,7 +70,7 @@ def draft_study(log: Sequence[str], folder: Path, **reading: str | None) -> str:
         table = read_table(log, Study.build(**reading), Path(scratch))
         if not table.rows:
             raise DataError(f"{table.name} has no rows to inspect. Check the export.")
-        sample = _Sample(table, next(table.batches(_common_columns(table))))
+        sample = _Sample(table, next(table.batches(columns_of(table.parts[0], table))))
         roles = sample.roles()
         prefixes = sample.probability_prefixes(roles)
     sections = [
@@ -150,14 +150,6 @@ class _Sample:
         except DataError:
             return False
         return bool(np.isfinite(to_times(self.batch.frame[column], spelling, "UTC")).all())
-
-
-def _common_columns(table: Table) -> list[str]:
-    """Those of the first file, if later ones add more."""
-    first = table.parts[0]
-    if isinstance(first, AlignedPart):
-        return [name for name in table.columns if name in first.own_names or name in first.keys]
-    return list(table.columns)
 
 
 def _log_section(log: Sequence[str], folder: Path, table: Table) -> str:

@@ -70,12 +70,12 @@ class Result(ResultFields):
         return pd.DataFrame(rows, columns=columns)
 
     def to_html(self) -> str:
-        from ope_lib.report.html import render_html
+        from ope_lib.report.pages import render_html
 
         return render_html(self)
 
     def _repr_html_(self) -> str:
-        from ope_lib.report.html import render_frame
+        from ope_lib.report.pages import render_frame
 
         return render_frame(self)
 

@@ -16,7 +16,7 @@ from prefect.logging import get_logger
 from ope_lib.errors import DataError, discreet
 from ope_lib.history import outbox
 from ope_lib.history.admission import Admitted, EmptyWindow, hand_over
-from ope_lib.history.changes import untold
+from ope_lib.history.arrears import untold
 from ope_lib.history.outbox import Alert
 from ope_lib.history.served import Served
 from ope_lib.history.views import sentence

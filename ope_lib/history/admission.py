@@ -4,25 +4,29 @@ from __future__ import annotations
 
 import pickle
 import re
+import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 import cloudpickle
+import numpy as np
+import pandas as pd
 
+from ope_lib.arrays import Ints
 from ope_lib.errors import DataError
-from ope_lib.files import write_atomically
+from ope_lib.files import write_atomically, writing
 from ope_lib.gate.gate import ROWS_PRESENT, record_checks
 from ope_lib.history.drift import compare, profile_of
 from ope_lib.history.editions import editions_of
-from ope_lib.history.ids import keep_ids
 from ope_lib.history.inputs import inputs_of
 from ope_lib.history.records import Record
 from ope_lib.history.served import Served
 from ope_lib.history.store import in_force
 from ope_lib.history.visits import Visit
 from ope_lib.history.windows import Window
+from ope_lib.log.spill import database, new_file
 from ope_lib.log.table import Table
 from ope_lib.pipeline import Gated, Validators, validate
 from ope_lib.private import private_folder, remove, remove_stale
@@ -31,6 +35,7 @@ from ope_lib.result import GateError, Result
 from ope_lib.result_fields import Check
 
 _HANDED_OVER = "admitted.pickle"
+IDS = "ids.keys"  # Parquet, under a name that no glob for a log would match
 
 
 @dataclass(frozen=True)
@@ -185,3 +190,24 @@ def _dropped(result: Result) -> bool:
 def _note(record: Record, result: Result) -> None:
     record.rows = result.rows.used
     record.findings = [check for check in result.gate.checks if check.status != "pass"]
+
+
+def keep_ids(gated: Gated, folder: Path, others: list[Path]) -> Ints:
+    """Store the ids that the `others` folders lack, and return the rows of those they have."""
+    ids = (
+        pd.DataFrame({"row": rows.batch.rows, "key": rows.row_keys})
+        for rows in gated.checked.schema.decisions(gated.log.placed_parts)
+    )
+    files = [str(other / IDS) for other in others if (other / IDS).exists()]
+    with database(gated.scratch, ids=ids) as connection:
+        if files:
+            connection.read_parquet(files, hive_partitioning=False).create_view("earlier")
+        known = "key IN (SELECT key FROM earlier)" if files else "false"
+        connection.execute(f"CREATE TABLE seen AS SELECT row FROM ids WHERE {known}")
+        new = new_file(gated.scratch)
+        connection.sql("SELECT key FROM ids ANTI JOIN seen USING (row)").write_parquet(new)
+        repeats = connection.sql("SELECT row FROM seen ORDER BY row").fetchnumpy()["row"]
+    with writing(folder):
+        folder.mkdir(parents=True, exist_ok=True)
+        shutil.move(new, folder / IDS)
+    return np.asarray(repeats, np.int64)

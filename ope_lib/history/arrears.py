@@ -1,13 +1,18 @@
-"""The earlier windows that a scheduled run must go back to. Each list is in order of time."""
+"""What earlier runs left undone: windows to go back to, in order of time, and verdicts to tell."""
 
 from __future__ import annotations
 
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager
 from datetime import UTC, datetime, timedelta
 
+from ope_lib.files import write_atomically
 from ope_lib.history.inputs import inputs_of
 from ope_lib.history.records import Record
 from ope_lib.history.served import Served
 from ope_lib.history.store import in_force
+from ope_lib.history.trend import Series, trend_of
 from ope_lib.history.windows import WEEK, Window
 from ope_lib.pipeline import read, workspace
 
@@ -81,3 +86,17 @@ def _before(served: Served, window: Window, count: int) -> list[Window]:
 
 def _abandoned(record: Record) -> bool:
     return record.status == "passed" and datetime.now(UTC) - record.gated >= PATIENCE
+
+
+@contextmanager
+def untold(served: Served) -> Iterator[list[tuple[Series, str | None]]]:
+    """Series with the verdict last told of them. They count as told if the block succeeds."""
+    path = served.store.root / "told.json"
+    with served.store.locked():
+        if under_way(records := served.store.records()):
+            yield []  # the last of them tells, or the verdict could swing to and fro
+            return
+        series = trend_of(served, records).series
+        told = json.loads(path.read_bytes()) if path.exists() else {}
+        yield [(each, told.get(each.id)) for each in series if told.get(each.id) != each.verdict]
+        write_atomically(path, json.dumps({each.id: each.verdict for each in series}))

@@ -15,7 +15,7 @@ from ope_lib.history.inputs import decision_times
 from ope_lib.history.visits import Visit
 from ope_lib.history.windows import Window
 from ope_lib.log.formats.chunks import Chunk
-from ope_lib.log.formats.combine import AlignedPart
+from ope_lib.log.formats.combine import AlignedPart, columns_of
 from ope_lib.log.table import Batch, Part, Table, batch_rows
 from ope_lib.log.times import time_format
 from ope_lib.pipeline import read
@@ -43,7 +43,7 @@ def _snapshot(log: Table, study: Study, window: Window | None, scratch: Path) ->
     held: set[str] = set()
     for part, keep in zip(log.parts, kept, strict=True):
         if keep.any():
-            held.update(_columns(part, log))
+            held.update(columns_of(part, log))
             stays = keep.all() and not (small and log.typed)  # text was copied when it was read
             parts += [part] if stays else _copies(part, list(log.columns), keep, scratch)
     return replace(
@@ -66,10 +66,6 @@ def _inside(
         outside = (seconds < window.start.timestamp()) | (seconds >= window.end.timestamp())
         # A part with none of the window's rows needs no memory.
         yield np.broadcast_to(False, part.rows) if outside.all() else ~outside.to_numpy()
-
-
-def _columns(part: Part, log: Table) -> list[str]:
-    return [*part.own_names, *part.keys] if isinstance(part, AlignedPart) else list(log.columns)
 
 
 def _copies(part: Part, columns: list[str], keep: Bools, scratch: Path) -> Iterator[Part]:

@@ -7,14 +7,13 @@ from __future__ import annotations
 
 import json
 from bisect import bisect_left, bisect_right
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
-from filelock import FileLock
+from filelock import BaseFileLock, FileLock
 
 from ope_lib.errors import DataError
 from ope_lib.files import write_atomically
@@ -58,11 +57,9 @@ class Store:
     def private(self, name: str) -> Path:
         return private_folder(private_folder(self.root / ".private") / name)
 
-    @contextmanager
-    def locked(self) -> Iterator[None]:
+    def locked(self) -> BaseFileLock:
         """For a step that reads the history and then adds to it. Death frees the lock."""
-        with FileLock(self.private("locks") / "history"):
-            yield
+        return FileLock(self.private("locks") / "history")
 
 
 def in_force(records: Iterable[Record]) -> list[Record]:

@@ -3,27 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
-from ope_lib.arrays import Ints
-from ope_lib.log.join import MEMORY_CELLS, Joined, OnDisk
+from ope_lib.log.join import MEMORY_CELLS, InMemory, Joined, OnDisk
 from ope_lib.log.kinds import Clock
 from ope_lib.log.labels import to_keys
 from ope_lib.log.spill import database
 from ope_lib.log.table import PART_ROWS, Batch, Table
-
-
-@dataclass(frozen=True, eq=False)
-class ByRow:
-    rows: Ints  # sorted
-    found: pd.DataFrame
-
-    def matches(self, batch: Batch) -> tuple[Ints, pd.DataFrame]:
-        return np.arange(len(batch)), self.found.take(self.rows.searchsorted(batch.rows))
 
 
 def group_rows(log: Table, columns: Sequence[str | None], clock: Clock, scratch: Path) -> Joined:
@@ -68,7 +57,7 @@ def by_group(
     if values <= MEMORY_CELLS:
         frame = pd.concat(frames, ignore_index=True)
         found = compute(frame.take(np.lexsort((frame["place"], frame["key"])))).sort_values("row")
-        return ByRow(found.pop("row").to_numpy(), found)
+        return InMemory((), found.pop("row").to_numpy(), found)
     with database(scratch, rows=frames) as connection:
         ordered = connection.sql("FROM rows ORDER BY key, place, row").to_arrow_reader(PART_ROWS)
         whole = _uncut(batch.to_pandas() for batch in ordered)

@@ -11,9 +11,8 @@ import numpy as np
 import pandas as pd
 
 from ope_lib.arrays import Ints, Keys
-from ope_lib.errors import DataError
 from ope_lib.log.labels import scramble, to_keys
-from ope_lib.log.spill import database, new_file
+from ope_lib.log.spill import database, new_file, scratch_file, spilling
 from ope_lib.log.table import Batch, Table, batch_rows
 
 MEMORY_CELLS = 8_000_000  # a larger table is joined on disk
@@ -26,12 +25,12 @@ class Joined(Protocol):
 
 @dataclass(frozen=True, eq=False)
 class InMemory:
-    on: Sequence[str]
+    on: Sequence[str]  # with none, the keys are the numbers of the log's rows
     keys: Keys  # sorted
     payload: pd.DataFrame
 
     def matches(self, batch: Batch) -> tuple[Ints, pd.DataFrame]:
-        wanted = key_of(batch, self.on)
+        wanted = key_of(batch, self.on) if self.on else batch.rows
         first = self.keys.searchsorted(wanted, "left")
         counts = self.keys.searchsorted(wanted, "right") - first
         places = np.repeat(np.arange(len(batch)), counts)
@@ -109,15 +108,10 @@ def join_numbers(
     """For any number of columns. DuckDB's memory would grow with them, so it gets the keys only."""
     if other.rows * len(other.columns) <= MEMORY_CELLS:
         return join(log, other, on, lambda batch: pd.DataFrame(batch.matrix(columns)), scratch)
-    file = Path(new_file(scratch)).with_suffix(".numbers")
-    try:
-        with file.open("wb") as numbers:
-            for batch in other.batches(columns):
-                numbers.write(batch.matrix(columns).tobytes())
-    except OSError as error:
-        raise DataError(
-            f"Cannot write to {scratch}: {error}. Set --scratch to a larger disk."
-        ) from None
+    file = scratch_file(scratch, ".numbers")
+    with spilling(scratch), file.open("wb") as numbers:
+        for batch in other.batches(columns):
+            numbers.write(batch.matrix(columns).tobytes())
     keys = replace(other, columns=[other.require(column) for column in on])
     entries = join(log, keys, on, lambda batch: pd.DataFrame({"entry": batch.rows}), scratch)
     return NumbersOnDisk(entries, file, len(columns))

@@ -17,8 +17,23 @@ if TYPE_CHECKING:
     from duckdb import DuckDBPyConnection
 
 
+def scratch_file(scratch: Path, suffix: str) -> Path:
+    scratch.mkdir(parents=True, exist_ok=True)
+    return scratch.absolute() / f"{uuid.uuid4().hex}{suffix}"
+
+
 def new_file(scratch: Path) -> str:
-    return str(scratch / f"{uuid.uuid4().hex}.parquet")
+    return str(scratch_file(scratch, ".parquet"))
+
+
+@contextmanager
+def spilling(scratch: Path, fault: type[Exception] = OSError) -> Iterator[None]:
+    try:
+        yield
+    except fault as error:
+        raise DataError(
+            f"Cannot write to {scratch}: {error}. Set --scratch to a larger disk."
+        ) from None
 
 
 @contextmanager
@@ -34,15 +49,11 @@ def database(scratch: Path, **tables: Iterable[pd.DataFrame]) -> Iterator[DuckDB
         "autoinstall_known_extensions": False,
     }
     try:
-        with duckdb.connect(config=config) as connection:
+        with spilling(scratch, duckdb.IOException), duckdb.connect(config=config) as connection:
             connection.execute("SET enable_progress_bar = false")
             for name, file in files.items():
                 connection.read_parquet(file, hive_partitioning=False).create_view(name)
             yield connection
-    except duckdb.IOException as error:
-        raise DataError(
-            f"Cannot write to {scratch}: {error}. Set --scratch to a larger disk."
-        ) from None
     finally:
         for file in files.values():
             Path(file).unlink()

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
 from itertools import accumulate, pairwise
@@ -58,24 +58,6 @@ class FramePart:
 
 
 @dataclass(frozen=True)
-class OutsidePart:
-    """Rows known to lie outside the study's window. They are counted, and never read."""
-
-    part: Part
-    decimal: str | None = None
-
-    @property
-    def rows(self) -> int:
-        return self.part.rows
-
-    def frames(self, columns: Sequence[str], size: int) -> Iterator[pd.DataFrame]:
-        return iter(())
-
-    def locate(self, row: int) -> str:
-        return self.part.locate(row)
-
-
-@dataclass(frozen=True)
 class Batch:
     frame: pd.DataFrame
     rows: Ints  # ascending numbers of these rows in the whole table
@@ -124,6 +106,7 @@ class Table:
     skipped: dict[str, int] = field(default_factory=dict)  # lines that are not rows, by kind
     index: pd.Index | None = None  # of a DataFrame, by which other frames are matched to it
     typed: bool = False  # its format has types, so text in it is meant as text
+    keys: Mapping[str, str | None] = field(default_factory=dict)  # its partition's, until combined
 
     @classmethod
     def from_frame(cls, frame: pd.DataFrame, name: str = "the table") -> Table:

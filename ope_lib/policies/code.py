@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -12,7 +12,7 @@ import pandas as pd
 from ope_lib.errors import DataError, listing
 from ope_lib.log.decisions import Decisions
 from ope_lib.log.kinds import Clock, Kinds
-from ope_lib.log.labels import Labels, pad
+from ope_lib.log.labels import Labels
 from ope_lib.log.table import Table
 from ope_lib.log.times import time_format
 from ope_lib.policies.source import ActionValues, Source, action_names
@@ -81,9 +81,7 @@ def _listed(cells: pd.Series) -> ActionValues:
     actions = Labels.of(pd.Series([action for row in dicts for action in row], dtype=object))
     given = pd.Series([value for row in dicts for value in row.values()], dtype=object)
     values = pd.to_numeric(given, errors="coerce").to_numpy(float, na_value=np.nan)
-    values = pad(rows, np.where(actions.codes < 0, np.nan, values), len(dicts), 0.0)
-    codes = pad(rows, actions.codes, len(dicts), -1)
-    return ActionValues(Labels(codes, actions.names), values, shared=False)
+    return replace(ActionValues.listed(rows, actions, values, len(dicts)), matches=None)
 
 
 def from_function(function: Callable[[pd.DataFrame], Any], log: Table, study: Study) -> Source:

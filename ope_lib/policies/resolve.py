@@ -13,9 +13,8 @@ from ope_lib.errors import DataError, listing, suggest
 from ope_lib.log.formats import read_table
 from ope_lib.log.table import Batch, Table, fold
 from ope_lib.policies import code, loading, scores, simple
-from ope_lib.policies.headers import actions_named
 from ope_lib.policies.source import Source, action_names
-from ope_lib.policies.tables import Joiner
+from ope_lib.policies.tables import Joiner, actions_named
 from ope_lib.study import Study
 from ope_lib.study.specs import FORMS, Spec
 

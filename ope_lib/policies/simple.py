@@ -13,6 +13,7 @@ from ope_lib.errors import DataError
 from ope_lib.log.decisions import Decisions
 from ope_lib.log.labels import Labels
 from ope_lib.log.numbers import to_numbers
+from ope_lib.log.table import Cells
 from ope_lib.policies.source import ActionValues, Source
 
 
@@ -35,6 +36,7 @@ class Fixed(Source):
 
     actions: pd.Index
     values: Floats
+    table: Cells | None = None
     columns = ()
 
     def __post_init__(self) -> None:

@@ -13,7 +13,7 @@ from ope_lib.errors import DataError
 from ope_lib.kernels import one_from_each_row, sums_and_signs
 from ope_lib.lazy import lazy
 from ope_lib.log.decisions import Decisions, Schema
-from ope_lib.log.labels import Labels, label_names
+from ope_lib.log.labels import Labels, label_names, pad
 from ope_lib.log.numbers import to_numbers
 from ope_lib.log.table import Cells, Job
 
@@ -39,6 +39,13 @@ class ActionValues:
     def single(cls, chosen: Labels, probability: Floats | None = None) -> ActionValues:
         values = np.where(chosen.codes < 0, np.nan, 1.0 if probability is None else probability)
         return cls(Labels(chosen.codes[:, None], chosen.names), values[:, None], shared=False)
+
+    @classmethod
+    def listed(cls, rows: Ints, actions: Labels, values: Floats, height: int) -> ActionValues:
+        """From entries whose row numbers ascend. One that names no action has no value."""
+        codes = Labels(pad(rows, actions.codes, height, -1), actions.names)
+        values = pad(rows, np.where(actions.codes < 0, np.nan, values), height, 0)
+        return cls(codes, values, False, np.minimum(np.bincount(rows, minlength=height), 1))
 
     @lazy
     def _summary(self) -> tuple[Floats, bool]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -12,9 +13,8 @@ import pandas as pd
 from ope_lib.errors import DataError, listing
 from ope_lib.log.decisions import Decisions
 from ope_lib.log.join import Joined, join, join_numbers, spread
-from ope_lib.log.labels import Labels, pad
+from ope_lib.log.labels import Labels, label_names, to_keys
 from ope_lib.log.table import Batch, Cells, Table, fold
-from ope_lib.policies.headers import actions_named, holds_numbers, is_copy, is_note
 from ope_lib.policies.simple import Fixed
 from ope_lib.policies.source import ActionValues, Source, action_names
 from ope_lib.study import Study
@@ -22,38 +22,36 @@ from ope_lib.study import Study
 _PROBABILITIES, _SCORES = ("probability", "prob", "p"), ("score", "prediction", "value")
 
 
-class JoinedSource(Source):
-    def __init__(self, joined: Joined, keys: Sequence[str], width: int = 1) -> None:
-        self.joined, self.keys, self.columns, self.width = joined, keys, keys, width
+class LongTable(Source):
+    def __init__(self, joined: Joined, keys: Sequence[str], width: int, table: Cells | None):
+        self.joined, self.table = joined, table
+        self.keys, self.columns, self.width = keys, keys, width
 
-
-class WideTable(JoinedSource):
-    lists_every_action = True
-
-    def __init__(self, joined: Joined, keys: Sequence[str], actions: pd.Index) -> None:
-        super().__init__(joined, keys, len(actions))
-        self.actions = actions
-
-    def choose(self, decisions: Decisions) -> ActionValues:
-        rows, found = self.joined.matches(decisions.batch)
-        values = spread(rows, found.to_numpy(), len(decisions))
-        action_values = ActionValues.dense(self.actions, values).blank_where_closed(decisions)
-        return replace(action_values, matches=np.bincount(rows, minlength=len(decisions)))
-
-
-class LongTable(JoinedSource):
     def choose(self, decisions: Decisions) -> ActionValues:
         rows, found = self.joined.matches(decisions.batch)
         labels = Labels.of(found["action"])
         # A fixed order within each row, so that sums do not depend on the file's.
         rank = np.append(labels.names.argsort().argsort(), -1)[labels.codes]
         order = np.lexsort((rank, rows))
-        codes, height = labels.codes[order], len(decisions)
-        values = np.where(codes < 0, np.nan, found["value"].to_numpy()[order])
-        matches = np.minimum(np.bincount(rows, minlength=height), 1)
-        matches[rows[1:][(rows[1:] == rows[:-1]) & (codes[1:] == codes[:-1])]] = 2
-        actions = Labels(pad(rows, codes, height, -1), labels.names)
-        return ActionValues(actions, pad(rows, values, height, 0), shared=False, matches=matches)
+        codes, values = labels.codes[order], found["value"].to_numpy()[order]
+        listed = ActionValues.listed(rows, Labels(codes, labels.names), values, len(decisions))
+        assert listed.matches is not None
+        listed.matches[rows[1:][(rows[1:] == rows[:-1]) & (codes[1:] == codes[:-1])]] = 2
+        return listed
+
+
+class WideTable(Source):
+    lists_every_action = True
+
+    def __init__(self, joined: Joined, keys: Sequence[str], actions: pd.Index, table: Cells):
+        self.joined, self.actions, self.table = joined, actions, table
+        self.keys, self.columns, self.width = keys, keys, len(actions)
+
+    def choose(self, decisions: Decisions) -> ActionValues:
+        rows, found = self.joined.matches(decisions.batch)
+        values = spread(rows, found.to_numpy(), len(decisions))
+        action_values = ActionValues.dense(self.actions, values).blank_where_closed(decisions)
+        return replace(action_values, matches=np.bincount(rows, minlength=len(decisions)))
 
 
 @dataclass(frozen=True)
@@ -88,9 +86,8 @@ class Joiner:
         if len(rest) == 1 and not self.of_values and not named[rest[0]]:
             return self._long(table, keys, rest[0], [])
         actions = action_names([named[column] or column for column in rest], table.name)
-        source = WideTable(join_numbers(self.log, table, keys, rest, self.scratch), keys, actions)
-        source.table = Cells(table, rest)
-        return source
+        joined = join_numbers(self.log, table, keys, rest, self.scratch)
+        return WideTable(joined, keys, actions, Cells(table, rest))
 
     def _check_copies(self, table: Table, columns: list[str]) -> None:
         """Probabilities that lose a column fail by their sum. Scores have no such check."""
@@ -129,11 +126,8 @@ class Joiner:
         rest = [column for column in table.named_columns if column != action]
         batch = next(table.batches(table.named_columns))
         if action and len(rest) == 1 and batch.frame[action].nunique() == table.rows:
-            source = Fixed(
-                action_names(batch.frame[action].to_numpy(), table.name), batch.numbers(rest[0])
-            )
-            source.table = Cells(table, rest)
-            return source
+            actions = action_names(batch.frame[action].to_numpy(), table.name)
+            return Fixed(actions, batch.numbers(rest[0]), Cells(table, rest))
         raise DataError(
             f"{table.name} shares no column with the log, and rows are never matched by their "
             f"order. Give both an id column and name it with --id. It has {listing(table.columns)}."
@@ -148,9 +142,8 @@ class Joiner:
             return pd.DataFrame({"action": names, "value": batch.numbers(value) if value else 1.0})
 
         width = 4 * -(-table.rows // max(1, self._distinct_keys(table, keys)))
-        source = LongTable(join(self.log, table, keys, payload, self.scratch), keys, width)
-        source.table = Cells(table, [value]) if value else None
-        return source
+        joined = join(self.log, table, keys, payload, self.scratch)
+        return LongTable(joined, keys, width, Cells(table, [value]) if value else None)
 
     def _value_column(self, table: Table, rest: list[str]) -> str | None:
         """None if the table only names the chosen action."""
@@ -181,3 +174,46 @@ class Joiner:
             return min(table.rows, self.log.rows)
         first = next(table.batches([table.require(key) for key in keys])).frame
         return int(len(first.drop_duplicates()) * table.rows / len(first))
+
+
+def actions_named(headers: Sequence[object], log: Table, study: Study) -> list[str | None]:
+    """The log's action that each header names, whatever its letter case, as for any column."""
+    names = label_names(headers)
+    wanted, known = set(names), set(label_names(study.actions))
+    listing = [column for column in (study.action, study.eligible) if column in log.columns]
+    for batch in () if study.continuous else log.batches([str(column) for column in listing]):
+        if wanted <= known:
+            break
+        for column in listing:
+            read = Labels.of if column == study.action else Labels.of_lists
+            known.update(read(batch.frame[column]).names)
+    alike = defaultdict(list)
+    for action in known - wanted:
+        alike[action.casefold()].append(action)
+    return [
+        name if name in known else twins[0] if len(twins := alike[name.casefold()]) == 1 else None
+        for name in names
+    ]
+
+
+def holds_numbers(table: Table, column: str) -> bool:
+    return any(np.isfinite(batch.numbers(column)).any() for batch in table.batches([column]))
+
+
+def is_note(table: Table, column: str, log: Table, study: Study) -> bool:
+    """Whether it holds neither numbers nor actions, and so can be no part of a candidate."""
+    cells = Labels.of(next(table.batches([column])).frame[column]).names
+    return not holds_numbers(table, column) and not any(actions_named(list(cells), log, study))
+
+
+def is_copy(table: Table, column: str, log: Table, key: str) -> bool:
+    """Whether its first numbers are those of the log's column of that name, but for rounding."""
+    own_key, theirs = table.require(key), log.require(column)
+    first = next(table.batches([own_key, column]))
+    own = pd.Series(first.numbers(column), to_keys(first.frame[own_key])).dropna()
+    for batch in log.batches([key, theirs]):
+        logged = pd.Series(batch.numbers(theirs), to_keys(batch.frame[key]))
+        logged = logged[~logged.index.duplicated()]
+        if len(shared := own[own.index.isin(logged.index)]):
+            return bool(np.allclose(shared, logged[shared.index], rtol=0.01, atol=0.005))
+    return True

@@ -6,9 +6,8 @@ import json
 from functools import lru_cache
 
 from ope_lib.report.blocks import Block, Code, Document, Section, Table, Text
-from ope_lib.report.checks import gate_sections
 from ope_lib.report.decision import comparison, decision, notes
-from ope_lib.report.evidence import evidence
+from ope_lib.report.evidence import evidence, gate_sections
 from ope_lib.report.findings import findings, interval_note, rows_note
 from ope_lib.report.origins import origins
 from ope_lib.result_fields import ResultFields

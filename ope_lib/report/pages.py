@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import html
 from collections.abc import Callable
 from functools import cache
 
@@ -44,3 +45,16 @@ def _template(name: str, escape: Callable[[str], str]) -> Template:
     )
     environment.filters |= {"kind": lambda block: type(block).__name__, "plain": plain}
     return environment.get_template(name)
+
+
+def render_html(result: ResultFields) -> str:
+    """One file that fetches nothing and runs no script."""
+    return render(result, "report.html", html.escape)
+
+
+def render_frame(result: ResultFields) -> str:
+    """The page in a frame of its own, so that its styles and a notebook's stay apart."""
+    return (
+        f'<iframe sandbox title="Report" srcdoc="{html.escape(render_html(result))}" '
+        'style="width: 100%; height: 640px; border: 1px solid #c3cad1; resize: vertical"></iframe>'
+    )

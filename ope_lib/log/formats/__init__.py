@@ -9,7 +9,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from ope_lib.errors import DataError, listing
-from ope_lib.log.formats.combine import combine
+from ope_lib.log.formats.combine import combine, with_small_parts_merged
 from ope_lib.log.formats.decimals import with_decimal_mark
 from ope_lib.log.formats.memory import read_object
 from ope_lib.log.formats.open_bandit import with_open_bandit_roles
@@ -56,13 +56,12 @@ def _read(sources: Sequence[object], study: Study, scratch: Path, is_log: bool) 
             read_object(source, f"table {number}" if len(distinct) > 1 else "the table", study)
             for number, source in enumerate(distinct, 1)
         ]
-    table = combine([(table, {}) for table in tables], _name([table.name for table in tables]))
+    table = combine(tables, _name([table.name for table in tables]))
     return with_open_bandit_roles(table, []) if is_log else table
 
 
 def _read_paths(urls: list[str], study: Study, scratch: Path, is_log: bool) -> Table:
     from ope_lib.log.formats.files import read_files
-    from ope_lib.log.formats.small_parts import with_small_parts_merged
     from ope_lib.log.formats.sources import find_files
 
     if database := next(filter(_DATABASE.match, urls), None):
@@ -71,8 +70,8 @@ def _read_paths(urls: list[str], study: Study, scratch: Path, is_log: bool) -> T
     files, left_out = find_files(urls, _other_inputs(study) if is_log else study.log, scratch)
     if not is_log:  # a wide candidate would take the key of a folder above it for an action
         files = [replace(file, keys=file.keys_below_url()) for file in files]
-    pieces = read_files(files, study, scratch, is_log)
-    table = combine(pieces, _name([redact(url) for url in dict.fromkeys(urls)]))
+    tables = read_files(files, study, scratch, is_log)
+    table = combine(tables, _name([redact(url) for url in dict.fromkeys(urls)]))
     table = with_small_parts_merged(table, scratch)
     if left_out:
         table = replace(table, notes=[*table.notes, f"Not read as data: {listing(left_out)}."])

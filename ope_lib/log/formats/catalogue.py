@@ -11,8 +11,7 @@ from hashlib import blake2b
 import pandas as pd
 
 from ope_lib.limits import MAX_ACTIONS
-from ope_lib.log.formats.decision_logs import Action
-from ope_lib.log.formats.features import FeatureColumns, Features
+from ope_lib.log.formats.decision_logs import Action, FeatureColumns, Features
 from ope_lib.log.labels import label_names
 
 # The best first. "words" are the features less their numbers, which often change with the context.

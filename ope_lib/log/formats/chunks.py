@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 
 from ope_lib.log.formats.arrow import to_frame
 from ope_lib.log.formats.faults import reading
-from ope_lib.log.formats.sources import scratch_file
+from ope_lib.log.spill import scratch_file
 from ope_lib.log.table import in_slices
 
 # Names the place stored with a row: the words before its number, or a function of it.

@@ -2,17 +2,21 @@
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import groupby
+from pathlib import Path
 
 import pandas as pd
+import pyarrow as pa
 
 from ope_lib.errors import DataError, suggest
+from ope_lib.log.formats.chunks import Chunk
+from ope_lib.log.merge import merge_all
 from ope_lib.log.numbers import EITHER_MARK
-from ope_lib.log.table import OutsidePart, Part, Table, fold
+from ope_lib.log.table import Part, Table, batch_rows, fold
 
-Piece = tuple[Table, Mapping[str, str | None]]  # a table, and the keys of its partition
+_CELL_BYTES = 64  # on average; long lists and texts keep their small parts
 
 
 @dataclass(frozen=True)
@@ -30,53 +34,56 @@ class AlignedPart:
         return self.part.rows
 
     def frames(self, columns: Sequence[str], size: int) -> Iterator[pd.DataFrame]:
-        for column in columns:
-            if column not in self.own_names and column not in self.keys:
-                raise DataError(
-                    f"There is no column {column!r} in {self.file}, though other files have it. "
-                    f"{suggest(column, self.own_names.values())}"
-                )
         stored = [column for column in columns if column in self.own_names]
         for frame in self.part.frames([self.own_names[column] for column in stored], size):
             frame = frame.set_axis(stored, axis=1)
             for place, column in enumerate(columns):
-                if column not in self.own_names:
-                    frame.insert(place, column, pd.Series(self.keys[column], frame.index, "str"))
+                if column in self.own_names:
+                    continue
+                if column not in self.keys:
+                    raise DataError(
+                        f"There is no column {column!r} in {self.file}, though other files have "
+                        f"it. {suggest(column, self.own_names.values())}"
+                    )
+                frame.insert(place, column, pd.Series(self.keys[column], frame.index, "str"))
             yield frame
 
     def locate(self, row: int) -> str:
         return self.part.locate(row)
 
 
-def combine(pieces: Sequence[Piece], name: str) -> Table:
-    if len(pieces) == 1 and not pieces[0][1]:
-        return pieces[0][0]
+def combine(tables: Sequence[Table], name: str) -> Table:
+    if len(tables) == 1 and not tables[0].keys:
+        return tables[0]
     columns: dict[str, None] = {}
-    marks = {part.decimal for table, _ in pieces for part in table.parts} & {".", ","}
+    marks = {part.decimal for table in tables for part in table.parts} & {".", ","}
     common_mark = marks.pop() if len(marks) == 1 else EITHER_MARK
     parts: list[Part] = []
-    skipped: Counter[str] = Counter()
-    for table, keys in pieces:
+    for table in tables:
         own_names = _align(table.columns, columns)
-        own_keys = {column: keys[key] for column, key in _align(list(keys), columns).items()}
+        keys = {c: table.keys[key] for c, key in _align(list(table.keys), columns).items()}
         for part in table.parts:
-            if isinstance(part, OutsidePart):  # which may lack columns that came later
-                parts.append(part)
-                continue
             decimal = common_mark if part.decimal == EITHER_MARK else part.decimal
-            parts.append(AlignedPart(part, table.name, own_names, own_keys, decimal))
-        skipped.update(table.skipped)
-    notes = list(dict.fromkeys(note for table, _ in pieces for note in table.notes))
+            parts.append(AlignedPart(part, table.name, own_names, keys, decimal))
+    indexes = [table.index for table in tables if table.index is not None]
     return replace(
-        pieces[0][0],
+        tables[0],
         name=name,
         columns=list(columns),
         parts=parts,
-        notes=notes,
-        skipped=dict(skipped),
-        typed=all(table.typed for table, _ in pieces),
-        index=_joined_index([table for table, _ in pieces]),
+        notes=list(dict.fromkeys(note for table in tables for note in table.notes)),
+        skipped=merge_all(table.skipped for table in tables),
+        typed=all(table.typed for table in tables),
+        index=indexes[0].append(indexes[1:]) if len(indexes) == len(tables) else None,
+        keys={},
     )
+
+
+def columns_of(part: Part, table: Table) -> list[str]:
+    """Those that the part's own file has."""
+    if isinstance(part, AlignedPart):
+        return [name for name in table.columns if name in part.own_names or name in part.keys]
+    return list(table.columns)
 
 
 def _align(names: Sequence[str], columns: dict[str, None]) -> dict[str, str]:
@@ -88,6 +95,37 @@ def _align(names: Sequence[str], columns: dict[str, None]) -> dict[str, str]:
     return aligned
 
 
-def _joined_index(tables: Sequence[Table]) -> pd.Index | None:
-    indexes = [table.index for table in tables if table.index is not None]
-    return indexes[0].append(indexes[1:]) if len(indexes) == len(tables) else None
+def with_small_parts_merged(table: Table, scratch: Path) -> Table:
+    """Every stage pays a fixed price for a part."""
+    if len(table.parts) < 3:
+        return table
+    size = batch_rows(len(table.columns)) // 2
+    parts: list[Part] = []
+    loaded = ((placed, _if_small(placed.part, table, size // 4)) for placed in table.placed_parts)
+    for (_, decimal, schema), alike in groupby(
+        loaded,
+        lambda pair: (pair[0].start // size, pair[0].part.decimal, pair[1] and pair[1].schema),
+    ):
+        shards, cells = zip(*alike, strict=True)
+        originals = replace(table, parts=[placed.part for placed in shards], defaults={})
+        if not schema or len(shards) == 1:
+            parts += originals.parts
+        else:
+            rows = pa.concat_tables(cells).combine_chunks()
+            parts.append(Chunk.write(rows, range(len(rows)), originals.locate, scratch, decimal))
+    return replace(table, parts=parts)
+
+
+def _if_small(part: Part, table: Table, most: int) -> pa.Table | None:
+    """Its cells, unless it is large, lacks a column or was not converted."""
+    if not isinstance(part, AlignedPart):
+        part = AlignedPart(part, table.name, {name: name for name in table.columns}, {}, None)
+    whole = len({*part.own_names, *part.keys}) == len(table.columns)
+    if not (whole and isinstance(part.part, Chunk) and part.rows < most):
+        return None
+    cells = part.part.read(list(part.own_names.values())).rename_columns(list(part.own_names))
+    for name in part.keys.keys() - part.own_names.keys():
+        value = pa.scalar(part.keys[name], pa.string())
+        cells = cells.append_column(name, pa.repeat(value, part.rows))
+    light = cells.nbytes <= _CELL_BYTES * part.rows * len(table.columns)
+    return cells.select(table.columns) if light else None

@@ -11,7 +11,6 @@ import pandas as pd
 
 from ope_lib.arrays import Keys
 from ope_lib.errors import DataError
-from ope_lib.log.formats.combine import Piece
 from ope_lib.log.labels import scramble, to_keys
 from ope_lib.log.numbers import to_numbers
 from ope_lib.log.table import Table, batch_rows, fold
@@ -21,47 +20,45 @@ from ope_lib.study import Study
 _TELLING_ROWS = 20  # this many different rows do not open two files by chance
 
 
-def refuse_copies(pieces: Sequence[Piece], study: Study) -> None:
+def refuse_copies(tables: Sequence[Table], study: Study) -> None:
     """A copy has the same rows in any order or, if it was made earlier, the same first rows."""
-    pieces = [(table, keys) for table, keys in pieces if table.rows > 1]
-    if len(pieces) < 2:
+    tables = [table for table in tables if table.rows > 1]
+    if len(tables) < 2:
         return
-    first = pieces[0][0]
-    shared = set.intersection(*(set(map(fold, table.columns)) for table, _ in pieces))
+    first = tables[0]
+    shared = set.intersection(*(set(map(fold, table.columns)) for table in tables))
     shared -= {"decision"}  # which readers of events number across files
     columns = [name for name in first.named_columns if fold(name) in shared]
     if not columns:
         return
     # Rows are told apart by their partition, unless they have a time of their own.
     timed = fold(study.time or "") in shared
-    starting = _alike([pieces], lambda piece: timed or tuple(piece[1].items()))
+    starting = _alike([tables], lambda table: timed or tuple(table.keys.items()))
     if not starting:
         return
     top = next(first.parts[0].frames(columns, _TELLING_ROWS))
     varied = max(reversed(columns), key=lambda name: top[name].astype("str").nunique())
-    whole = _alike(starting, lambda piece: piece[0].rows)
+    whole = _alike(starting, lambda table: table.rows)
     for chosen in [varied], columns:  # one column settles most files, and cheaply
-        marks = {id(p): _marks(p[0], chosen, study, whole=True) for p in chain(*whole)}
-        marks |= {
-            id(p): _marks(p[0], chosen, study) for p in chain(*starting) if id(p) not in marks
-        }
-        whole = _alike(whole, lambda piece: marks[id(piece)][1])  # noqa: B023
-        starting = _alike(starting, lambda piece: marks[id(piece)][0])  # noqa: B023
+        marks = {id(p): _marks(p, chosen, study, whole=True) for p in chain(*whole)}
+        marks |= {id(p): _marks(p, chosen, study) for p in chain(*starting) if id(p) not in marks}
+        whole = _alike(whole, lambda table: marks[id(table)][1])  # noqa: B023
+        starting = _alike(starting, lambda table: marks[id(table)][0])  # noqa: B023
     for one, other, *_ in whole + starting:
         if whole or len(set(marks[id(one)][0])) == _TELLING_ROWS:
             raise DataError(
-                f"{other[0].name} {'has' if whole else 'starts with'} the same rows as "
-                f"{one[0].name}, so they would count twice. Name only one of the two, or move the "
+                f"{other.name} {'has' if whole else 'starts with'} the same rows as "
+                f"{one.name}, so they would count twice. Name only one of the two, or move the "
                 "copy away."
             )
 
 
-def _alike(groups: Iterable[list[Piece]], key: Callable[[Piece], Hashable]) -> list[list[Piece]]:
+def _alike(groups: Iterable[list[Table]], key: Callable[[Table], Hashable]) -> list[list[Table]]:
     """Split each group by `key`, and keep those that still have several."""
     split = defaultdict(list)
     for number, group in enumerate(groups):
-        for piece in group:
-            split[number, key(piece)].append(piece)
+        for table in group:
+            split[number, key(table)].append(table)
     return [group for group in split.values() if len(group) > 1]
 
 

@@ -15,15 +15,16 @@ from ope_lib.log.formats.arrow import cell_text
 from ope_lib.log.formats.decision_logs import (
     Action,
     Decision,
+    Features,
     Ignored,
     Malformed,
     Overlooked,
     Slot,
+    add_feature,
     refuse,
 )
 from ope_lib.log.formats.events import EventFormat
 from ope_lib.log.formats.faults import Skips
-from ope_lib.log.formats.features import Features, add_feature
 from ope_lib.log.formats.json_lines import json_objects
 from ope_lib.log.formats.text import TextFile
 from ope_lib.redact import private

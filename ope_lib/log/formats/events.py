@@ -17,9 +17,14 @@ from ope_lib.errors import DataError
 from ope_lib.limits import MAX_ACTIONS
 from ope_lib.log.formats.catalogue import NAMINGS, Catalogue, TooManyActions
 from ope_lib.log.formats.chunks import Chunk
-from ope_lib.log.formats.decision_logs import Decision, Ignored
+from ope_lib.log.formats.decision_logs import (
+    HASHED_COLUMNS,
+    NAMED_COLUMNS,
+    Decision,
+    FeatureColumns,
+    Ignored,
+)
 from ope_lib.log.formats.faults import Skips
-from ope_lib.log.formats.features import HASHED_COLUMNS, NAMED_COLUMNS, FeatureColumns
 from ope_lib.log.formats.text import TextFile
 from ope_lib.log.labels import in_order, label_names
 from ope_lib.log.table import Table
@@ -97,11 +102,11 @@ class _EventLog:
         self.context = FeatureColumns([*_SCHEMA.names, format.listing])
         self.skips = Skips(study.drop_invalid)
         self.counts: Counter[str] = Counter()
-        self.chunks: dict[str, list[Chunk]] = {}
+        self.chunks: dict[TextFile, list[Chunk]] = {}
         self.first_apprentice = self.stray_comment = ""
 
     def read(self, file: TextFile) -> None:
-        self.chunks[file.name] = []
+        self.chunks[file] = []
         rows: list[tuple[Any, ...]] = []
         held, mark = 0, crc32("".join(file.top).encode())  # the same wherever the file lies
         for event in self.format.parse(file, self.skips):
@@ -116,10 +121,10 @@ class _EventLog:
                 self.skips.add(event.kind)
             self.counts["examples"] += 1
             if len(rows) == _ROWS_HELD or held >= _VALUES_HELD:
-                self._store(rows, file.name)
+                self._store(rows, file)
                 rows, held = [], 0
         if rows:
-            self._store(rows, file.name)
+            self._store(rows, file)
 
     def tables(self) -> list[Table]:
         counts = self.counts
@@ -135,9 +140,9 @@ class _EventLog:
         zeros = frozenset(name for name, numeric in self.context.numeric.items() if numeric)
         first, *rest = (
             EventTable(
-                name, columns, [replace(chunk, zeros=zeros, decimal=".") for chunk in chunks]
+                file.name, columns, [replace(c, zeros=zeros) for c in chunks], keys=file.source.keys
             )
-            for name, chunks in self.chunks.items()
+            for file, chunks in self.chunks.items()
         )
         first = replace(first, examples=counts["examples"], stray_comment=self.stray_comment)
         first = replace(first, has_tags=counts["id"] > 0 and not self.format.has_event_ids)
@@ -181,7 +186,7 @@ class _EventLog:
             slot and slot.position,
         )
 
-    def _store(self, rows: list[tuple[Any, ...]], file: str) -> None:
+    def _store(self, rows: list[tuple[Any, ...]], file: TextFile) -> None:
         *values, lines = zip(*rows, strict=True)
         table = pa.table(values, schema=_SCHEMA)
         self.counts["rows"] += len(rows)
@@ -190,7 +195,7 @@ class _EventLog:
         table = table.rename_columns({"eligible": self.format.listing})
         for name, array in self.context.take(len(rows)).items():
             table = table.append_column(name, array)
-        self.chunks[file].append(Chunk.write(table, lines, f"{file}, line", self.scratch))
+        self.chunks[file].append(Chunk.write(table, lines, f"{file.name}, line", self.scratch, "."))
 
     def _defaults(self) -> dict[str, Any]:
         counts = self.counts

@@ -5,13 +5,13 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from itertools import compress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from zipfile import ZipFile
 
 from ope_lib.errors import DataError, ReadError, listing
-from ope_lib.log.formats.combine import Piece, combine
+from ope_lib.log.formats.chunks import Chunk
+from ope_lib.log.formats.combine import combine
 from ope_lib.log.formats.copies import refuse_copies
 from ope_lib.log.formats.events import EventFormat, read_events
 from ope_lib.log.formats.faults import reading
@@ -19,14 +19,13 @@ from ope_lib.log.formats.feather import read_feather
 from ope_lib.log.formats.header import require_header
 from ope_lib.log.formats.json_lines import is_json, read_json
 from ope_lib.log.formats.open_bandit import with_open_bandit_roles
-from ope_lib.log.formats.parquet import pruned, read_parquet
+from ope_lib.log.formats.parquet import is_outside, pruned, read_parquet
 from ope_lib.log.formats.partitions import Filing, has_rows_in_window
 from ope_lib.log.formats.sources import Source, unpack
 from ope_lib.log.formats.text import TextFile
-from ope_lib.log.formats.totals import without_totals
 from ope_lib.log.formats.vw_json import json_format
 from ope_lib.log.formats.vw_text import vw_format
-from ope_lib.log.table import OutsidePart, Table
+from ope_lib.log.table import Table
 from ope_lib.study import Study
 
 Events = tuple[TextFile, EventFormat]
@@ -38,19 +37,25 @@ _UNREAD = {
     rb"ORC[\x00-\x1f]": "an ORC file. Export it to Parquet or CSV",
     rb"\x80[\x02-\x05]": "a pickle, which could run code when loaded. Export it to Parquet or CSV",
 }
+_LABEL = r"(?:grand |sub)?(?:totals?|totale|totaal|sum|summe|somme|suma|gesamt\w*|合計|合计):?"
+_LABEL_COLUMNS = 3
 
 
-def read_files(sources: Sequence[Source], study: Study, scratch: Path, is_log: bool) -> list[Piece]:
+def read_files(sources: Sequence[Source], study: Study, scratch: Path, is_log: bool) -> list[Table]:
     unread: list[str] = []
-    wanted = [source for source in sources if _is_wanted(source, study, scratch, unread)]
-    if not wanted:  # an empty window still has columns
+    if wanted := [source for source in sources if _is_wanted(source, study, scratch, unread)]:
+        tables = _read_all(wanted, study, scratch, is_log)
+    else:  # an empty window still has columns
         readable = [source for source in sources if source.name not in unread] or sources
         latest = _read_all(readable[-1:], study, scratch, is_log)
-        pieces = [(replace(table, parts=[], skipped={}), keys) for table, keys in latest]
-    else:
-        pieces = _read_all(wanted, study, scratch, is_log)
-    pieces = _without_parts_outside(pieces, study)
-    return _noted(pieces, "Filed outside the window, and not readable", unread)
+        tables = [replace(table, parts=[], skipped={}) for table in latest]
+    inside = [table for table in tables if not all(map(is_outside, table.parts))]
+    refuse_copies(inside, study)
+    kept = [
+        *map(pruned, tables[:-1]),
+        pruned(tables[-1]) if inside else tables[-1],
+    ]  # joins need rows
+    return _noted(kept, "Filed outside the window, and not readable", unread)
 
 
 def _is_wanted(source: Source, study: Study, scratch: Path, unread: list[str]) -> bool:
@@ -67,7 +72,7 @@ def _is_wanted(source: Source, study: Study, scratch: Path, unread: list[str]) -
     try:
         with TemporaryDirectory(dir=scratch) as folder:
             found = _read_all([source], study.but(drop_invalid=True), Path(folder), is_log=True)
-            table = combine([(pruned(table), keys) for table, keys in found], source.name)
+            table = combine(list(map(pruned, found)), source.name)
             return has_rows_in_window(with_open_bandit_roles(table, []), study)
     except ReadError:
         raise
@@ -76,8 +81,8 @@ def _is_wanted(source: Source, study: Study, scratch: Path, unread: list[str]) -
         return False
 
 
-def _read_all(sources: Sequence[Source], study: Study, scratch: Path, is_log: bool) -> list[Piece]:
-    pieces: list[Piece] = []
+def _read_all(sources: Sequence[Source], study: Study, scratch: Path, is_log: bool) -> list[Table]:
+    tables: list[Table] = []
     events: list[Events] = []
     empty = []
     for source, found in (pair for one in sources for pair in _open(one, study, scratch, is_log)):
@@ -86,28 +91,25 @@ def _read_all(sources: Sequence[Source], study: Study, scratch: Path, is_log: bo
         elif found.columns:
             if is_log and not found.typed:
                 require_header(found.columns, found.name, study)
-            pieces.append((without_totals(found) if is_log else found, source.keys))
+                found = without_totals(found)
+            tables.append(replace(found, keys=source.keys))
         else:
             empty.append(source.name)
-    if events:
-        pieces = _read_events(events, pieces, study, scratch)
-    if not pieces:
+    if events:  # these are read together, since they share their actions and features
+        first, format = events[0]
+        if unlike := [file.name for file, f in events if f != format] + [t.name for t in tables]:
+            raise DataError(
+                f"{first.name} is {format.name}, but {unlike[0]} is not. Name files of one format."
+            )
+        tables = read_events([file for file, _ in events], format, study, scratch)
+    if not tables:
         raise DataError(f"There is nothing in {listing(empty or [sources[0].name])}: it is empty.")
-    return _noted(pieces, "Empty files", empty)
+    return _noted(tables, "Empty files", empty)
 
 
-def _without_parts_outside(pieces: list[Piece], study: Study) -> list[Piece]:
-    """Copies are looked for first, and only among the files that will be read."""
-    kept = [(pruned(table), keys) for table, keys in pieces]
-    read = [not all(isinstance(p, OutsidePart) for p in table.parts) for table, _ in kept]
-    refuse_copies(list(compress(pieces, read)), study)
-    return kept if any(read) else [*kept[:-1], pieces[-1]]  # joins need some rows
-
-
-def _noted(pieces: list[Piece], what: str, names: list[str]) -> list[Piece]:
-    (table, keys), *others = pieces
+def _noted(tables: list[Table], what: str, names: list[str]) -> list[Table]:
     notes = [f"{what}: {listing(names)}."] if names else []
-    return [(replace(table, notes=[*table.notes, *notes]), keys), *others]
+    return [replace(tables[0], notes=[*tables[0].notes, *notes]), *tables[1:]]
 
 
 def _open(
@@ -165,17 +167,17 @@ def _open_text(source: Source, study: Study, scratch: Path, is_log: bool) -> Tab
     return replace(table, notes=[note])
 
 
-def _read_events(
-    events: list[Events], others: list[Piece], study: Study, scratch: Path
-) -> list[Piece]:
-    """These files are read together, since they share their actions and features."""
-    first, format = events[0]
-    unlike = [file.name for file, other in events if other != format]
-    unlike += [table.name for table, _ in others]
-    if unlike:
-        raise DataError(
-            f"{first.name} is {format.name}, but {unlike[0]} is not. Name files of one format."
-        )
-    files = [file for file, _ in events]
-    tables = read_events(files, format, study, scratch)
-    return [(table, file.source.keys) for table, file in zip(tables, files, strict=True)]
+def without_totals(table: Table) -> Table:
+    """A last row may hold totals. A label that other rows have too is a value, such as a brand."""
+    if table.rows < 3 or not isinstance(last := table.parts[-1], Chunk):
+        return table
+    columns = last.read(table.columns[:_LABEL_COLUMNS]).columns
+    labels = ((cells, str(cells[-1].as_py() or "").strip().lower()) for cells in columns)
+    first, label = next((pair for pair in labels if pair[1]), (None, ""))
+    if first is None or not re.fullmatch(_LABEL, label):
+        return table
+    if sum(str(cell).strip().lower() == label for cell in first.to_pylist()) > 1:
+        return table
+    kept = [replace(last, rows=last.rows - 1)] if last.rows > 1 else []
+    skipped = table.skipped | {"rows of totals": 1}
+    return replace(table, parts=[*table.parts[:-1], *kept], skipped=skipped)

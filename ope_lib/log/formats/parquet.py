@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import lru_cache
+from typing import Any, TypeGuard
 
 import numpy as np
 import pandas as pd
@@ -18,7 +18,7 @@ from ope_lib.log.formats.arrow import column_names, flatten, text_columns, to_fr
 from ope_lib.log.formats.decimals import with_decimal_mark
 from ope_lib.log.formats.faults import reading
 from ope_lib.log.formats.sources import Source
-from ope_lib.log.table import PART_ROWS, OutsidePart, Table
+from ope_lib.log.table import PART_ROWS, Table
 from ope_lib.log.times import time_format, to_times
 from ope_lib.study import Study
 
@@ -37,6 +37,8 @@ class ParquetPart:
     decimal: str | None = None
 
     def frames(self, columns: Sequence[str], size: int) -> Iterator[pd.DataFrame]:
+        if not self.groups:
+            return
         with reading(self.source.name, self.source.url), _open(self.source) as stream:
             if _version(self.source) != self.version:
                 raise ReadError(f"{self.source.name} changed while it was read. Run again.")
@@ -83,12 +85,13 @@ def read_parquet(source: Source, study: Study) -> Table:
     return with_decimal_mark(replace(table, parts=parts), text, study)
 
 
+def is_outside(part: object) -> TypeGuard[ParquetPart]:
+    return isinstance(part, ParquetPart) and part.outside
+
+
 def pruned(table: Table) -> Table:
-    """With the parts that lie outside the window left unread."""
-    parts = [
-        OutsidePart(part) if isinstance(part, ParquetPart) and part.outside else part
-        for part in table.parts
-    ]
+    """With the parts that lie outside the window counted, and never read."""
+    parts = [replace(p, groups=range(0)) if is_outside(p) else p for p in table.parts]
     return replace(table, parts=parts)
 
 
@@ -128,16 +131,9 @@ def _version(source: Source) -> str:
     return f"{info['size']} {info.get('mtime')} {info.get('ETag')}"
 
 
-@contextmanager
-def _open(source: Source) -> Iterator[object]:
+def _open(source: Source) -> Any:
     if source.is_local:
-        stream = pa.OSFile(source.path)
-    else:  # columns are read in turn, so each needs a block of its own
-        blocks = {
-            "block_size": 2**20,
-            "cache_type": "blockcache",
-            "cache_options": {"maxblocks": 128},
-        }
-        stream = source.fs.open(source.path, "rb", **blocks)
-    with stream:
-        yield stream
+        return pa.OSFile(source.path)
+    # Columns are read in turn, so each needs a block of its own.
+    cache = {"cache_type": "blockcache", "cache_options": {"maxblocks": 128}}
+    return source.fs.open(source.path, "rb", block_size=2**20, **cache)

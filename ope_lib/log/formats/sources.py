@@ -7,7 +7,6 @@ import math
 import os
 import re
 import shutil
-import uuid
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
@@ -24,6 +23,7 @@ from ope_lib.errors import DataError, nearest
 from ope_lib.files import expanded
 from ope_lib.log.formats.faults import reading
 from ope_lib.log.formats.partitions import partition_keys
+from ope_lib.log.spill import scratch_file
 from ope_lib.redact import redact
 
 _COMPRESSIONS = {
@@ -148,11 +148,6 @@ class _UpToCut(io.RawIOBase):
             return 0
         buffer[: len(block)] = block
         return len(block)
-
-
-def scratch_file(scratch: Path, suffix: str) -> Path:
-    scratch.mkdir(parents=True, exist_ok=True)
-    return scratch.absolute() / f"{uuid.uuid4().hex}{suffix}"
 
 
 def find_files(

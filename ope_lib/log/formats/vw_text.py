@@ -11,10 +11,17 @@ from itertools import groupby
 
 from ope_lib.errors import DataError
 from ope_lib.limits import MAX_ACTIONS
-from ope_lib.log.formats.decision_logs import Action, Decision, Ignored, Malformed, refuse
+from ope_lib.log.formats.decision_logs import (
+    Action,
+    Decision,
+    Features,
+    Ignored,
+    Malformed,
+    add_feature,
+    refuse,
+)
 from ope_lib.log.formats.events import EventFormat
 from ope_lib.log.formats.faults import Skips
-from ope_lib.log.formats.features import Features, add_feature
 from ope_lib.log.formats.text import TextFile
 from ope_lib.redact import private
 

@@ -9,8 +9,7 @@ import pytest
 from ope_lib import DataError, GateError
 from ope_lib.history import arrears, snapshot
 from ope_lib.history.admission import EmptyWindow, claim, hand_over
-from ope_lib.history.arrears import missed_before, refused_before
-from ope_lib.history.changes import untold
+from ope_lib.history.arrears import missed_before, refused_before, untold
 from ope_lib.history.requests import requested
 from ope_lib.history.served import Served
 from ope_lib.history.visits import Visit, window_of

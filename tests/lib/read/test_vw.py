@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from ope_lib import DataError
-from ope_lib.log.formats.features import HASHED_COLUMNS, NAMED_COLUMNS
+from ope_lib.log.formats.decision_logs import HASHED_COLUMNS, NAMED_COLUMNS
 
 BLOCK = "shared |u city=north\n|a blue\n7:-1:0.25 |a red\n"
 
