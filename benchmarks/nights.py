@@ -22,12 +22,14 @@ from ope_lib.history.window_totals import record_window
 from ope_lib.history.windows import Calendar
 
 ROWS, USERS, LIFT = 2_000, 3_000, 0.2
+SHOCK = 0.02  # the standard deviation of a night's own lift
 LOGGER = np.array([0.5, 0.3, 0.2])
 KINDS = {
     "clicks": {},
     "clicks, exact": {"reward_range": (0, 1)},
     "revenue": {},
     "returning users": {},
+    "day shocks": {},
 }
 
 
@@ -43,6 +45,8 @@ def nightly_logs(kind, lift, seed):
         if kind == "returning users":
             log["user"] = rng.choice(USERS, ROWS, p=activity / activity.sum())
             rate = taste[log["user"], action]
+        if kind == "day shocks":  # each night favours action 2, or the others
+            rate = rate + rng.normal(0, SHOCK) * np.where(action == 2, 1, -0.25)
         reward = (rng.random(ROWS) < rate * boost[action]).astype(float)
         yield log.assign(reward=reward * rng.lognormal(3, 1, ROWS) if kind == "revenue" else reward)
 

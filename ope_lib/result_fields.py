@@ -22,6 +22,7 @@ ReasonKind = Literal[
     "estimated",
     "confounding",
     "estimator",
+    "periods",
 ]
 # What is undefined is None, never NaN or infinity.
 Number = Annotated[

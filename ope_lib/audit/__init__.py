@@ -1,5 +1,6 @@
 """Tests of whether a log can support a verdict on a candidate. Each is one file."""
 
+from ope_lib.audit.carry_over import CarryOver
 from ope_lib.audit.diagnostic import Diagnostic
 from ope_lib.audit.events import Events
 from ope_lib.audit.feature_balance import FeatureBalance
@@ -24,4 +25,5 @@ DIAGNOSTICS: tuple[type[Diagnostic], ...] = (
     FeatureBalance,
     PredictionBalance,
     Events,
+    CarryOver,
 )

@@ -93,6 +93,8 @@ def _judge(
     checks += impossible
     decision = decide(goal, lift, checks, case.scorer.checked.profile.used, level)
     reasons, odds = decision.reasons, None
+    if decision.verdict != "unreliable" and (periods := _periods(arm, bool(decision.slack))):
+        reasons.append(("periods", periods))
     if exposure := case.get(Exposure):
         holds = "this holds only if the features cover all that drove the logger"
         reasons.append(("estimated", f"The propensities are estimated, so {holds}."))
@@ -129,6 +131,14 @@ def _judge(
         actions=action_shifts(case),
         exploration=exploration(case, covered),
     )
+
+
+def _periods(arm: Arm, decided: bool) -> str | None:
+    periods, varied = arm.case.scorer.periods, arm.shocks(arm.baseline)
+    said = [varied[0].sentence(varied[1])] if varied else []
+    if decided and periods and list(periods.groupings) == ["hours"]:
+        said.append("The log is too short to show how the lift varies from day to day.")
+    return " ".join(said) or None
 
 
 def _estimate(scored: ScoredLog, arm: Arm, level: float) -> Estimate:

@@ -53,7 +53,7 @@ def sharing(
     excess, room = counted * (found - chance), np.sum(counted * (most - chance))
     if room <= 1e-9:
         return Sharing()
-    error = np.sqrt(max(excess @ excess, chance * room))
+    error = np.sqrt(np.maximum(excess @ excess, chance * room))
     return Sharing(excess.sum() / room, excess.sum() / error)
 
 
@@ -192,7 +192,7 @@ class Draws:
         own = group[place]
         partner = first[own + 1] + (place - first[own]) % size[own + 1]
         draws = self.sharing((rows[place], rows[partner]), np.minimum(16 / size[own], 1))
-        return draws.share, means[1:] @ means[:-1] / (means @ means or 1)
+        return draws.share, float(means[1:] @ means[:-1] / (means @ means or 1))
 
     def rewards_cluster(self, groups: Ints, units: Ints | None) -> bool:
         """Whether a group's rewards move together, beyond their actions and the `units` in it."""

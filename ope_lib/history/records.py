@@ -48,6 +48,8 @@ class Totals(BaseModel):
     at_stake: float  # the most that a unit of excess weight can move a decision's lift
     largest: float  # of the rewards' sizes
     bets: Bets | None
+    day: int | None = None  # since 1970, of its first row: shorter windows share their day's luck
+    unit: str | None = None  # if the draws gave another than the study's
 
 
 class Digest(BaseModel):

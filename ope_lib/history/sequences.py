@@ -30,10 +30,15 @@ def asymptotic(
     `looks` is the data so far, in units of the first window's. The boundary is nearest at about 8.
     `deviations` are the buckets' parts in the error of `total`.
     """
-    errors = np.sqrt((1 + 1 / looks) * np.log((1 + looks) / (1 - level) ** 2))
     score = Score((deviations + (total - deviations.sum()) / len(deviations),), lambda t: t / size)
     below, above = np.divide(least_variance, size**2)
-    return analytic(score, 1 - 2 * max(ndtr(-errors), 1e-14), (below, above))
+    return analytic(score, level_at(looks, level), (below, above))
+
+
+def level_at(looks: float, level: float) -> float:
+    """That of the ordinary interval which reaches as far as the sequence does."""
+    errors = np.sqrt((1 + 1 / looks) * np.log((1 + looks) / (1 - level) ** 2))
+    return float(1 - 2 * max(ndtr(-errors), 1e-14))
 
 
 def wealth_by_stake(gains: Floats, counts: Floats) -> list[float]:

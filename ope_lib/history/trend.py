@@ -189,6 +189,9 @@ def _accumulate(series: Series, evidence: list[Evidence], study: Study, level: f
     checks += _weight_checks(trusted, goal, series.lift, level)
     decision = decide(goal, series.lift, checks, sum(p.rows for p in series.points), level)
     series.verdict, series.reasons = decision.verdict, [text for _, text in decision.reasons]
+    if shocks := trusted.shocks:
+        daily = len(trusted.windows) > shocks.periods
+        series.reasons.append(shocks.sentence("days" if daily else "windows"))
 
 
 def _doubts(series: Series, evidence: list[Evidence]) -> list[Check]:

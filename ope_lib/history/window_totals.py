@@ -9,6 +9,7 @@ from ope_lib.conclude.candidate import ScoredLog
 from ope_lib.history.admission import Admitted
 from ope_lib.history.records import Bets, Evidence, Record, Totals
 from ope_lib.history.sequences import wealth_by_stake
+from ope_lib.log.found_unit import DAY, wall_time
 from ope_lib.result import Result
 from ope_lib.result_fields import PolicyResult
 from ope_lib.scoring.contrasts import Arm
@@ -62,7 +63,8 @@ def _totals(arm: Arm) -> Totals:
     case, baseline, size = arm.case, arm.baseline, arm.case[Counts].decisions
     lift = arm.score(wary=True) - baseline.score(wary=True)
     below, above = np.nan_to_num(arm.least_variance(baseline)) * size**2
-    members = case.scorer.checked.buckets.members
+    checked = case.scorer.checked
+    members = checked.buckets.members
 
     def folded(by_bucket: Floats) -> list[float]:
         keys = np.arange(len(by_bucket), dtype=np.uint64) if members is None else members
@@ -76,8 +78,10 @@ def _totals(arm: Arm) -> Totals:
         least_variance=(below, above),
         excess_weight=folded(arm.weight - baseline.weight),
         at_stake=arm.at_stake,
-        largest=case.scorer.checked.profile.rewards[case.metric].largest,
+        largest=checked.profile.rewards[case.metric].largest,
         bets=_bets(arm),
+        day=int(wall_time(np.array([checked.profile.time.low]), case.study.timezone)[0] // DAY),
+        unit=checked.schema.found_unit and checked.schema.found_unit.name,
     )
 
 

@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
-from ope_lib.arrays import Floats
+from ope_lib.arrays import Floats, Ints
 from ope_lib.estimators.estimator import Estimator
 from ope_lib.inference import intervals
 from ope_lib.inference.betting import bounded_value
 from ope_lib.inference.score import Score
+from ope_lib.inference.shocks import Shocks
 from ope_lib.result_fields import Interval
+from ope_lib.scoring.batch import PERIODS
 from ope_lib.scoring.noise import Noise, least_variance
 from ope_lib.scoring.statistics import Counts, Estimates, Overlap, Production
 from ope_lib.scoring.totals import Case
@@ -82,8 +85,34 @@ class Arm:
             found = Interval(point=(self.score() - other.score()).value, low=low, high=high)
         else:
             found = self._interval(other, level)
+        if found.point is not None and (varied := self.shocks(other)):
+            own, tested = (
+                intervals.standard_error(ours.score() - theirs.score()) ** 2
+                for ours, theirs in ((self, other), (self._deciding, other._deciding))
+            )
+            found = intervals.widened(found, varied[0].around(found.point, level, own - tested))
         noise = ROUNDING_ERROR * self.case.scorer.checked.profile.rewards[self.case.metric].largest
         return Interval(**{end: 0 if x and abs(x) <= noise else x for end, x in found})
+
+    def shocks(self, other: Arm) -> tuple[Shocks, str] | None:
+        """How the lift varies between periods, and what those are, if it does beyond chance."""
+        if (periods := self.case.scorer.periods) is None:
+            return None
+        lift = self._deciding.score(PERIODS) - other._deciding.score(PERIODS)
+        rows, found = self.case[Counts].slice_rows[PERIODS], []
+        for name, firsts in periods.groupings.items():
+            merged = lift.map(partial(_merged, firsts))
+            lifts, influence, sizes = merged.value, merged.influence(), _merged(firsts, rows)
+            known = np.isfinite(lifts) & np.isfinite(influence).all(1) & (sizes > 0)
+            lifts, influence, sizes = lifts[known], influence[known], sizes[known]
+            overall = np.square(sizes @ influence / max(sizes.sum(), 1)).sum()
+            if shocks := Shocks.of(lifts, sizes, np.square(influence).sum(1), overall):
+                found.append((shocks, name))
+        return max(found, key=lambda each: each[0].around(0, 0.95).ends[1], default=None)
+
+    @property
+    def _deciding(self) -> Arm:
+        return Arm(self.case, self.case.deciding, self.production)
 
     def least_variance(self, other: Arm | None = None) -> tuple[float, float]:
         arms = [self] if other is None else [self, other]
@@ -125,3 +154,7 @@ class Arm:
         if self.production:
             return not used.users_own
         return used.weighting == self.case.deciding.audited and not (used.grid or used.reweighs)
+
+
+def _merged(firsts: Ints, by_period: Floats) -> Floats:
+    return np.add.reduceat(by_period, firsts)

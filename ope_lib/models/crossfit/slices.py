@@ -20,6 +20,7 @@ from ope_lib.models.encoding import commonest
 MOST_SEGMENTS = 24
 MOST_CONSIDERED = 1000  # of the commonest values, as segments
 MOST_PERIODS = 48
+_PERIOD_NAMES = {"h": "hours", "D": "days", "W": "weeks", "M": "months", "Y": "years"}
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,9 +55,17 @@ class Segments:
 class Periods:
     labels: list[str]
     starts: Floats
+    name: str  # such as "days"
 
     def of(self, time: Floats) -> Ints:
         return self.starts[1:].searchsorted(time, "right")
+
+    @property
+    def groupings(self) -> dict[str, Ints]:
+        """The lengths of time at which the lift may vary, each with its first periods."""
+        every = np.arange(len(self.labels))
+        days = {"days": every[::24]} if self.name == "hours" and len(every) >= 36 else {}
+        return {self.name: every} | days
 
 
 def segments_of(batches: Sequence[Batch], column: str, bucket: Ints) -> Segments:
@@ -85,7 +94,7 @@ def periods_of(span: Span, zone: str) -> Periods:
         pd.Timestamp(int(time), unit="s", tz=zone).tz_localize(None)
         for time in (span.low, span.high)
     )
-    for unit in ("h", "D", "W", "M", "Y"):
+    for unit in _PERIOD_NAMES:
         if (last.to_period(unit) - first.to_period(unit)).n < MOST_PERIODS:
             break
     starts = pd.period_range(first, last, freq=unit).start_time[-MOST_PERIODS:]
@@ -94,5 +103,7 @@ def periods_of(span: Span, zone: str) -> Periods:
         zone, ambiguous=np.ones(len(starts), bool), nonexistent="shift_forward"
     )
     return Periods(
-        starts.strftime(spelling).tolist(), np.array([time.timestamp() for time in local])
+        starts.strftime(spelling).tolist(),
+        np.array([time.timestamp() for time in local]),
+        _PERIOD_NAMES[unit],
     )
