@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import json
 import os
 import re
 from collections.abc import Callable, Collection, Mapping
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass
+from hashlib import sha256
 from pathlib import Path
 from tempfile import TemporaryFile
+from typing import Any
 
 from ope_lib.errors import DataError
 from ope_lib.files import drafted, expanded, local, writing
@@ -16,11 +19,10 @@ from ope_lib.redact import throughout
 
 RESULT, REPORT, SUITE = "result.json", "report.html", "gate-suite.json"
 
-# Each file that a run may write, and how to tell one of ours by its first bytes.
+# How to tell a file of ours by its first bytes.
 _SIGNS = {
     RESULT: rb'\A\{\s*"format": ?\d+,\s*"name":',
     REPORT: rb"(?is)content=\"default-src 'none'.*off-policy evaluation",
-    SUITE: rb'\A\{\s*"meta": \{\s*"written_by": "ope"',
 }
 
 
@@ -32,7 +34,7 @@ class OutputFolder:
     def claim(
         cls,
         folder: str | Path,
-        names: Collection[str] = tuple(_SIGNS),
+        names: Collection[str] = (RESULT, REPORT, SUITE),
         inputs: object = (),
         is_ours: Callable[[Path], bool] | None = None,
     ) -> OutputFolder:
@@ -73,8 +75,19 @@ class OutputFolder:
                 )
 
 
+def signed(suite: dict[str, Any]) -> dict[str, Any]:
+    """With a checksum, since a suite invites edits, and is then the user's own."""
+    blank = suite | {"meta": suite["meta"] | {"checksum": ""}}
+    checksum = sha256(json.dumps(blank).encode()).hexdigest()[:16]
+    return suite | {"meta": suite["meta"] | {"checksum": checksum}}
+
+
 def _is_ours(path: Path) -> bool:
     if not path.is_file():
+        return False
+    if path.name == SUITE:
+        with suppress(ValueError, LookupError, TypeError):
+            return bool((suite := json.loads(path.read_bytes())) == signed(suite))
         return False
     with path.open("rb") as file:
         start = file.read(4096)

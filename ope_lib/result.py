@@ -10,7 +10,7 @@ from pydantic import BaseModel, ValidationError
 
 from ope_lib.errors import DataError, suggest
 from ope_lib.files import local
-from ope_lib.outputs import REPORT, RESULT, SUITE, OutputFolder
+from ope_lib.outputs import REPORT, RESULT, SUITE, OutputFolder, signed
 from ope_lib.redact import redact, throughout
 from ope_lib.result_fields import FORMAT, PolicyResult, ResultFields
 
@@ -96,7 +96,9 @@ class Result(ResultFields):
     def files(self) -> dict[str, str]:
         """What `save` writes, by name."""
         suite = (
-            {SUITE: json.dumps(throughout(self.gate.suite), indent=2)} if self.gate.suite else {}
+            {SUITE: json.dumps(signed(throughout(self.gate.suite)), indent=2)}
+            if self.gate.suite
+            else {}
         )
         return suite | {REPORT: self.to_html(), RESULT: self.to_json()}
 

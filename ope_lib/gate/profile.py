@@ -13,7 +13,7 @@ from ope_lib.limits import MAX_ACTIONS, MAX_GROUPS
 from ope_lib.log.decisions import Decisions, Schema
 from ope_lib.log.labels import Labels
 from ope_lib.log.merge import Span, merge
-from ope_lib.log.table import Job
+from ope_lib.log.table import Job, require_one_currency
 from ope_lib.policies.inputs import Inputs
 from ope_lib.policies.source import ActionValues, decisions_for
 
@@ -34,6 +34,7 @@ class LogProfile:
     examples: dict[str, Example] = field(default_factory=dict)
     dropped: list[Ints] = field(default_factory=list)
     dropped_by: dict[str, int] = field(default_factory=dict)  # the first rule that each broke
+    currencies: dict[str, set[str]] = field(default_factory=dict)  # by column read as numbers
     # Of the rows that broke no rule:
     used: int = 0
     logged: set[str] = field(default_factory=set)
@@ -76,6 +77,7 @@ def profile_job(
 
 def add(total: LogProfile, more: LogProfile) -> LogProfile:
     merged: LogProfile = merge(total, more)
+    require_one_currency(merged.currencies)
     if max(len(merged.loggers), len(merged.places)) > MAX_GROUPS:
         raise DataError(
             f"There are more than {MAX_GROUPS} loggers, or positions in a slate, which is the "
@@ -92,7 +94,7 @@ def add(total: LogProfile, more: LogProfile) -> LogProfile:
 def _profile(
     rows: Decisions, inputs: Inputs, rules: list[Rule], values: list[Column]
 ) -> LogProfile:
-    found, bad = LogProfile(seen=len(rows)), np.zeros(len(rows), bool)
+    found, bad = LogProfile(len(rows), currencies=rows.batch.currencies), np.zeros(len(rows), bool)
     for rule, column in zip(rules, values, strict=True):
         if (broken := rule.broken(column)).any():
             place = int(broken.argmax())

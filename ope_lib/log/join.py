@@ -90,7 +90,8 @@ def join(
     """`payload` picks and parses what is wanted from a batch of `other`."""
     other_on = [other.require(column) for column in on]
     keyed = (
-        payload(batch).assign(key=key_of(batch, other_on)) for batch in other.batches(other.columns)
+        payload(batch).assign(key=key_of(batch, other_on))
+        for batch in other.in_one_currency(other.columns)
     )
     if other.rows * len(other.columns) <= MEMORY_CELLS:
         frame = pd.concat(keyed).sort_values("key", kind="stable")
@@ -110,7 +111,7 @@ def join_numbers(
         return join(log, other, on, lambda batch: pd.DataFrame(batch.matrix(columns)), scratch)
     file = scratch_file(scratch, ".numbers")
     with spilling(scratch), file.open("wb") as numbers:
-        for batch in other.batches(columns):
+        for batch in other.in_one_currency(columns):
             numbers.write(batch.matrix(columns).tobytes())
     keys = replace(other, columns=[other.require(column) for column in on])
     entries = join(log, keys, on, lambda batch: pd.DataFrame({"entry": batch.rows}), scratch)

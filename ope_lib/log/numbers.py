@@ -19,6 +19,7 @@ MISSING_WORDS = ["na", "n/a", "#n/a", "nan", "null", "none", "-", "?", "\\n"]
 _TRUE = ["true", "yes", "t", "y", "wahr", "vrai", "verdadero", "vero", "waar"]
 _FALSE = ["false", "no", "f", "n", "falsch", "faux", "falso", "onwaar"]
 _CURRENCY = r"(?:(?:us|[acr])?\p{Sc}|usd|eur|gbp|jpy|chf|cad|aud|cny|inr|brl|kr\.?|zł)"
+_SIGNS = {"usd": "$", "us$": "$", "eur": "€", "gbp": "£", "jpy": "¥", "inr": "₹", "kr.": "kr"}
 _REWRITES = [
     (r"[\pZ\s]+", " "),
     (r"^'|[\x{200b}-\x{200f}\x{feff}]", ""),
@@ -37,24 +38,26 @@ _WITH_DOT = "^[+-]?inf(?:inity)?$|" + _NUMBER.format(
 )
 
 
-def to_numbers(column: pd.Series, decimal: str | None = None) -> Floats:
+def to_numbers(
+    column: pd.Series, decimal: str | None = None, currencies: set[str] | None = None
+) -> Floats:
     """NaN stands for a value that is empty, ambiguous or no number.
 
     `decimal` settles only what a value leaves open, such as `1,234`. Without it, `1.234` is
-    read as programs write it.
+    read as programs write it. `currencies` gains those that the numbers are written with.
     """
     numbers: Floats
     if column.dtype.kind in "biuf":
         numbers = column.to_numpy(dtype=np.float64, na_value=np.nan)
     elif isinstance(column.dtype, pd.CategoricalDtype):
-        known = to_numbers(column.cat.categories.to_series(), decimal)
+        known = to_numbers(column.cat.categories.to_series(), decimal, currencies)
         numbers = np.append(known, np.nan)[column.cat.codes]
     elif isinstance(column.dtype, pd.ArrowDtype) and pa.types.is_decimal(
         column.dtype.pyarrow_dtype
     ):
         numbers = _parse(as_text(column), ".")
     else:
-        numbers = _parse(as_text(column), decimal)
+        numbers = _parse(as_text(column), decimal, currencies)
         if column.dtype == object and decimal not in (None, "."):
             is_text = np.array([isinstance(value, str) for value in column], bool)
             numbers = np.where(is_text, numbers, _parse(as_text(column), "."))
@@ -85,15 +88,18 @@ def decimal_mark(text: pa.Array) -> str | None:
     return "." if lead > 0 else "," if lead < 0 else None
 
 
-def _parse(text: pa.Array, decimal: str | None) -> Floats:
+def _parse(text: pa.Array, decimal: str | None, currencies: set[str] | None = None) -> Floats:
     if decimal in (None, "."):
         with suppress(pa.ArrowInvalid):
             _cast(text[:16])  # a cast that fails is slow, so try a few values first
             return _cast(text)
     encoded = text.dictionary_encode()
-    numbers: Floats = np.append(_parse_written(encoded.dictionary, decimal), np.nan)[
-        encoded.indices.fill_null(-1).to_numpy()
-    ]
+    distinct = _parse_written(encoded.dictionary, decimal)
+    if currencies is not None:
+        read = pc.utf8_lower(encoded.dictionary.filter(~np.isnan(distinct)))
+        signs = pc.struct_field(pc.extract_regex(read, f"(?P<sign>{_CURRENCY})"), "sign")
+        currencies.update(_SIGNS.get(sign, sign) for sign in signs.drop_null().unique().to_pylist())
+    numbers: Floats = np.append(distinct, np.nan)[encoded.indices.fill_null(-1).to_numpy()]
     return numbers
 
 

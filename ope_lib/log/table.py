@@ -14,7 +14,8 @@ import numpy as np
 import pandas as pd
 
 from ope_lib.arrays import Bools, Floats, Ints
-from ope_lib.errors import DataError, suggest
+from ope_lib.errors import DataError, listing, suggest
+from ope_lib.log.merge import merge
 from ope_lib.log.numbers import to_numbers
 from ope_lib.redact import private
 
@@ -62,12 +63,15 @@ class Batch:
     frame: pd.DataFrame
     rows: Ints  # ascending numbers of these rows in the whole table
     decimal: str | None = None
+    currencies: dict[str, set[str]] = field(default_factory=dict)  # met by `numbers`, by column
 
     def __len__(self) -> int:
         return len(self.rows)
 
     def numbers(self, column: str) -> Floats:
-        return to_numbers(self.frame[column], self.decimal)
+        return to_numbers(
+            self.frame[column], self.decimal, self.currencies.setdefault(column, set())
+        )
 
     def matrix(self, columns: Sequence[str]) -> Floats:
         by_column = np.empty((len(columns), len(self)))
@@ -137,6 +141,13 @@ class Table:
     def batches(self, columns: Sequence[str]) -> Iterator[Batch]:
         return (batch for placed in self.placed_parts for batch in placed.batches(columns))
 
+    def in_one_currency(self, columns: Sequence[str]) -> Iterator[Batch]:
+        """Its batches. Each column that the caller reads as numbers must keep to one currency."""
+        met: dict[str, set[str]] = {}
+        for batch in self.batches(columns):
+            yield batch
+            require_one_currency(met := merge(met, batch.currencies), self.name)
+
     def locate(self, row: int) -> str:
         placed = next(
             placed for placed in self.placed_parts if row < placed.start + placed.part.rows
@@ -176,6 +187,15 @@ class Cells:
                         f"{where} has {private(text.iloc[unread.argmax()])} in column {column!r}."
                     )
         return None
+
+
+def require_one_currency(currencies: dict[str, set[str]], table: str = "the log") -> None:
+    for column, signs in currencies.items():
+        if len(signs) > 1:
+            raise DataError(
+                f"Column {column!r} of {table} has amounts in {listing(sorted(signs))}, which "
+                "cannot be compared. Convert them to one currency."
+            )
 
 
 def in_slices(frame: pd.DataFrame, size: int) -> Iterator[pd.DataFrame]:

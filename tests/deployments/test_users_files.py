@@ -117,3 +117,20 @@ def test_a_terminated_run_removes_its_scratch(tmp_path):
 def test_version(capsys):
     assert ope("--version") == 0
     assert capsys.readouterr().out == f"ope {version('ope')}\n"
+
+
+def test_outputs_inside_the_logs_folder_are_no_part_of_it(tmp_path):
+    (tmp_path / "logs").mkdir()
+    (tmp_path / "log.csv").rename("logs/log.csv")
+    line = "evaluate logs --policy b=always:B --no-track"
+    assert ope(f"{line} --out logs/out --scores logs/scores.parquet") == 0
+    assert ope(f"{line} --out again") == 0
+    assert Result.load("again").rows.read == len(night(0))
+
+
+def test_an_edited_suite_is_kept(tmp_path):
+    assert ope(EVALUATE) == 0
+    suite = tmp_path / "out/gate-suite.json"
+    suite.write_text(edited := suite.read_text().replace('"min_value": 1', '"min_value": 99'))
+    assert ope(EVALUATE) == 2
+    assert suite.read_text() == edited

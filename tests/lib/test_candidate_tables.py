@@ -118,3 +118,15 @@ def test_scores_may_have_a_new_action_that_is_named_like_the_others(saved, names
     log = LOG.assign(action=names.split(",")[:2])
     scores = saved(f"id,{names}\n1,1,0,0\n2,0,0,1\n")
     assert ips(f"greedy:{scores}", log, id="id") == pytest.approx(4)
+
+
+def test_amounts_must_keep_to_one_currency(saved, monkeypatch):
+    assert ips("always:email", LOG.assign(reward=["$4", "2 USD"], age=["$5", "€5"])) == 4
+    monkeypatch.setattr("ope_lib.log.table.PART_ROWS", 1)
+    mixed, says = LOG.assign(reward=["$4", "¥200"]), r"has amounts in '\$', '¥'"
+    with pytest.raises(DataError, match=says):
+        ips("always:email", mixed)
+    with pytest.raises(DataError, match=says):
+        ips("uniform", LOG.drop(columns="reward"), id="id", reward_file=mixed[["id", "reward"]])
+    with pytest.raises(DataError, match=says):
+        ips("greedy:" + saved("id,email,sms\n1,$1,0\n2,¥1,0\n"), id="id")

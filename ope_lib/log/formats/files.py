@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -30,6 +31,7 @@ from ope_lib.study import Study
 
 Events = tuple[TextFile, EventFormat]
 
+_OUR_SCORES = {"row", "metric", "policy", "fold", "q_logged", "q_target", "score"}
 _UNREAD = {
     rb"SQLite format": "a SQLite database. Give it as sqlite:///PATH, with --query",
     rb"(?s).{8}DUCK": "a DuckDB database. Export the log to Parquet",
@@ -50,7 +52,8 @@ def read_files(sources: Sequence[Source], study: Study, scratch: Path, is_log: b
         latest = _read_all(readable[-1:], study, scratch, is_log)
         tables = [replace(table, parts=[], skipped={}) for table in latest]
     inside = [table for table in tables if not all(map(is_outside, table.parts))]
-    refuse_copies(inside, study)
+    sizes = Counter(table.rows for table in inside)  # a reordered copy shows only when read whole
+    refuse_copies([t if sizes[t.rows] > 1 else pruned(t) for t in inside], study)
     kept = [
         *map(pruned, tables[:-1]),
         pruned(tables[-1]) if inside else tables[-1],
@@ -84,10 +87,12 @@ def _is_wanted(source: Source, study: Study, scratch: Path, unread: list[str]) -
 def _read_all(sources: Sequence[Source], study: Study, scratch: Path, is_log: bool) -> list[Table]:
     tables: list[Table] = []
     events: list[Events] = []
-    empty = []
+    empty, scores = [], []
     for source, found in (pair for one in sources for pair in _open(one, study, scratch, is_log)):
         if not isinstance(found, Table):
             events.append(found)
+        elif is_log and len(sources) > 1 and _OUR_SCORES.issubset(found.columns):
+            scores.append(source.name)
         elif found.columns:
             if is_log and not found.typed:
                 require_header(found.columns, found.name, study)
@@ -104,7 +109,7 @@ def _read_all(sources: Sequence[Source], study: Study, scratch: Path, is_log: bo
         tables = read_events([file for file, _ in events], format, study, scratch)
     if not tables:
         raise DataError(f"There is nothing in {listing(empty or [sources[0].name])}: it is empty.")
-    return _noted(tables, "Empty files", empty)
+    return _noted(_noted(tables, "Empty files", empty), "Scores, and so not read as data", scores)
 
 
 def _noted(tables: list[Table], what: str, names: list[str]) -> list[Table]:

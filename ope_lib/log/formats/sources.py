@@ -38,7 +38,8 @@ _BOOKKEEPING = re.compile(
     r"|_(?:started|committed)_|Thumbs\.db$|desktop\.ini$)|\.crc$|_\$folder\$$|/$"
 )
 _NOT_DATA = re.compile(
-    r"(?i)(?:^|/)(?:(?:readme|licen[cs]e)(?:\.txt)?|manifest|result\.json|item_context\.csv)$"
+    r"(?i)(?:^|/)(?:(?:readme|licen[cs]e)(?:\.txt)?|manifest|item_context\.csv)$"
+    r"|(?:^|/)(?:result|gate-suite|policy)\.json$"
     r"|(?:\.(?:md|html|pdf|png|svg|ya?ml|toml|py|ipynb|sh|sql|skops|md5|sha256"
     r"|te?mp|bak|orig|old|(?:file)?part|partial|(?:cr)?download|inprogress|_COPYING_)|~)$"
 )

@@ -45,7 +45,7 @@ def test_a_file_is_read_once(read, write):
 
 LOG = pd.DataFrame(
     {
-        "time": pd.date_range("2026-03-01", periods=48, freq="h", tz="UTC"),
+        "time": pd.date_range("2026-03-01 00:00:07", periods=48, freq="h", tz="UTC"),
         "action": ["A", "7", None] * 16,
         "propensity": 1 / 3,
         "reward": [True, False] * 24,
@@ -61,12 +61,33 @@ LOG = pd.DataFrame(
         lambda: LOG[::-1].to_parquet("logs/copy"),
         lambda: LOG.to_json("logs/copy", orient="records", lines=True, date_format="iso"),
         lambda: LOG[:30].to_feather("logs/copy"),
+        lambda: LOG[17:].to_csv("logs/copy"),
+        lambda: LOG.assign(time=LOG["time"].dt.as_unit("ms").astype(int)).to_json(
+            "logs/copy", orient="records", lines=True
+        ),
+        lambda: LOG.to_csv("logs/copy", date_format="%d/%m/%Y %H:%M"),
+        lambda: LOG.to_csv("logs/copy", date_format="%m/%d/%Y %H:%M"),
     ],
 )
 def test_a_copy_is_refused_in_any_format(read, write, copy):
     write("logs/a.csv", LOG.to_csv(index=False))
     copy()
     with pytest.raises(DataError, match=r"logs/copy.* the same rows as logs/a\.csv"):
+        read("logs")
+
+
+@pytest.mark.parametrize("later", ["1s", "7D"])
+def test_the_same_rows_at_other_times_are_no_copy(read, write, later):
+    write("logs/a.csv", LOG.to_csv(index=False))
+    LOG.assign(time=LOG["time"] + pd.Timedelta(later)).head(20).to_parquet("logs/b")
+    assert read("logs").rows == 68
+
+
+def test_an_overlap_is_found_across_the_parts_of_a_file(read, write, monkeypatch):
+    monkeypatch.setattr("ope_lib.log.table.PART_ROWS", 50)
+    write("logs/a.csv", rows(*range(90, 130)))
+    write("logs/b.csv", rows(*range(1000, 3000), *range(110)))
+    with pytest.raises(DataError, match=r"a\.csv starts with the same rows as logs/b\.csv"):
         read("logs")
 
 
