@@ -41,7 +41,7 @@ def validate(log: Any = None, policies: Policies = None, **options: Unpack[Optio
 
 @shows_options
 def scores(log: Any = None, policies: Policies = None, **options: Unpack[Options]) -> pd.DataFrame:
-    """The doubly robust score of each row, for each metric and candidate. Their mean is `dr`."""
+    """The doubly robust score of each row, for each metric and candidate. It averages to `dr`."""
     study = pipeline.with_candidates(make_study(log=log, policies=policies, **options))
     table = pd.concat(score_table(*each) for each in _scored(study))
     return table.reset_index(drop=True)

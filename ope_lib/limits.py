@@ -6,3 +6,4 @@ MAX_FEATURES = 2_000
 MAX_CANDIDATES = 100
 MAX_GROUPS = 100  # loggers, or positions in a slate
 MAX_LINE_BYTES = 16 * 2**20
+LARGEST = 1e60  # beyond any real value; fourth powers of it still fit in a float

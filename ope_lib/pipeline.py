@@ -178,9 +178,16 @@ def fit_fold(setting: Setting, training: Training, fold: int) -> Nuisances:
 def gather_models(gated: Gated, training: Training, folds: list[Nuisances]) -> CrossFit:
     scorer = gated.setting.scorer(training, folds, gated.log.placed_parts, gated.scratch)
     with one_blas_thread():
-        totals = {k.key("", ""): k.of_sample(training, scorer) for k in gated.setting.statistics}
+        totals: Totals = {
+            (kind, None, None): found
+            for kind in gated.setting.statistics
+            if (
+                found := kind.of_sample(training, scorer)
+                or kind.of_log(scorer, gated.log.placed_parts)
+            )
+        }
     trained = len(training.sample) if training.sample and any(folds) else 0
-    return CrossFit(scorer, {key: found for key, found in totals.items() if found}, trained)
+    return CrossFit(scorer, totals, trained)
 
 
 def score_shard(setting: Setting, scorer: Scorer, shard: Job, number: int) -> Totals:

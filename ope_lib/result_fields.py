@@ -167,6 +167,7 @@ class PolicyResult(BaseModel):
     next_step: str = ""
     rows_needed: int | None = None  # about how many more would decide an inconclusive verdict
     confounding: Number = None  # the hidden odds ratio that would overturn the verdict
+    known_confounding: dict[str, float] = {}  # the same ratio of the strongest known feature
     estimates: dict[str, Estimate]
     diagnostics: Diagnostics
     audit: list[Check] = []

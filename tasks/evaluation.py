@@ -37,16 +37,18 @@ class Tasks(Runner):
             pipeline.read: read,
             pipeline.validate: validate,
             pipeline.sample: lambda gated: self.cache.open(sample(gated)),
-            pipeline.fit_fold: lambda *each: step("fit fold {fold}", **self.cache.options)(
-                fit_fold
-            )(*each),
+            pipeline.fit_fold: self._fit_fold,
             pipeline.gather_models: gather_models,
             pipeline.score_shard: score_shard,
             pipeline.estimate: estimate,
             pipeline.write_scores: write_scores,
         }
-        result: R = tasks[work](*args, **kwargs)
+        task = tasks.get(work) or step(work.__name__.replace("_", " "))(work)
+        result: R = task(*args, **kwargs)
         return result
+
+    def _fit_fold(self, setting: Setting, training: Training, fold: int) -> Nuisances:
+        return step("fit fold {fold}", **self.cache.options)(fit_fold)(setting, training, fold)
 
     def validator(self, study: Study) -> Validator:
         return pipeline.great_expectations(study)

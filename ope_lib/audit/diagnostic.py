@@ -59,9 +59,20 @@ def found(name: str, fails: bool, message: str, remedy: str, column: str | None 
     )
 
 
+def could_mislead(bias: float, lift: Interval) -> bool:
+    """Whether a bias could be behind a verdict, or take the truth out of the interval."""
+    low, high = lift.ends
+    return bias > (high - low) / 2 or (not low <= 0 <= high and bias >= min(abs(low), abs(high)))
+
+
 def beyond_luck(shortfall: Floats, heaviest: float, alarm: float) -> np.ndarray:
     """Weights fall short by chance when a few of the heaviest rows happen not to turn up."""
     return np.asarray(shortfall > -math.log(alarm) * heaviest)
+
+
+def beyond_chance(gap: Floats, variance: Floats, largest: float, alarm: float) -> np.ndarray:
+    """By Bernstein's bound, for sums of a few rare terms, whose own spread says too little."""
+    return np.asarray(gap**2 / 2 > math.log(2 / alarm) * (variance + gap * largest / 3))
 
 
 def weight_noise(case: Case) -> float:

@@ -30,6 +30,7 @@ from ope_lib.scoring.totals import Case
 
 NAME = "features balanced"
 LEAST_GAP, LEAST_GAP_OF_A_MODEL = 0.01, 0.1  # in standard deviations
+GROSS_GAP = 0.25  # which estimated propensities may not leave, even where it could be noise
 SHOWN = 12
 
 
@@ -60,6 +61,9 @@ class FeatureBalance(Diagnostic):
         least = max(
             LEAST_GAP_OF_A_MODEL if case.approximate else LEAST_GAP, 3.3 * weight_noise(case)
         )
+        if case.scorer.checked.schema.estimates_propensity:
+            sure |= np.abs(after) > max(GROSS_GAP, 2 * weight_noise(case))
+            least = min(least, GROSS_GAP)
         if not (off := sure & (np.abs(after) > least)).any():
             yield passed(NAME, "Weighting leaves the features' means as they were, up to noise.")
             return

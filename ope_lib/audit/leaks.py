@@ -52,7 +52,8 @@ class Leaks(Diagnostic):
                 continue
             bins = _bins(values, levels)
             for metric in study.metrics:
-                if how := _gives_away(values, bins, sample.arrays["reward", metric][::step]):
+                known = ~np.isnan(reward := sample.arrays["reward", metric][::step])
+                if known.any() and (how := _gives_away(values[known], bins[known], reward[known])):
                     message = (
                         f"The feature {column!r} {how} {metric!r}, so it looks like an outcome, "
                         "which pulls every estimate towards production's value."

@@ -31,6 +31,9 @@ NAME = "mean weight"
 MODEL_ERROR = 0.1  # how far from 1 weights may average when a model or a kernel made them
 FAR_OFF = 0.15
 
+_UNFITTED = "In some contexts the logger all but never took the action, or its model is wrong."
+_REFIT = "Keep to the contexts in which each action was tried, or log the propensities."
+
 
 class MeanWeight(Diagnostic):
     per = "policy and metric"  # a small error fails only if it could be behind the lift
@@ -46,6 +49,12 @@ class MeanWeight(Diagnostic):
         below = high < 1 and beyond_luck((1 - mean) * counts.total, weights.span.high, ALARM)
         drift, tolerance = abs(mean - 1), MODEL_ERROR if case.approximate else ROUNDING
         short = 1 - mean > max(tolerance, 3.3 * standard_error(score))
+        # Estimated weights are fitted to average 1, so noise is no excuse for a large error.
+        limit = MODEL_ERROR if above or below else FAR_OFF
+        if case.scorer.checked.schema.estimates_propensity and drift > limit:
+            message = f"The estimated weights average {mean:.4g} where they should average 1."
+            yield found(NAME, True, f"{message} {_UNFITTED}", _REFIT)
+            return
         if not (above or below or short) or drift < 1e-6:
             yield passed(NAME, f"The weights average {mean:.3f}, within noise of 1.")
             return

@@ -26,9 +26,8 @@ FEWEST_EFFECTIVE_UNITS = 15
 class SampleSize(Diagnostic):
     def checks(self, case: Case, lift: Interval) -> Iterator[Check]:
         ess, name, weights = effective_rows(case), "effective sample size", case[Overlap]
-        worth = (
-            f"The {case.scorer.checked.profile.used:,} rows are worth {ess:,.0f} for this candidate"
-        )
+        rows = case[Counts].action_rows.sum()
+        worth = f"The {rows:,.0f} rows are worth {ess:,.0f} for this candidate"
         if ess < FEWEST_EFFECTIVE_ROWS:
             yield found(
                 name, True, f"{worth}, and a verdict needs {FEWEST_EFFECTIVE_ROWS}.", EXPLORE

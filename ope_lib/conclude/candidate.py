@@ -10,14 +10,14 @@ import numpy as np
 from ope_lib.audit import mean_weight
 from ope_lib.audit.diagnostic import Diagnostic
 from ope_lib.conclude.breakdowns import Clipping, action_shifts, exploration
-from ope_lib.conclude.sensitivity import Exposure
+from ope_lib.conclude.sensitivity import Exposure, KnownCause
 from ope_lib.conclude.slices import slices
 from ope_lib.conclude.verdict import Goal, apply_guardrails, decide
 from ope_lib.inference.intervals import fieller, simultaneous, within
 from ope_lib.result_fields import Check, Diagnostics, Estimate, Interval, PolicyResult
 from ope_lib.scoring.batch import PERIODS, Scorer
 from ope_lib.scoring.contrasts import Arm
-from ope_lib.scoring.statistics import Estimates
+from ope_lib.scoring.statistics import Counts, Estimates
 from ope_lib.scoring.totals import Case, Key, Totals
 
 
@@ -72,7 +72,7 @@ class _Audit:
     def _of(self, case: Case, lift: Interval) -> list[Check]:
         checks = []
         for test in filter(None, map(case.get, self._diagnostics)):
-            if (key := test.key(case.policy, case.metric)) not in self._done:
+            if (key := case.key(type(test))) not in self._done:
                 self._done[key] = list(test.checks(case, lift))
             checks += self._done[key]
         return checks
@@ -91,8 +91,8 @@ def _judge(
     checks = audit.checks(case, chosen.lift)
     value, lift, relative, impossible = _possible(scored, arm, chosen, level)
     checks += impossible
-    decision = decide(goal, lift, checks, case.scorer.checked.profile.used, level)
-    reasons, odds = decision.reasons, None
+    decision = decide(goal, lift, checks, int(case[Counts].action_rows.sum()), level)
+    reasons, odds, known = decision.reasons, None, case.get(KnownCause)
     if decision.verdict != "unreliable" and (periods := _periods(arm, bool(decision.slack))):
         reasons.append(("periods", periods))
     if exposure := case.get(Exposure):
@@ -102,7 +102,12 @@ def _judge(
             odds := exposure.confounding(case, lift.ends[0] > 0, decision.slack)
         ):
             cause = f"A hidden cause that changed an action's odds by a factor of {odds:.2f}"
-            reasons.append(("confounding", f"{cause} could overturn it."))
+            beside = (
+                f" The strongest known one, {known.feature!r}, does so by {known.odds:.2f}."
+                if known
+                else ""
+            )
+            reasons.append(("confounding", f"{cause} could overturn it.{beside}"))
     if caveat := arm.estimator.caveat:
         reasons.append(("estimator", f"The estimate is {arm.estimator.name}. {caveat}"))
     sliced, clipping = slices(arm), case.get(Clipping)
@@ -119,6 +124,7 @@ def _judge(
         next_step=decision.next_step,
         rows_needed=decision.rows_needed,
         confounding=odds,
+        known_confounding={known.feature: known.odds} if known else {},
         estimates=estimates,
         diagnostics=figures,
         audit=checks,

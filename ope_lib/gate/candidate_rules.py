@@ -7,8 +7,10 @@ from collections.abc import Callable, Iterator
 import numpy as np
 
 from ope_lib.arrays import Bools, Floats
-from ope_lib.gate.rule import LARGEST, Rule, must, shown
+from ope_lib.gate.rule import Rule, must, shown
+from ope_lib.limits import LARGEST
 from ope_lib.log.decisions import Decisions
+from ope_lib.policies.scores import FromScores
 from ope_lib.policies.source import ActionValues, Source
 from ope_lib.study import Study
 
@@ -31,7 +33,9 @@ def candidate_rules(study: Study, owner: str, source: Source) -> Iterator[Rule]:
     yield Rule(
         f"{owner} probabilities valid",
         f"Each probability of {owner} must be a number from 0 to 1",
-        "Fill empty cells. For scores, use greedy:, epsilon-greedy: or softmax:.",
+        "Give every open action a finite score."
+        if isinstance(source, FromScores)
+        else "Fill empty cells. For scores, use greedy:, epsilon-greedy: or softmax:.",
         measure(_least, 0),
         column,
         (0, 1 + SUM_TOLERANCE),

@@ -129,10 +129,12 @@ def record_checks(result: Result, checks: list[Check]) -> None:
 
 
 def _rows_check(profile: LogProfile, study: Study, log: Table) -> Check:
-    if profile.used or (profile.seen and not study.drop_invalid):
+    empty = [metric for metric, gaps in profile.gaps.items() if gaps == profile.used]
+    if (profile.used and not empty) or (profile.seen and not study.drop_invalid):
         return Check(name=ROWS_PRESENT, status="pass", message=f"There are {profile.seen:,} rows.")
     if profile.seen:
-        message, remedy = "No row is left once the bad ones are dropped.", "Mend the log."
+        of = f" of {listing(empty)}" if empty else ""
+        message, remedy = f"No row is left{of} once the bad ones are dropped.", "Mend the log."
     elif study.start or study.end:
         window = f"from {study.start or 'the start'} to {study.end or 'the end'}"
         message, remedy = f"The window {window} is empty.", "Check that its rows have arrived."
@@ -142,19 +144,23 @@ def _rows_check(profile: LogProfile, study: Study, log: Table) -> Check:
 
 
 def _rule_check(rule: Rule, profile: LogProfile, log: Table, study: Study) -> Check:
-    broken = profile.broken.get(rule.name, 0)
-    if not broken:
+    # A row is located by numpy. Should the two validators ever disagree, the stricter one holds.
+    first = profile.examples.get(rule.name)
+    if not (broken := profile.broken.get(rule.name, 0) or int(bool(first))):
         message = f"{rule.demand}: true of every row."
         return Check(name=rule.name, status="pass", message=message, column=rule.column)
-    first = profile.examples[rule.name]
+    if first is None:
+        message = f"{rule.demand}, but Great Expectations finds {counted(broken, 'bad row')}."
+        return Check(name=rule.name, status="fail", message=message, column=rule.column)
     example = f"{log.locate(first.row)}: {first.value}"
+    alone = " from this metric" if rule.metric in profile.gaps else ""
     unread = rule.origin and rule.origin.first_unread()
     return Check(
         name=rule.name,
         status="warn" if study.drop_invalid else "fail",
         message=f"{rule.demand}, but {broken:,} of {profile.seen:,} rows "
         f"{'breaks' if broken == 1 else 'break'} this (first: {example})."
-        + (" They were dropped." if study.drop_invalid else ""),
+        + (f" They were dropped{alone}." if study.drop_invalid else ""),
         remedy=f"{unread} {first.remedy}" if unread else first.remedy,
         column=rule.column,
         rows=broken,
@@ -193,6 +199,10 @@ def _notes(checked: Checked, rewards: Table | None) -> list[str]:
         "so it never picks that."
         for name, named in profile.named.items()
         if policies[name].lists_every_action and (lacking := profile.logged - named)
+    ]
+    notes += [
+        f"{counted(count, 'row')} had no usable {metric!r}, and count for the other metrics only."
+        for metric, count in profile.gaps.items()
     ]
     if rewards and (orphans := rewards.rows - profile.rewarded):
         notes.append(f"{counted(orphans, 'row')} of {rewards.name} had no decision that was used.")

@@ -21,6 +21,19 @@ def action_checks(
         _check_actions(name, named, listed, policies[name]) for name, named in profile.named.items()
     ]
     checks += _check_spellings(listed, study.action)
+    if study.propensity_of and not (
+        len(profile.logged) <= 2 and {*label_names([study.propensity_of])} <= listed
+    ):
+        checks.append(
+            Check(
+                name="two actions",
+                status="fail",
+                message=f"--propensity-of needs {study.propensity_of!r} and one other action, and "
+                f"the log has {listing(in_order(profile.logged), 5)}.",
+                remedy="Name one of two actions, or log the probability of the action taken.",
+                column=study.action,
+            )
+        )
     if study.actions and (extra := profile.logged - set(label_names(study.actions))):
         checks.append(
             Check(

@@ -33,6 +33,7 @@ class LogProfile:
     broken: dict[str, int] = field(default_factory=dict)  # by rule, as the validator counted
     examples: dict[str, Example] = field(default_factory=dict)
     dropped: list[Ints] = field(default_factory=list)
+    lost: list[Ints] = field(default_factory=list)  # those of them that are no repeats
     dropped_by: dict[str, int] = field(default_factory=dict)  # the first rule that each broke
     currencies: dict[str, set[str]] = field(default_factory=dict)  # by column read as numbers
     # Of the rows that broke no rule:
@@ -43,6 +44,7 @@ class LogProfile:
     support: dict[str, set[str]] = field(default_factory=dict)  # those to which it gives mass
     rescaled: dict[str, int] = field(default_factory=dict)
     inexact: set[str] = field(default_factory=set)  # candidates with a sum that is off at all
+    gaps: dict[str, int] = field(default_factory=dict)  # rows that serve other metrics only
     filled: dict[str, int] = field(default_factory=dict)
     rewarded: int = 0  # rows found in the reward file
     rewards: dict[str, Span] = field(default_factory=dict)
@@ -94,17 +96,22 @@ def add(total: LogProfile, more: LogProfile) -> LogProfile:
 def _profile(
     rows: Decisions, inputs: Inputs, rules: list[Rule], values: list[Column]
 ) -> LogProfile:
-    found, bad = LogProfile(len(rows), currencies=rows.batch.currencies), np.zeros(len(rows), bool)
+    found = LogProfile(len(rows), currencies=rows.batch.currencies)
+    bad, repeated = np.zeros((2, len(rows)), bool)
+    unrewarded = rows.study.drop_invalid and np.isnan(list(rows.rewards.values())).all(0)
     for rule, column in zip(rules, values, strict=True):
         if (broken := rule.broken(column)).any():
             place = int(broken.argmax())
             remedy = rule.remedy if isinstance(rule.remedy, str) else rule.remedy(rows)
             example = Example(int(rows.batch.rows[place]), rule.example(rows, place), remedy)
             found.examples[rule.name] = example
+            broken = broken & unrewarded if rule.metric and rows.study.drop_invalid else broken
+            repeated |= broken & rule.unique
             found.dropped_by[rule.name] = int((broken & ~bad).sum())
             bad |= broken
     if bad.any() and rows.study.drop_invalid:
         found.dropped = [rows.batch.rows[bad]]
+        found.lost = [rows.batch.rows[bad & ~repeated]] if (bad & ~repeated).any() else []
     if not bad.all():
         _describe(found, rows.where(~bad), inputs)
     return found
@@ -124,8 +131,11 @@ def _describe(found: LogProfile, rows: Decisions, inputs: Inputs) -> None:
             found.rescaled[name] = int(np.count_nonzero(error > 1e-6))
             found.inexact |= {name} if error.max() > 1e-14 else set()
     for metric, (_, absent) in rows.given_rewards.items():
-        found.filled[metric] = int(absent.sum())
-        found.rewards[metric] = Span.of(rows.rewards[metric])
+        found.filled[metric] = int(absent.sum()) if schema.fills(metric) else 0
+        reward = rows.rewards[metric]
+        if rows.study.drop_invalid and (gaps := np.isnan(reward)).any():
+            found.gaps[metric], reward = int(gaps.sum()), reward[~gaps]
+        found.rewards[metric] = Span.of(reward)
     if schema.stated_propensity is None:
         found.propensity = Span.of(rows.propensity)
     if schema.reward_file:

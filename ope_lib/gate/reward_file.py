@@ -74,20 +74,19 @@ def unmatched_rewards(log: Table, rewards: Table, study: Study, scratch: Path) -
         _ids(b.where(np.isin(b.rows, some)), theirs) for b in rewards.batches([theirs])
     )
     loose, misspelled, styles = _loosely(lost), np.zeros(len(lost), bool), set()
+    rounded = _rounded(lost)
     for batch in log.batches([column]):
         ids = _ids(batch, column)
         misspelled |= loose.isin(_loosely(ids))
         styles |= set(ids.iloc[:: 1 + log.rows // _INSPECTED].map(_style))
-    foreign = ~lost.map(_style).isin(styles).to_numpy()
+        rounded = rounded and not _rounded(ids.iloc[:_INSPECTED])
+    foreign = ~lost.map(_style).isin(styles).to_numpy() | rounded
     strays = max(STRAYS * rewards.rows, rewards.rows > 1)
     if misspelled.any() or foreign.mean() * count > strays:
         lost = lost[misspelled if misspelled.any() else foreign]
         remedy = "The two files spell ids differently. Spell them alike."
     elif count > strays and not (study.start or study.end):
-        remedy = (
-            "If their decisions are in the log, spell the ids alike. If they are of another "
-            "period, take them out, or state the log's period with --start and --end."
-        )
+        remedy = "If their decisions are in the log, spell the ids alike. If not, take them out."
     else:
         return []
     example = f"{rewards.locate(int(lost.index[0]))}: {shown(lost.iloc[0])}"
@@ -113,6 +112,13 @@ def _ids(batch: Batch, column: str) -> pd.Series:
 def _loosely(ids: pd.Series) -> pd.Series:
     """Without what exports change: letter case, marks around it and leading zeros."""
     return ids.str.lower().str.strip("{}'\"#=").str.lstrip("0")
+
+
+def _rounded(ids: pd.Series) -> bool:
+    """Whether long numbers have been through a spreadsheet, or a float, which keep 15 digits."""
+    long = ids[ids.str.fullmatch(r"\d{17,}")]
+    lossless = long.map(lambda text: text.endswith("00") or int(float(text)) == int(text))
+    return len(long) >= 5 and lossless.mean() > 0.9
 
 
 def _style(label: str) -> frozenset[str]:

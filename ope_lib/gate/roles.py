@@ -9,10 +9,12 @@ from typing import Any
 
 from ope_lib.errors import DataError, listing, nearest, suggest
 from ope_lib.limits import MAX_FEATURES
-from ope_lib.log.labels import Labels, holds_lists
+from ope_lib.log.decisions import Stated
+from ope_lib.log.labels import Labels, holds_lists, label_names
 from ope_lib.log.table import Table, fold
 from ope_lib.study import Study
 
+_SHARE = r"([^=]+)= *([\d./%eE+-]+) *(?:,|$)"
 _PEOPLE = (
     "user|customer|visitor|subscriber|player|patient|shopper|person|participant|respondent|student"
 )
@@ -30,13 +32,29 @@ _UNIT_NAMES = (
 _FEWEST_SUBJECTS = 15
 
 
-def stated_propensity(study: Study, log: Table) -> float | str | None:
-    """A number, "uniform" or "estimate"; None if the option names a column."""
+def stated_propensity(study: Study, log: Table) -> Stated:
+    """A number, one for each action, "uniform" or "estimate"; None if the option names a column."""
     if study.propensity in log.columns:
         return None
     if study.propensity.lower() in ("uniform", "estimate"):
         return study.propensity.lower()
-    top, _, bottom = study.propensity.replace("%", "/100").partition("/")
+    if not re.fullmatch(f"(?:{_SHARE})+", study.propensity):
+        return _fraction(study.propensity)
+    names, written = zip(*re.findall(_SHARE, study.propensity), strict=True)
+    shares = dict(zip(label_names(names), (_fraction(text) or 0 for text in written), strict=True))
+    if (
+        len(shares) < len(names)
+        or min(shares.values()) <= 0
+        or abs(sum(shares.values()) - 1) > 0.02
+    ):
+        raise DataError(
+            f"The shares {study.propensity!r} must be above 0 and add up to 1, one for each action."
+        )
+    return {name: share / sum(shares.values()) for name, share in shares.items()}
+
+
+def _fraction(text: str) -> float | None:
+    top, _, bottom = text.replace("%", "/100").partition("/")
     try:
         return float(top) / float(bottom or 1)
     except (ValueError, ZeroDivisionError):

@@ -14,8 +14,6 @@ from ope_lib.log.decisions import Decisions, Schema
 from ope_lib.log.table import Cells, Table
 from ope_lib.result_fields import Check
 
-LARGEST = 1e60  # beyond any real value; fourth powers of it still fit in a float
-
 Column = Any  # an array or a Series
 Expectation = dict[str, Any]  # as in a Great Expectations suite's JSON
 
@@ -34,6 +32,7 @@ class Rule:
     show: Callable[[Decisions, int], str] | None = None  # a bad row's value; by default its cell
     origin: Cells | None = None  # where the values are written, if outside the log
     filled: bool = False  # the log's own cells may be empty
+    metric: str | None = None  # a row that breaks it still serves the other metrics
     unique: bool = False  # that is all it demands, which batches cannot see and so is derived
 
     def broken(self, values: Column) -> Bools:

@@ -12,7 +12,8 @@ import pandas as pd
 from ope_lib.arrays import Floats, Ints
 from ope_lib.errors import listing
 from ope_lib.gate.candidate_rules import candidate_rules, prediction_rules
-from ope_lib.gate.rule import LARGEST, Rule, must, present, shown
+from ope_lib.gate.rule import Rule, must, present, shown
+from ope_lib.limits import LARGEST
 from ope_lib.log.decisions import Decisions, Schema
 from ope_lib.log.labels import Labels, label_names
 from ope_lib.log.table import Cells, Table
@@ -61,14 +62,24 @@ def discrete_rules(schema: Schema, inputs: Inputs) -> Iterator[Rule]:
         "Give 'no action' a label of its own, such as 'none'.",
         lambda rows: rows.action.codes < 0,
     )
+    if isinstance(schema.stated_propensity, dict):
+        yield must(
+            "shares stated",
+            f"Column {study.action!r} must name one of {listing(schema.stated_propensity)}",
+            "Give every action its share in --propensity, spelled as in the log.",
+            lambda rows: (rows.propensity > 0) | (rows.action.codes < 0),
+            study.action,
+        )
     if schema.stated_propensity is None:
+        leaves = " leave the action taken a probability in" if study.propensity_of else " lie in"
         yield Rule(
             "propensities in (0, 1]",
-            f"Column {study.propensity!r} must lie in (0, 1]",
+            f"Column {study.propensity!r} must{leaves} (0, 1]",
             _propensity_remedy,
             lambda rows: rows.propensity,
             study.propensity,
             (LEAST_PROPENSITY, 1 + 1e-6),  # single precision can round a sum to just over 1
+            derived=study.propensity_of is not None,
         )
     if study.eligible:
         yield must(
@@ -147,7 +158,9 @@ def _reward_rule(schema: Schema, metric: str, rewards: Table | None) -> Rule:
     def remedy(rows: Decisions) -> str:
         values, absent = rows.rewards[metric], rows.given_rewards[metric][1]
         if (np.isnan(values) & absent).any():
-            return "If an empty reward means that nothing happened, pass --missing-reward 0."
+            if replace(schema, study=study.but(missing_reward=0)).fills(metric):
+                return "If an empty reward means that nothing happened, pass --missing-reward 0."
+            return "Fill the empty cells with what they stand for, or pass --drop-invalid."
         if np.isnan(values).any():
             return "Correct the value. If a number such as 1,234 is ambiguous, pass --decimal."
         if study.reward_range:
@@ -169,7 +182,8 @@ def _reward_rule(schema: Schema, metric: str, rewards: Table | None) -> Rule:
         derived=joined,
         show=show_joined if joined else None,
         origin=Cells(rewards, [metric]) if joined and rewards else None,
-        filled=study.missing_reward is not None,
+        filled=schema.fills(metric),
+        metric=metric,
     )
 
 

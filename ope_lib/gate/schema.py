@@ -13,7 +13,7 @@ from ope_lib.arrays import Ints
 from ope_lib.errors import DataError
 from ope_lib.gate.reward_file import join_rewards, metrics_in
 from ope_lib.gate.roles import stated_propensity
-from ope_lib.log.decisions import Schema
+from ope_lib.log.decisions import Schema, Stated
 from ope_lib.log.groups import group_rows
 from ope_lib.log.join import MEMORY_CELLS
 from ope_lib.log.kinds import Clock
@@ -71,12 +71,14 @@ def repeated_ids(schema: Schema, log: Table, scratch: Path) -> Ints:
         return np.asarray(connection.sql(sql).fetchnumpy()["row"], np.int64)
 
 
-def _check_options(study: Study, stated: float | str | None, most: float) -> None:
+def _check_options(study: Study, stated: Stated, most: float) -> None:
     """Those that depend on the log, since its format may supply an option."""
     if isinstance(stated, float) and not (0 < stated <= most and math.isfinite(stated)):
         raise DataError(
             f"The propensity {study.propensity} must lie in (0, 1]. For 25%, give 0.25."
         )
+    if study.propensity_of and stated is not None:
+        raise DataError("--propensity-of is for a column. State fixed shares as mail=0.9,none=0.1.")
     if stated == "estimate" and not study.features:
         raise DataError(
             "Propensities cannot be estimated without features: whatever made the logger choose "

@@ -36,11 +36,9 @@ def profile_of(gated: Gated, window: Window) -> Profile:
         run("Profiling", partial(_moments, schema), jobs(gated.log.placed_parts), schema.study)
     )
     means = {}
-    for name, (total, squares) in sums.items():
-        value = total / found.used
-        means[name] = Mean(
-            value=value, variance=max(squares / found.used - value**2, 0) / found.used
-        )
+    for name, (total, squares, rows) in sums.items():
+        value = total / rows
+        means[name] = Mean(value=value, variance=max(squares / rows - value**2, 0) / rows)
     propensity = means.pop(_PROPENSITY, None)
     return Profile(
         rows=found.used,
@@ -66,7 +64,7 @@ def compare(window: Window, now: Profile, earlier: Earlier, study: Study) -> lis
 def _moments(schema: Schema, job: Job) -> dict[str, Floats]:
     return merge_all(
         {
-            name: np.array([values.sum(), values @ values])
+            name: np.nansum([values, values**2, ~np.isnan(values)], 1)
             for name, values in (
                 rows.rewards
                 | ({} if schema.estimates_propensity else {_PROPENSITY: rows.propensity})

@@ -11,14 +11,17 @@ import pandas as pd
 
 from ope_lib.arrays import Bools, Floats, Ints, Keys
 from ope_lib.lazy import lazy
+from ope_lib.limits import LARGEST
 from ope_lib.log.found_unit import FoundUnit, wall_time
 from ope_lib.log.join import Joined, spread
 from ope_lib.log.kinds import NO_CLOCK, Clock
-from ope_lib.log.labels import Labels, scramble, to_keys
+from ope_lib.log.labels import Labels, label_names, scramble, to_keys
 from ope_lib.log.table import Batch, Job
 from ope_lib.study import Study
 
 T = TypeVar("T")
+
+Stated = float | str | dict[str, float] | None  # a share for each action, say; None for a column
 
 AMOUNT = pd.Index(["amount"], dtype="str")
 
@@ -28,7 +31,7 @@ class Schema:
     """How to read any part of one log as decisions. It holds none of the log, so it travels."""
 
     study: Study  # with each column spelled as in the log
-    stated_propensity: float | str | None = None  # None if it is a column
+    stated_propensity: Stated = None
     clock: Clock = NO_CLOCK
     amounts: bool = False  # the action is a number, and not a label
     reward_file: Joined | None = None
@@ -48,6 +51,12 @@ class Schema:
     @property
     def estimates_propensity(self) -> bool:
         return self.stated_propensity == "estimate"
+
+    def fills(self, metric: str) -> bool:
+        """Whether `missing_reward` stands in for it. It speaks of the reward file if there is one,
+        and never of a guardrail in the log, whose gaps could hide a harm."""
+        own = not self.joined_metrics and metric in self.study.reward
+        return self.study.missing_reward is not None and (own or metric in self.joined_metrics)
 
     def decisions(
         self, job: Job, columns: Iterable[str] = (), width: int = 0
@@ -135,7 +144,14 @@ class Decisions:
         """As logged or stated. An estimated one comes from the fitted models."""
         stated = self.schema.stated_propensity
         if stated is None:
-            return self.batch.numbers(self.study.propensity)
+            logged = self.batch.numbers(self.study.propensity)
+            if self.study.propensity_of is None:
+                return logged
+            treated = self.action.codes_in(pd.Index(label_names([self.study.propensity_of]))) == 0
+            return np.where(treated, logged, 1 - logged)
+        if isinstance(stated, dict):
+            shares = np.array([*stated.values(), np.nan])
+            return shares[self.action.codes_in(pd.Index(list(stated)))]
         if stated != "uniform":
             return np.full(len(self), stated, float)
         if self.eligible is None:
@@ -165,11 +181,20 @@ class Decisions:
 
     @lazy
     def rewards(self) -> dict[str, Floats]:
-        filler = self.study.missing_reward
-        return {
-            metric: values if filler is None else np.where(absent, filler, values)
-            for metric, (values, absent) in self.given_rewards.items()
-        }
+        """Where bad rows are dropped, a reward that cannot be used is NaN."""
+        filler, (low, high) = (
+            self.study.missing_reward,
+            self.study.reward_range or (-LARGEST, LARGEST),
+        )
+        found = {}
+        for metric, (values, absent) in self.given_rewards.items():
+            filled = (
+                np.where(absent, filler or 0.0, values) if self.schema.fills(metric) else values
+            )
+            found[metric] = values = filled
+            if self.study.drop_invalid:
+                found[metric] = np.where((values >= low) & (values <= high), values, np.nan)
+        return found
 
     @lazy
     def row_weight(self) -> Floats | None:

@@ -17,7 +17,7 @@ from ope_lib.gate.gate import Checked
 from ope_lib.inference.buckets import COARSE_BUCKETS
 from ope_lib.inference.score import Score, SumBy, ones, ratio
 from ope_lib.lazy import lazy
-from ope_lib.log.decisions import Decisions
+from ope_lib.log.decisions import Decisions, Schema
 from ope_lib.log.table import Job
 from ope_lib.models.crossfit.nuisances import CrossFitted, Nuisances
 from ope_lib.models.crossfit.slices import Periods, periods_of
@@ -44,11 +44,13 @@ class Scorer:
     approximate: Sequence[str] = ()  # the weightings that a model or a kernel makes
 
     def batches(self, job: Job) -> Iterator[ScoredBatch]:
+        return (self.score(self, rows) for rows in self.decisions(job, self.checked.schema))
+
+    def decisions(self, job: Job, schema: Schema) -> Iterator[Decisions]:
         inputs, design = self.checked.inputs, self.design
         columns = [*design.context.plain_columns, *design.segments, *self.columns]
         sources, width = [*inputs.gated, *inputs.pair_features], len(design.context.names)
-        for decisions in decisions_for(self.checked.schema, job, sources, columns, width):
-            yield self.score(self, decisions)
+        return decisions_for(schema, job, sources, columns, width)
 
     @lazy
     def support(self) -> Bools:

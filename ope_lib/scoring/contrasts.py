@@ -72,7 +72,7 @@ class Arm:
     def at_stake(self) -> float:
         """The most that a unit of excess weight can move the estimate."""
         value = float(abs(self.score().value))
-        error = np.sqrt(self.case[Noise].squared_error / self.case.scorer.checked.profile.used)
+        error = np.sqrt(self.case[Noise].squared_error / self.case[Counts].action_rows.sum())
         return min(value, float(error)) if self.estimator.uses_model else value
 
     def value(self, level: float) -> Interval:

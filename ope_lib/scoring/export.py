@@ -24,7 +24,10 @@ def score_table(batch: ScoredBatch, index: pd.Index | None) -> pd.DataFrame:
     """A line for each row, metric and candidate. `index` is the log's, if it has one."""
     study, tables = batch.study, []
     known = {"row": _labels(batch, index).to_flat_index()}
-    known |= {"id": batch.decisions.column(study.id).astype("str").array} if study.id else {}
+    for option, column in study.columns.items():  # what it takes to join and to average them
+        if option in ("id", "slate"):
+            known[option] = batch.decisions.column(column).astype("str").array
+    known |= {} if batch.row_weight is None else {"row_weight": batch.row_weight}
     for metric in study.metrics:
         for policy, source in batch.checked.inputs.policies.items():
             rows = batch.rows(policy, metric)
@@ -36,7 +39,7 @@ def score_table(batch: ScoredBatch, index: pd.Index | None) -> pd.DataFrame:
             values = metric, policy, batch.nuisances.fold, rows.weight, q_logged, q_target, score
             tables.append(pd.DataFrame(known | dict(zip(_COLUMNS, values, strict=True))))
     batch.forget()
-    return pd.concat(tables).sort_index(kind="stable")
+    return pd.concat(tables).dropna(subset="score").sort_index(kind="stable")
 
 
 def action_score_table(batch: ScoredBatch, index: pd.Index | None) -> pd.DataFrame:
@@ -69,7 +72,7 @@ def claim_table(file: str | Path, inputs: object) -> Path:
     def is_ours(path: Path) -> bool:
         with suppress(ValueError, OSError):
             names = pd.read_csv(path, nrows=0) if _is_csv(path) else parquet.read_schema(path).names
-            return [name for name in names if name != "id"] == ["row", *_COLUMNS]
+            return list(names)[:1] + list(names)[-len(_COLUMNS) :] == ["row", *_COLUMNS]
         return False
 
     OutputFolder.claim(path.parent, [path.name], inputs, is_ours)

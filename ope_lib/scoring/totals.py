@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Container, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import ClassVar, Literal, Self, TypeVar, cast
+
+import numpy as np
 
 from ope_lib.estimators.estimator import Estimator
 from ope_lib.log.merge import merge_all
@@ -23,6 +25,7 @@ class Statistic:
     """A dataclass of sums. `per` says what it differs by, so that it is kept no more often."""
 
     per: ClassVar[Scope] = "log"
+    needs: ClassVar[Sequence[type[Statistic]]] = ()  # others that it alone reads
 
     @classmethod
     def of(cls, scores: Scores) -> Self | None:
@@ -35,8 +38,15 @@ class Statistic:
         return None
 
     @classmethod
-    def key(cls, policy: str, metric: str) -> Key:
-        return cls, policy if "policy" in cls.per else None, metric if "metric" in cls.per else None
+    def of_log(cls, scorer: Scorer, log: Job) -> Self | None:
+        """For what needs a pass of its own, likewise."""
+        return None
+
+    @classmethod
+    def key(cls, policy: str, metric: str, gaps: Container[str]) -> Key:
+        """A metric with `gaps` has rows of its own, and so every statistic of its own."""
+        by_metric = "metric" in cls.per or metric in gaps
+        return cls, policy if "policy" in cls.per else None, metric if by_metric else None
 
 
 Key = tuple[type[Statistic], str | None, str | None]
@@ -55,14 +65,24 @@ def _total_job(scorer: Scorer, statistics: Sequence[type[Statistic]], job: Job) 
 
 def _total_batch(statistics: Sequence[type[Statistic]], batch: ScoredBatch) -> Totals:
     totals: Totals = {}
-    for metric in batch.study.metrics:
+    for metric, rows in with_rewards(batch):
         for policy in sorted(batch.study.policies):  # so the order of candidates plays no part
-            scores = Scores(batch, policy, metric)
+            scores = Scores(rows, policy, metric)
             for kind in statistics:
-                if (key := kind.key(policy, metric)) not in totals:
+                if (key := kind.key(policy, metric, batch.checked.profile.gaps)) not in totals:
                     totals[key] = kind.of(scores)
-    batch.forget()
     return totals
+
+
+def with_rewards(batch: ScoredBatch) -> Iterator[tuple[str, ScoredBatch]]:
+    """Each metric, with the part of the batch that has it."""
+    for metric, reward in batch.decisions.rewards.items():
+        if metric not in batch.checked.profile.gaps:
+            yield metric, batch
+        elif len(rows := batch.decisions.where(~np.isnan(reward))):
+            yield metric, (part := batch.scorer.score(batch.scorer, rows))
+            part.forget()
+    batch.forget()
 
 
 @dataclass(frozen=True, eq=False)
@@ -75,10 +95,16 @@ class Case:
     metric: str
 
     def get(self, kind: type[S]) -> S | None:
-        return cast(S | None, self.totals.get(kind.key(self.policy, self.metric)))
+        """One that was not summed over batches serves all candidates and metrics."""
+        return cast(
+            S | None, self.totals.get(self.key(kind)) or self.totals.get((kind, None, None))
+        )
 
     def __getitem__(self, kind: type[S]) -> S:
-        return cast(S, self.totals[kind.key(self.policy, self.metric)])
+        return cast(S, self.get(kind))
+
+    def key(self, kind: type[Statistic]) -> Key:
+        return kind.key(self.policy, self.metric, self.scorer.checked.profile.gaps)
 
     def of(self, policy: str) -> Case:
         return replace(self, policy=policy)

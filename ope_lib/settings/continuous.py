@@ -21,10 +21,11 @@ from ope_lib.estimators.catalogue import CATALOGUE, Formula
 from ope_lib.estimators.estimator import Estimator
 from ope_lib.estimators.rows import Rows
 from ope_lib.gate.gate import Checked
-from ope_lib.gate.rule import LARGEST, Rule
+from ope_lib.gate.rule import Rule
 from ope_lib.gate.rules import LEAST_PROPENSITY
 from ope_lib.inference.score import Score
-from ope_lib.log.decisions import Decisions, Schema
+from ope_lib.limits import LARGEST
+from ope_lib.log.decisions import Decisions, Schema, Stated
 from ope_lib.log.table import Job, Table
 from ope_lib.models.crossfit.nuisances import Nuisances
 from ope_lib.models.crossfit.training import Training, prepare_training
@@ -65,7 +66,16 @@ class _EstimatorChosen(Diagnostic):
 
 class Continuous(Setting):
     name, option, amounts = "continuous actions", "continuous", True
-    refuses = "slate", "eligible", "loggers", "pair_features", "embedding", "actions", "fitting"
+    refuses = (
+        "slate",
+        "eligible",
+        "loggers",
+        "pair_features",
+        "embedding",
+        "actions",
+        "fitting",
+        "propensity_of",
+    )
     skips, adds = (ForcedRows, PredictionBalance, Clipping, ActionGains), (_EstimatorChosen,)
     catalogue: ClassVar = {
         "dm": CATALOGUE["dm"],
@@ -80,8 +90,8 @@ class Continuous(Setting):
         return "kernel-dr"
 
     @classmethod
-    def check_options(cls, study: Study, stated_propensity: float | str | None) -> None:
-        if isinstance(stated_propensity, str):
+    def check_options(cls, study: Study, stated_propensity: Stated) -> None:
+        if isinstance(stated_propensity, str | dict):
             raise DataError("Continuous actions need their density: give a column or a number.")
         if study.predictions is not None and len(study.policies) > 1:
             raise DataError(

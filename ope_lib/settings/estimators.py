@@ -45,8 +45,13 @@ def choose_estimators(
     reported = {name: _named(name, setting, study) for name in [*standard, *names]}
     reported |= {name: _users_own(name, function) for name, function in own.items()}
     for policy, name in deciding.items():
-        if name in ("dm", EVERY):
-            raise DataError(f"{name} cannot decide a verdict: its error is unknown. Choose dr.")
+        if name == EVERY:
+            raise DataError("One estimator decides. To report all, pass --estimators all.")
+        if name == "dm" or (name in own and _ignores_rewards(reported[name])):
+            raise DataError(
+                f"{name} cannot decide a verdict: it reads only the model, whose error is unknown. "
+                "Choose dr."
+            )
         if study.interval == "bound" and name != "ips":
             raise DataError(
                 "The finite-sample bound is built on ips, for single, discrete actions."
@@ -67,6 +72,7 @@ def suited(estimators: Estimators, checked: Checked) -> Estimators:
         checked.study,
     )
     even = span.high <= 1.01 * span.low if stated is None else stated != "estimate"
+    even &= not isinstance(stated, dict) or max(stated.values()) <= 1.01 * min(stated.values())
     if even and not (stated == "uniform" and study.eligible):
         return estimators
     kept = {name: each for name, each in estimators.reported.items() if not each.needs_uniform}
@@ -122,6 +128,12 @@ def _parameter(family: str, written: str) -> float:
     return value
 
 
+def _ignores_rewards(estimator: Estimator) -> bool:
+    reward, other, *rest = np.random.default_rng(0).random((5, 100))
+    one, two = (estimator.formula(Rows(each, *rest)).value for each in (reward, other))
+    return bool(one == two)
+
+
 def _users_own(name: str, function: Callable[[Rows], Any]) -> Estimator:
     def formula(rows: Rows) -> Score:
         try:
@@ -136,7 +148,9 @@ def _users_own(name: str, function: Callable[[Rows], Any]) -> Estimator:
                 f"The estimator {name} must return a number for each row, or a Score built with "
                 "ope_lib.estimators.mean and ratio: it sees one batch of the log at a time."
             )
-        return mean(np.asarray(answer, float))
+        if not np.isfinite(answer := np.asarray(answer, float)).all():
+            raise DataError(f"The estimator {name} returned a number that is not finite.")
+        return mean(answer)
 
     caveat = "It is your own estimator: its interval leaves out any bias."
     return Estimator(

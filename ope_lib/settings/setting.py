@@ -11,14 +11,14 @@ import numpy as np
 
 from ope_lib.audit import DIAGNOSTICS
 from ope_lib.conclude.breakdowns import ActionGains, Calibration, Clipping
-from ope_lib.conclude.sensitivity import Exposure
+from ope_lib.conclude.sensitivity import Exposure, KnownCause
 from ope_lib.errors import DataError
 from ope_lib.estimators.catalogue import CATALOGUE
 from ope_lib.estimators.estimator import Estimator, Estimators
 from ope_lib.gate.gate import Checked
 from ope_lib.gate.rule import Rule
 from ope_lib.gate.rules import discrete_rules
-from ope_lib.log.decisions import Schema
+from ope_lib.log.decisions import Schema, Stated
 from ope_lib.log.merge import Span
 from ope_lib.log.table import Job, Table
 from ope_lib.models.crossfit.nuisances import Nuisances, TrainingFold
@@ -31,7 +31,7 @@ from ope_lib.scoring.totals import Statistic
 from ope_lib.study import Study
 
 STATISTICS = Counts, Overlap, ActionOverlap, Production, Estimates, Noise
-BREAKDOWNS = Clipping, ActionGains, Calibration, Exposure
+BREAKDOWNS = Clipping, ActionGains, Calibration, Exposure, KnownCause
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,7 +57,7 @@ class Setting:
         return "ips" if study.interval == "bound" else "snips" if logged_only else "dr"
 
     @classmethod
-    def check_options(cls, study: Study, stated_propensity: float | str | None) -> None:
+    def check_options(cls, study: Study, stated_propensity: Stated) -> None:
         for option in cls.refuses:
             if getattr(study, option) != Study.model_fields[option].default:
                 flag = option.replace("_", "-")
@@ -84,8 +84,8 @@ class Setting:
 
     @property
     def statistics(self) -> list[type[Statistic]]:
-        every = *STATISTICS, *DIAGNOSTICS, *BREAKDOWNS, *self.adds
-        return [kind for kind in every if kind not in self.skips]
+        every: Sequence[type[Statistic]] = *STATISTICS, *DIAGNOSTICS, *BREAKDOWNS, *self.adds
+        return [each for kind in every if kind not in self.skips for each in (*kind.needs, kind)]
 
     def value_range(self, rewards: Span) -> tuple[float, float]:
         """No mean of a reward that is never negative is below 0, nor one of clicks above 1."""

@@ -99,6 +99,10 @@ def _as_time(value: object) -> object:
     raise ValueError("write it as 2026-03-02, as 2026-03-02 14:30 or as 2 Mar 2026")
 
 
+def _as_shares(value: object) -> object:
+    return ",".join(f"{k}={v}" for k, v in value.items()) if isinstance(value, dict) else value
+
+
 def _as_folder(value: object) -> object:
     if not isinstance(path := _path_as_text(value), str | None) or "://" in (path or ""):
         raise ValueError("give the path of one local folder")
@@ -147,10 +151,16 @@ class Study(BaseModel):
     reward: Names = _option(
         ["reward"], "Column with a reward, one per metric.", "COL", min_length=1
     )
-    propensity: Column = _option(
+    propensity: Annotated[Column, BeforeValidator(_as_shares)] = _option(
         "propensity",
-        "Column with the logged action's probability; or a number, 'uniform' or 'estimate'.",
-        "COL|NUMBER|uniform|estimate",
+        "Column with the logged action's probability; or a number, a share for each "
+        "action, 'uniform' or 'estimate'.",
+        "COL|NUMBER|ACTION=SHARE|uniform|estimate",
+    )
+    propensity_of: str | None = _option(
+        None,
+        "With two actions: the one whose chance the propensity column holds in every row.",
+        "ACTION",
     )
     features: Names = _option([], "Columns known before the action was taken.", "COL,GLOB,...")
     id: Column | None = _option(None, "Column that identifies a decision; must be unique.", "COL")

@@ -12,7 +12,8 @@ class Options(TypedDict, total=False):
     name: str
     action: str
     reward: str | Iterable[str | int]
-    propensity: str | float
+    propensity: str | float | Mapping[Any, float]
+    propensity_of: str | int | None
     features: str | Iterable[str | int]
     id: str | None
     unit: str | None

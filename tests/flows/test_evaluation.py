@@ -83,10 +83,13 @@ def test_gx_judges_every_row_of_the_named_columns(api, monkeypatch):
     assert seen["expect_column_values_to_be_between", "p(a)"] == 40_000
     for column in ("action", "reward", "id"):
         assert seen["expect_column_values_to_not_be_null", column] == 40_000
-    # With GX's word taken away, nothing else stops a bad log.
-    monkeypatch.setattr(validator, "validate", lambda each, frame: validate(each, frame[:1]))
-    log.loc[9, "p(a)"] = 7
-    assert validate_flow(study(log, propensity="p(a)")).gate.passed
+
+    def doubting(expectations, frame):
+        return validate(expectations, frame.assign(reward=np.nan))
+
+    monkeypatch.setattr(validator, "validate", doubting)
+    with pytest.raises(GateError, match="Great Expectations finds 600 bad rows"):
+        validate_flow(study())
 
 
 def test_a_fold_retries_alone_and_a_rerun_reuses_only_folds_that_still_hold(api, monkeypatch):

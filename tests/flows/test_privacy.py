@@ -22,7 +22,7 @@ from prefect.logging.handlers import APILogHandler
 from prefect.settings import temporary_settings
 from sklearn.linear_model import Ridge
 
-from ope_lib import DataError, Study, evaluation
+from ope_lib import DataError, Study, pipeline
 from ope_lib.flows import evaluate_flow
 from ope_lib.flows.served import run_flow
 from ope_lib.history.served import STUDIES
@@ -238,7 +238,7 @@ def test_a_run_that_fails_tells_the_value_to_its_caller_alone(world, plant, show
 
 
 def test_an_unexpected_fault_is_stored_without_its_text(world, monkeypatch):
-    monkeypatch.setattr(evaluation, "tally_log", lambda *stage: {}[world.log.email[0]])
+    monkeypatch.setattr(pipeline, "total_shard", lambda *stage: {}[world.log.email[0]])
     with pytest.raises(KeyError, match=world.mark):
         evaluate_flow(Study(**options(world)))
     assert leaks(world) == set()

@@ -132,11 +132,33 @@ def test_rewards_whose_ids_are_spelled_otherwise_fail_the_gate(spelling, window)
         sales(ids, **window)
 
 
+def test_ids_that_a_spreadsheet_rounded_fail_the_gate_in_a_window_too():
+    log = night(0).assign(id=[str(10**17 + 7919**3 * n + 123) for n in range(600)])
+    rewards = log[["id", "reward"]].assign(id=log.id.mask(log.index < 99, log.id.str[:15] + "000"))
+    options = {"id": "id", "time": "time", "start": "2026-03-01", "missing_reward": 0}
+    result = ope_lib.validate(log.drop(columns="reward"), reward_file=rewards, **options)
+    assert result.gate.failures[0].rows == 99
+
+
+def test_a_missing_reward_is_not_filled_into_a_guardrail():
+    log = night(0).assign(wait=lambda log: np.where(log.action == "B", np.nan, 100))
+    (failure,) = ope_lib.validate(log, guardrails="wait", missing_reward=0).gate.failures
+    assert failure.column == "wait" and "--missing-reward" not in failure.remedy
+
+
+def test_a_users_estimator_that_reads_only_the_model_cannot_decide():
+    def mine(rows):
+        return rows.q_target
+
+    with pytest.raises(DataError, match="reads only the model"):
+        ope_lib.evaluate(night(0), {"b": "always:B"}, estimators=[mine], estimator="mine")
+
+
 def test_rewards_of_other_periods_are_normal_only_in_a_window():
     ids = [f"k{n}" for n in range(24, 200)]
     assert sales(ids, end="2026-03-03") == pytest.approx(24 / 48)
     assert sales(ids[:77]) == pytest.approx(76 / 100)
-    with pytest.raises(GateError, match="state the log's period"):
+    with pytest.raises(GateError, match="take them out"):
         sales(ids)
 
 

@@ -114,7 +114,7 @@ def test_wrong_propensities_that_average_out_are_caught_by_action():
     log = log[(log["action"] == "A") | (log.index % 2 == 0)]
     policy = judge(log, "uniform")
     assert policy.diagnostics.mean_weight == 1
-    assert failed(policy) == {"weight by action"}
+    assert "weight by action" in failed(policy)
 
 
 def test_an_action_with_little_of_the_traffic_cannot_veto():

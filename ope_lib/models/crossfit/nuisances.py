@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from copy import copy
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -48,14 +49,22 @@ class TrainingFold:
         if self.checked.schema.estimates_propensity:
             found["propensity",] = self._logger
         for metric in (name for name in study.metrics if name not in inputs.predictions):
-            examples = replace(self.examples, reward=self["reward", metric])
-            if self.refined and len(self.rows) and np.ptp(examples.reward):
-                found |= self._with_refinements(examples, metric)
+            fold = self._with(metric) if metric in self.checked.profile.gaps else self
+            examples = replace(fold.examples, reward=fold["reward", metric])
+            if self.refined and len(fold.rows) and np.ptp(examples.reward):
+                found |= fold._with_refinements(examples, metric)
                 continue
             wanted = {("reward", metric): examples} if study.fitting == "plain" else {}
-            for key, each in (wanted or self._focused(examples, metric)).items():
+            for key, each in (wanted or fold._focused(examples, metric)).items():
                 found[key] = fit_reward_model(study.reward_model, each, study.seed)
         return found
+
+    def _with(self, metric: str) -> TrainingFold:
+        """The rows of the fold that have this reward."""
+        part, known = copy(self), ~np.isnan(self["reward", metric])
+        part.rows, part.examples = self.rows[known], self.examples.where(known)
+        vars(part)["_propensity"] = self._propensity[known]
+        return part
 
     def weight(self, policy: str) -> Floats:
         weight: Floats = self["probability", policy] / self._propensity

@@ -34,7 +34,7 @@ class ByUnit:
                 np.int64
             ) % self.folds
         dealt = np.argsort(scramble(np.arange(len(self.units)), self.seed)) % self.folds
-        return dealt[self.units.searchsorted(decisions.unit_keys)]
+        return dealt.take(self.units.searchsorted(decisions.unit_keys), mode="clip")
 
     def trains(self, folds: Ints, scored: int) -> Bools:
         return np.not_equal(folds, scored)

@@ -14,7 +14,8 @@ from ope_lib import DataError
 from ope_lib.deployments.cli import main
 from ope_lib.gate.gx import engine, suites
 from ope_lib.gate.gx.validator import GXValidator
-from ope_lib.gate.rule import LARGEST, Rule, Validator
+from ope_lib.gate.rule import Rule, Validator
+from ope_lib.limits import LARGEST
 from tests.nights import night
 
 NAMES = st.sampled_from([" ", "a.b", "`x`", "$y", "{z}", "é 日本", "0", "c0"]) | st.text(
