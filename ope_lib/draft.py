@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -169,49 +169,36 @@ def _log_section(log: Sequence[str], folder: Path, table: Table) -> str:
 
 def _role_section(role: str, columns: list[str]) -> str:
     lines = [f"# {line}" for line in _COMMENTS[role].splitlines()]
-    if not columns:
-        return "\n".join(
-            [*lines, "# No column looks like it, so fill this in.", f"# {role}: COLUMN"]
-        )
     if len(columns) > 1:
         lines.append(f"# It may instead be one of {_quoted(columns[1:])}.")
-    return "\n".join([*lines, f"{role}: {_quoted(columns[0])}"])
+    unknown = f"# No column looks like it, so fill this in.\n# {role}: COLUMN"
+    return "\n".join([*lines, f"{role}: {_quoted(columns[0])}" if columns else unknown])
 
 
 def _policy_section(prefixes: list[str]) -> str:
     lines = [
         "# The candidates, by name: uniform, always:ACTION, column:COL, probs:PREFIX or file:PATH.",
         "policies:",
-        *(f"  {_quoted(name)}: {_quoted(spec)}" for name, spec in _candidates(prefixes)),
     ]
+    names = [prefix.strip("_.-: ") or prefix for prefix in prefixes]
+    specs = {
+        n if names.count(n) == 1 else p: f"probs:{p}" for n, p in zip(names, prefixes, strict=True)
+    }
+    for name, spec in (specs or {"uniform": "uniform"}).items():
+        lines.append(f"  {_quoted(name)}: {_quoted(spec)}")
     return "\n".join(lines)
 
 
-def _candidates(prefixes: list[str]) -> Iterator[tuple[str, str]]:
-    names = [prefix.strip("_.-: ") or prefix for prefix in prefixes]
-    for name, prefix in zip(names, prefixes, strict=True):
-        yield name if names.count(name) == 1 else prefix, f"probs:{prefix}"
-    if not prefixes:
-        yield "uniform", "uniform"
-
-
 def _feature_section(table: Table, roles: dict[str, list[str]], prefixes: list[str]) -> str:
-    if implied := table.defaults.get("features"):
-        why = ["# The log's format names its features. List some here to use only those."]
-        return "\n".join([*why, f"# features: {_quoted(implied[:_MOST_LISTED])}"])
     taken = {column for columns in roles.values() for column in columns}
-    others = [
-        name
-        for name in table.named_columns
-        if name not in taken and not name.startswith((*prefixes,))
-    ]
-    return "\n".join(
-        [
-            "# Features narrow the intervals. Keep only those known before the action was taken:",
-            "# with an outcome among them, every candidate looks like production.",
-            f"# features: {_quoted(others[:_MOST_LISTED])}",
-        ]
+    others = [c for c in table.named_columns if c not in taken and not c.startswith((*prefixes,))]
+    why = (
+        "# Features narrow the intervals. Keep only those known before the action was taken:\n"
+        "# with an outcome among them, every candidate looks like production."
     )
+    if implied := table.defaults.get("features"):
+        why = "# The log's format names its features. List some here to use only those."
+    return f"{why}\n# features: {_quoted((implied or others)[:_MOST_LISTED])}"
 
 
 def _quoted(value: str | list[str]) -> str:

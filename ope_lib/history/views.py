@@ -39,7 +39,8 @@ _NOTHING = "There is no result yet for the study's present candidates."
 
 
 def sentence(series: Series) -> str:
-    basis = "on the whole log" if series.method == "latest" else f"over {_count(series)}"
+    windows = counted(len(series.points), "window")
+    basis = "on the whole log" if series.method == "latest" else f"over {windows}"
     lift = formatting.with_span(series.lift, signed=True)
     return f"{_title(series)}: {series.verdict} {basis}, lift {lift}."
 
@@ -126,7 +127,3 @@ def _footnotes(trend: Trend) -> list[str]:
 
 def _title(series: Series) -> str:
     return f"{label(series.candidate)} on {label(series.metric)}"
-
-
-def _count(series: Series) -> str:
-    return counted(len(series.points), "window")

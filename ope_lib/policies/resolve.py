@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
-from pathlib import Path
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -14,18 +13,11 @@ from ope_lib.log.formats import read_table
 from ope_lib.log.table import Batch, Table, fold
 from ope_lib.policies import code, loading, scores, simple
 from ope_lib.policies.source import Source, action_names
-from ope_lib.policies.tables import Joiner, actions_named
-from ope_lib.study import Study
+from ope_lib.policies.tables import Joiner
 from ope_lib.study.specs import FORMS, Spec
 
 
-@dataclass(frozen=True)
-class Resolver:
-    log: Table
-    study: Study
-    scratch: Path
-    of_values: bool = False  # such as scores or predictions, and not probabilities
-
+class Resolver(Joiner):
     def source(self, given: Any, owner: str) -> Source:
         """`owner` starts the message if it cannot be used, as in "Candidate 'new'"."""
         try:
@@ -54,7 +46,7 @@ class Resolver:
             case "probs":
                 return self._prefixed(spec.argument)
             case "file":
-                return self._joiner.source(self._read(spec.argument))
+                return self.joined(self._read(spec.argument))
             case "vw":
                 from ope_lib.policies.vw import from_predictions
 
@@ -87,8 +79,8 @@ class Resolver:
             return self._from_pandas(given)
         if hasattr(given, "__arrow_c_stream__") and hasattr(given, "columns"):
             table = self._read(given)
-            if self._joiner.takes(table):
-                return self._joiner.source(table)
+            if self.takes(table):
+                return self.joined(table)
             frames = [batch.frame for batch in table.batches(table.columns)]
             return self._wide(self._in_order(pd.concat(frames)))
         return self._from_array(given)
@@ -107,8 +99,8 @@ class Resolver:
             frame = frame.reset_index(drop=all(name in frame for name in frame.index.names))
         if any(isinstance(column, str) for column in frame.columns):
             table = Table.from_frame(frame, "its table")
-            if self._joiner.takes(table):
-                return self._joiner.source(table)
+            if self.takes(table):
+                return self.joined(table)
         if not aligned:
             given = given.reindex(_matching(given.index, log_index))
         if given.ndim == 2 and (given.shape[1] > 1 or self.of_values):
@@ -165,15 +157,11 @@ class Resolver:
         return simple.WideColumns(columns, names)
 
     def _actions(self, headers: list[Any], owner: str) -> pd.Index:
-        named = zip(actions_named(headers, self.log, self.study), headers, strict=True)
+        named = zip(self.actions_named(headers), headers, strict=True)
         return action_names([action or header for action, header in named], owner)
 
     def _read(self, source: Any) -> Table:
         return read_table([source], self.study, self.scratch, is_log=False)
-
-    @property
-    def _joiner(self) -> Joiner:
-        return Joiner(self.log, self.study, self.scratch, self.of_values)
 
 
 def _matching(index: pd.Index, log_index: pd.Index) -> pd.Index:

@@ -59,13 +59,13 @@ class Joiner:
     log: Table
     study: Study
     scratch: Path
-    of_values: bool
+    of_values: bool = False  # such as scores or predictions, and not probabilities
 
     def takes(self, table: Table) -> bool:
         """Whether its rows are matched by what they hold, and not by their place."""
         return bool(self._keys(table) or (self._action(table) and len(table.named_columns) == 2))
 
-    def source(self, table: Table) -> Source:
+    def joined(self, table: Table) -> Source:
         keys, action = self._keys(table), self._action(table)
         if not table.rows:
             raise DataError(f"{table.name} has no rows. Export it again.")
@@ -74,7 +74,7 @@ class Joiner:
         rest = [column for column in table.named_columns if self.log.find(column) not in keys]
         if action:
             return self._long(table, keys, action, [name for name in rest if name != action])
-        named = dict(zip(rest, actions_named(rest, self.log, self.study), strict=True))
+        named = dict(zip(rest, self.actions_named(rest), strict=True))
         self._check_copies(table, [column for column in rest if not named[column]])
         rest = [column for column in rest if named[column] or not self.log.find(column)]
         if any(named.values()):  # beside columns for actions, one without numbers is a note
@@ -88,6 +88,34 @@ class Joiner:
         actions = action_names([named[column] or column for column in rest], table.name)
         joined = join_numbers(self.log, table, keys, rest, self.scratch)
         return WideTable(joined, keys, actions, Cells(table, rest))
+
+    def actions_named(self, headers: Sequence[object]) -> list[str | None]:
+        """The log's action that each header names, whatever its letter case, as for any column."""
+        names, log, study = label_names(headers), self.log, self.study
+        wanted, known = set(names), set(label_names(study.actions))
+        listing = [column for column in (study.action, study.eligible) if column in log.columns]
+        for batch in () if study.continuous else log.batches([str(column) for column in listing]):
+            if wanted <= known:
+                break
+            for column in listing:
+                read = Labels.of if column == study.action else Labels.of_lists
+                known.update(read(batch.frame[column]).names)
+        alike = defaultdict(list)
+        for action in known - wanted:
+            alike[action.casefold()].append(action)
+        return [
+            name
+            if name in known
+            else twins[0]
+            if len(twins := alike[name.casefold()]) == 1
+            else None
+            for name in names
+        ]
+
+    def _is_note(self, table: Table, column: str) -> bool:
+        """Whether it holds neither numbers nor actions, and so can be no part of a candidate."""
+        cells = Labels.of(next(table.batches([column])).frame[column]).names
+        return not holds_numbers(table, column) and not any(self.actions_named(list(cells)))
 
     def _check_copies(self, table: Table, columns: list[str]) -> None:
         """Probabilities that lose a column fail by their sum. Scores have no such check."""
@@ -108,7 +136,7 @@ class Joiner:
         shared = [name for name in table.named_columns if fold(name) not in roles]
         shared = [name for name in shared if self.log.find(name)]
         if shared and not self._action(table):
-            named = zip(shared, actions_named(shared, self.log, self.study), strict=True)
+            named = zip(shared, self.actions_named(shared), strict=True)
             shared = [name for name, action in named if not (action and holds_numbers(table, name))]
         return [self.log.require(name) for name in shared]
 
@@ -154,9 +182,9 @@ class Joiner:
         alike = self.study.outcomes if self.of_values else {self.study.propensity}
         options = [column for column in rest if not self.log.find(column)]
         if not self.of_values or len(options) > 1:
-            options = [name for name in options if not is_note(table, name, self.log, self.study)]
+            options = [name for name in options if not self._is_note(table, name)]
         options = options or [column for column in rest if self.log.find(column) in alike]
-        pairs = zip(rest, actions_named(rest, self.log, self.study), strict=True)
+        pairs = zip(rest, self.actions_named(rest), strict=True)
         wide = [column for column, action in pairs if action and holds_numbers(table, column)]
         if wide or len(options) > 1:
             options = list(dict.fromkeys([*wide, *options]))
@@ -176,34 +204,8 @@ class Joiner:
         return int(len(first.drop_duplicates()) * table.rows / len(first))
 
 
-def actions_named(headers: Sequence[object], log: Table, study: Study) -> list[str | None]:
-    """The log's action that each header names, whatever its letter case, as for any column."""
-    names = label_names(headers)
-    wanted, known = set(names), set(label_names(study.actions))
-    listing = [column for column in (study.action, study.eligible) if column in log.columns]
-    for batch in () if study.continuous else log.batches([str(column) for column in listing]):
-        if wanted <= known:
-            break
-        for column in listing:
-            read = Labels.of if column == study.action else Labels.of_lists
-            known.update(read(batch.frame[column]).names)
-    alike = defaultdict(list)
-    for action in known - wanted:
-        alike[action.casefold()].append(action)
-    return [
-        name if name in known else twins[0] if len(twins := alike[name.casefold()]) == 1 else None
-        for name in names
-    ]
-
-
 def holds_numbers(table: Table, column: str) -> bool:
     return any(np.isfinite(batch.numbers(column)).any() for batch in table.batches([column]))
-
-
-def is_note(table: Table, column: str, log: Table, study: Study) -> bool:
-    """Whether it holds neither numbers nor actions, and so can be no part of a candidate."""
-    cells = Labels.of(next(table.batches([column])).frame[column]).names
-    return not holds_numbers(table, column) and not any(actions_named(list(cells), log, study))
 
 
 def is_copy(table: Table, column: str, log: Table, key: str) -> bool:

@@ -83,7 +83,10 @@ def _decision(line: int, event: Event) -> Decision:
     ranked = [place if type(place) is int else whole(place, "a") for place in event["a"]]
     first = 0 if 0 in ranked else 1
     places = [place - first for place in ranked]
-    actions = _actions(context, ranked, first)
+    if context.get("_multi") is None:
+        actions = [Action(str(first + place), {}) for place in range(len(ranked))]
+    else:
+        actions = described_actions(context["_multi"])
     chosen = _chosen(label, places, first)
     if not 0 <= chosen < len(actions):
         fault = Overlooked if label.get("_labelindex") is None else Malformed
@@ -101,7 +104,7 @@ def _slots(line: int, event: Event) -> list[Decision]:
         isinstance(context, dict) and _are_objects(outcomes) and outcomes and context.get("_multi")
     ):
         raise Malformed("an event with slots needs '_outcomes' and '_multi', as lists of objects")
-    common = _shared(line, event, _actions(context, [], 0))
+    common = _shared(line, event, described_actions(context["_multi"]))
     described = context["_slots"] if _are_objects(context.get("_slots")) else []
     is_slate = any("_slot_id" in action for action in context["_multi"])
     decisions: list[Decision] = []
@@ -175,13 +178,6 @@ def _are_objects(value: object) -> bool:
 
 def _first(value: Any) -> Any:
     return next(iter(value), None) if isinstance(value, list) else value
-
-
-def _actions(context: Event, ranked: list[int], first: int) -> list[Action]:
-    described = context.get("_multi")
-    if described is None:
-        return [Action(str(first + place), {}) for place in range(len(ranked))]
-    return described_actions(described)
 
 
 def described_actions(described: Any) -> list[Action]:
