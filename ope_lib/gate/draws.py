@@ -106,6 +106,7 @@ class Draws:
     given: Floats | None  # the propensities or densities, unless they are estimated
     time: Floats | None
     decimal: str | None
+    fraction: float  # of the log
 
     @classmethod
     def of(cls, schema: Schema, parts: Job, rows: int, columns: Sequence[str]) -> Draws:
@@ -131,6 +132,7 @@ class Draws:
             None if schema.estimates_propensity else joined(each.propensity for each in taken),
             joined(each.time for each in taken) if study.time else None,
             taken[0].batch.decimal,
+            sum(map(len, taken)) / rows,
         )
 
     def __len__(self) -> int:
@@ -161,6 +163,12 @@ class Draws:
         return bool(np.mean(self._frequency / chance) < 4)
 
     @lazy
+    def lopsided(self) -> bool:
+        """Whether the commonest action's share is beyond what separate draws would give."""
+        excess = (self.action == np.bincount(self.action).argmax()) / self.propensity - 1
+        return bool(abs(excess.sum()) > 2.5 * np.linalg.norm(excess))
+
+    @lazy
     def residual(self) -> Floats:
         """The reward less its action's mean, which rare actions share."""
         known = np.isfinite(self.reward)
@@ -170,8 +178,8 @@ class Draws:
         residual: Floats = known * (reward - means[arm])
         return residual
 
-    def sharing(self, pairs: Pairs, counted: Floats | float = 1.0) -> Sharing:
-        return sharing(self.action, self.propensity, pairs, counted)
+    def sharing(self, pairs: Pairs) -> Sharing:
+        return sharing(self.action, self.propensity, pairs)
 
     def across(self, groups: Ints, units: Ints | None, order: Ints | None = None) -> Sharing:
         """Among the rows of a group, but for those that `units` join already."""
@@ -181,8 +189,8 @@ class Draws:
         return self.sharing(chained(groups, order))
 
     def between_neighbours(self, ranks: Ints) -> tuple[float, float]:
-        """The share of draws, and the correlation of rewards, from each value to the next. Ids
-        have neither. Measurements have both, since near values mean nearly the same."""
+        """The share of draws, and the correlation of rewards or counts, between next values.
+        Ids have neither. Measurements have both, since near values mean nearly the same."""
         rows = np.flatnonzero((ranks >= 0) & self.opens)
         rows = rows[ranks[rows].argsort(kind="stable")]
         _, first, group, size = np.unique(ranks[rows], True, True, True)
@@ -191,8 +199,10 @@ class Draws:
         place = np.arange(first[-1])
         own = group[place]
         partner = first[own + 1] + (place - first[own]) % size[own + 1]
-        draws = self.sharing((rows[place], rows[partner]), np.minimum(16 / size[own], 1))
-        return draws.share, float(means[1:] @ means[:-1] / (means @ means or 1))
+        pairs, counted = (rows[place], rows[partner]), np.minimum(16 / size[own], 1)
+        draws = sharing(self.action, self._frequency, pairs, counted)
+        series = means, np.sqrt(size) - np.sqrt(size).mean()
+        return draws.share, max(float(x[1:] @ x[:-1] / (x @ x + 1e-9)) for x in series)
 
     def rewards_cluster(self, groups: Ints, units: Ints | None) -> bool:
         """Whether a group's rewards move together, beyond their actions and the `units` in it."""

@@ -26,7 +26,7 @@ from ope_lib.policies.inputs import Inputs
 MOST_COLUMNS, MOST_PAIRED, MOST_CLOCKS = 48, 6, 2
 FEWEST_ROWS = 40
 FEWEST_DRAWS = 8  # groups × their share: fewer are a category, such as an outcome
-MANY_GROUPS = 20
+MANY_GROUPS, LARGE_GROUP = 20, 10
 FEWEST_AMOUNTS = 100  # fewer distinct fractions are a list of prices
 FAINT, MOST, WHOLE, EXACT = 0.05, 0.5, 0.9, 0.99  # shares of pairs
 SMOOTH = 0.3  # a correlation between neighbouring values
@@ -109,7 +109,7 @@ class _Search:
         found = [*self._single(), *self._spans(), *self._paired()]
         found = [each for each in found if self._keeps_decisions_whole(each.groups)]
         plain = [each for each in found if not any(map(self._fractions, each.unit.columns))]
-        return plain or [*self._repeats(), *found]
+        return [*plain, *self._repeats(), *found]
 
     @lazy
     def _groups(self) -> dict[str, Ints]:
@@ -143,9 +143,9 @@ class _Search:
                 continue
             groups = without_giants(self._groups[column])
             find = _Find(FoundUnit((column,)), groups, shared.share)
-            near_draws, near_rewards = self.draws.between_neighbours(self._ranks(column, groups))
+            near_draws, smoothness = self.draws.between_neighbours(self._ranks(column, groups))
             ordered = near_draws > shared.share / 2  # as are ids that were given out arm by arm
-            if ordered and (shared.share < EXACT or near_rewards > SMOOTH):
+            if ordered and (shared.share < EXACT or smoothness > SMOOTH):
                 continue
             if self._is_unit(find, doubtful=ordered):
                 yield _Find(find.unit, self._groups[column], find.share)
@@ -161,25 +161,33 @@ class _Search:
     def _is_unit(self, find: _Find, doubtful: bool) -> bool:
         """Outcomes and properties of the action share its draws too. Where the draws leave doubt,
         groups count only if their rewards go together, since only then do they matter."""
-        draws, groups = self.draws, find.groups
-        if find.count * find.share < FEWEST_DRAWS:
+        draws, groups, count = self.draws, find.groups, find.count
+        if count * find.share < FEWEST_DRAWS and not (find.share >= EXACT and draws.lopsided):
             return False
         fractions = any(map(self._fractions, find.unit.columns))
         measured = fractions or agreement(pd.factorize(draws.reward)[0], groups) == 1
-        if measured and find.count < FEWEST_AMOUNTS:
-            return False
-        # A property follows from the action: alone, or with a context, as a price does by country.
-        contexts = [self._groups[name] for name, s in self._contexts.items() if s.share < 0.2]
-        contexts += [pd.factorize(draws.propensity)[0]] if fractions else []
-        givens = [draws.action, *(crossed(draws.action, context) for context in contexts)]
-        if draws.actions_recur and any(agreement(groups, given) > WHOLE for given in givens):
+        if (measured and count < FEWEST_AMOUNTS) or self._follows_action(groups, fractions):
             return False
         cuts_units = self.units is not None and 0 < agreement(groups, self.units) < WHOLE
-        doubtful |= cuts_units or find.share < WHOLE or find.count < MANY_GROUPS
+        doubtful |= cuts_units or find.share < WHOLE or count < MANY_GROUPS
+        # Items within an action look just like units, but for the even split of the rows. The
+        # sample must be large enough to show any clustering that would matter in the whole log.
+        large = len(draws) >= LARGE_GROUP * count and draws.fraction * count**0.5 > 4
+        doubtful |= large and not draws.lopsided
         return not doubtful or draws.rewards_cluster(groups, self.units)
+
+    def _follows_action(self, groups: Ints, fractions: bool) -> bool:
+        """Alone, or with a context, as a price does by country."""
+        draws = self.draws
+        contexts = [self._groups[name] for name, s in self._contexts.items() if s.share < 0.2]
+        contexts = [context for context in contexts if agreement(groups, context) < WHOLE]
+        contexts += [pd.factorize(draws.propensity)[0]] if fractions else []
+        givens = [draws.action, *(crossed(draws.action, context) for context in contexts)]
+        return draws.actions_recur and any(agreement(groups, given) > WHOLE for given in givens)
 
     def _spans(self) -> Iterator[_Find]:
         """Of time, alone or within each value of a column."""
+        least = MOST if self.units is None else MOST / 2  # spans that straddle the true ones grow
         for clock, wall in self._clocks.items():
             order = np.argsort(wall)[: np.isfinite(wall).sum()]
             for within in [(), *((name,) for name in self._paired_columns if name != clock)]:
@@ -189,12 +197,12 @@ class _Search:
                 one, other = chained(outer, order)
                 switches = self.draws.action[one] != self.draws.action[other]
                 times, finds = (wall[one] + wall[other])[switches] / 2, []
-                for span in SPANS:
+                for span in sorted(SPANS, reverse=True):
                     unit = FoundUnit(within, clock, span, _offset(times, span))
                     shared = self._sharing(
                         groups := crossed(outer, pd.factorize(unit.spans(wall))[0])
                     )
-                    if shared.clear and shared.share >= (WHOLE if within else MOST):
+                    if shared.clear and shared.share >= (WHOLE if within else least):
                         finds.append(_Find(unit, groups, shared.share))
                 yield from (f for f in finds if not within or self._is_unit(f, doubtful=False))
                 if finds and not within:

@@ -11,8 +11,8 @@ from ope_lib.arrays import Floats
 from ope_lib.result_fields import Interval
 
 # Missed shocks give a wrong verdict, and imagined ones only a wider interval, so the test is lax.
-# With two or three periods that interval is many times as wide, and the test is a little stricter.
-ALARM, ALARM_PER_DEGREE = 0.2, 0.05
+# With two periods that interval is many times as wide, and the test is a little stricter.
+ALARM, ALARM_PER_DEGREE = 0.2, 0.1
 
 
 @dataclass(frozen=True)

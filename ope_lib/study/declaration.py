@@ -167,7 +167,7 @@ class Study(BaseModel):
     unit: Column | None = _option(
         None,
         "Column that groups dependent rows, such as a user id. By default, a column named like "
-        "one; 'none' opts out.",
+        "one. A shared draw takes its place; 'none' opts out.",
         "COL",
     )
     position: Column | None = _option(None, "Column with the slot that the action filled.", "COL")
