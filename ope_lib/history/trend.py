@@ -215,8 +215,11 @@ def _doubts(series: Series, evidence: list[Evidence]) -> list[Check]:
 
 def _reversal(series: Series) -> list[Check]:
     """A candidate in the log's own columns can be retrained with no other sign."""
-    last = next((p for p in series.points[::-1] if p.verdict != "unreliable"), None)
-    if last is None or _side(last.lift) * _side(series.lift) >= 0:
+    trusted = [point for point in series.points if point.verdict != "unreliable"]
+    if len(trusted) < 2:
+        return []
+    before, last = trusted[-2:]  # the reversal itself may widen the sequence until it has no side
+    if _side(last.lift) * (_side(series.lift) or _side(before.so_far)) >= 0:
         return []
     return [
         Check(

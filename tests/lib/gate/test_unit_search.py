@@ -81,7 +81,7 @@ UNITS = {
     "many actions": (lambda r: people(r, chances=[0.025] * 40), {}, "kunde"),
     "partly sticky": (lambda r: people(r, sticky=0.5), {}, "kunde"),
     "barely sticky": (lambda r: people(r, rows=8_000, sticky=0.3), {}, "kunde"),
-    "six stores": (lambda r: people(r, 6), {}, "kunde"),
+    "seven stores": (lambda r: drawn(r, s := np.arange(3_500) % 7, store=s), {}, "store"),
     "several batches": (lambda r: people(r, 100_000, 300_000), {}, "kunde"),
     "ids given out by arm": (by_arm, {}, "kunde"),
     "estimated": (people, {"propensity": "estimate", "features": ["x"]}, "kunde"),

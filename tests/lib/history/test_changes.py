@@ -85,7 +85,7 @@ def test_a_column_that_turns_round_is_not_outvoted_by_its_past(tmp_path):
         write_night(tmp_path, night(day, 2000).assign(pick=pick))
         run(served, day)
     (series,) = trend(served).series
-    assert series.lift.low > 0 and series.verdict == "unreliable"
+    assert series.points[-2].so_far.low > 0 and series.verdict == "unreliable"
     assert "2026-03-04 is clearly the opposite" in series.reasons[0]
 
 
