@@ -65,7 +65,7 @@ def _evaluation(served: Served) -> dict[str, Any]:
         "parameters": {
             "study": study.name,
             "candidates": study.contenders,
-            "metrics": study.reward,
+            "metrics": [name for name in study.metric_names if name not in study.guardrails],
             "model": study.reward_model,
         },
         "triggers": [on_pass],

@@ -9,8 +9,8 @@ from ope_lib.errors import DataError
 from ope_lib.study import Study
 from ope_lib.study.file import make_study
 
-_FLAGS = {"policies": "--policy", "guardrails": "--guardrail"}
-_BY_NAME = {"policies", "loggers", "guardrails", "min_lift"}
+_FLAGS = {"policies": "--policy", "guardrails": "--guardrail", "metrics": "--metric"}
+_BY_NAME = {"policies", "loggers", "guardrails", "min_lift", "metrics"}
 
 
 def add_study_flags(parser: ArgumentParser) -> None:

@@ -97,7 +97,7 @@ def run_flow(
         start: Use rows from this time on. Leave both times out for the latest complete window.
         end: Use rows before this time. Leave it out for the one window at the start.
         candidates: Names of the study's candidates, or others as NAME=SPEC, such as even=uniform.
-        metrics: The study's rewards to estimate, or other columns that it allows.
+        metrics: The study's metrics, other columns that it allows, or NAME=EXPRESSION of those.
         model: The kind of reward model.
         ticket: Set by the gate, to evaluate exactly the data that passed it.
     """

@@ -54,8 +54,8 @@ def action_scores(log: Any = None, **options: Unpack[Options]) -> pd.DataFrame:
     Under any policy, the mean of the scores of the actions that it takes is its `dr` value.
     """
     study = make_study(log=log, **options).but(policies={}, baseline=None, fitting="plain")
-    if len(study.reward) > 1:
-        raise DataError(f"Action scores are of one reward. Choose among {listing(study.reward)}.")
+    if len(study.but(guardrails={}).row_metrics) > 1:
+        raise DataError(f"Action scores are of one reward, not of {listing(study.row_metrics)}.")
     return pd.concat(action_score_table(*each) for each in _scored(study.but(estimators=[])))
 
 

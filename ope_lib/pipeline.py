@@ -20,7 +20,7 @@ from ope_lib.conclude.candidate import ScoredLog, judge_candidate
 from ope_lib.errors import DataError
 from ope_lib.gate.gate import Checked, Inspection
 from ope_lib.gate.reward_file import metrics_in, read_rewards
-from ope_lib.gate.roles import assign_roles, required_columns, stated_propensity
+from ope_lib.gate.roles import action_columns, assign_roles, required_columns, stated_propensity
 from ope_lib.gate.rule import Validator
 from ope_lib.gate.rules import log_rules
 from ope_lib.gate.schema import make_schema, repeated_ids
@@ -147,16 +147,19 @@ def validate(
     inspection = Inspection(study, log, validator(study), scratch)
     study = study.with_defaults(log.defaults)
     kind, rewards = choose_setting(study), read_rewards(study, scratch)
-    study = assign_roles(study, log, rewards, kind.grouping and kind.grouping[0])
-    inspection.check_columns(study, required_columns(study, log, metrics_in(rewards, study)))
-    kind.check_options(study, stated_propensity(study, log))
-    check_models(study)
     action_features = None
     if study.action_features is not None:
         action_features = read_table([study.action_features], study, scratch, is_log=False)
+    study = assign_roles(study, log, [rewards, action_features], kind.grouping and kind.grouping[0])
+    by_action = action_columns(study, log, action_features)
+    elsewhere = [*metrics_in(rewards, study), *by_action]
+    inspection.check_columns(study, required_columns(study, log, elsewhere))
+    kind.check_options(study, stated_propensity(study, log))
+    check_models(study)
     in_table = action_features.find if action_features else dict[str, str]().get
     study = study.but(embedding=[in_table(name) or log.require(name) for name in study.embedding])
     schema = make_schema(study, log, rewards, scratch, kind.amounts, kind.grouping)
+    schema = replace(schema, by_action=by_action)
     inputs = Inputs.resolve(Resolver(log, study, scratch))
     setting = kind(schema.study, choose_estimators(kind, study, inputs.policies))
     repeated = repeated_ids(schema, log, scratch)

@@ -211,6 +211,8 @@ class MetricResult(BaseModel):
     baseline: Interval  # the logging policy, or the candidate that Result.baseline names
     lower_is_better: bool = False
     guardrail: bool = False
+    expression: str | None = None
+    limit: Number = None  # that a guardrail's value must stay below, or above
     either_way: bool = False  # a guardrail with no stated direction: any move counts against it
     margin: Number = None  # the smallest worthwhile gain; for a guardrail, the loss it may take
     model: ModelQuality | None = None

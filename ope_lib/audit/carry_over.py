@@ -101,7 +101,7 @@ class CarryOver(Diagnostic):
 
 def _sampled(batch: ScoredBatch) -> dict[str, np.ndarray] | None:
     checked, decisions, study = batch.checked, batch.decisions, batch.study
-    most = min(MOST_ROWS, MOST_ROWS_IN_ALL // (len(study.policies) * len(study.metrics)))
+    most = min(MOST_ROWS, MOST_ROWS_IN_ALL // (len(study.policies) * len(study.row_metrics)))
     share, unit = min(most / checked.profile.used, 1), checked.schema.unit_name
     if unit in (None, study.slate) or (
         checked.buckets.members is not None and share * checked.buckets.count < FEWEST_UNITS

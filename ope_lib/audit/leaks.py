@@ -51,7 +51,7 @@ class Leaks(Diagnostic):
             ):
                 continue
             bins = _bins(values, levels)
-            for metric in study.metrics:
+            for metric in study.row_metrics:
                 known = ~np.isnan(reward := sample.arrays["reward", metric][::step])
                 if known.any() and (how := _gives_away(values[known], bins[known], reward[known])):
                     message = (

@@ -10,7 +10,6 @@ from ope_lib.provenance import fingerprint
 from ope_lib.result import Result
 from ope_lib.result_fields import MetricResult, PolicyResult
 from ope_lib.scoring.batch import Scorer
-from ope_lib.scoring.contrasts import Arm
 from ope_lib.scoring.statistics import Counts
 
 
@@ -19,11 +18,14 @@ def assemble(
 ) -> Result:
     checked, result = scored.scorer.checked, gated.model_copy(deep=True)
     study, schema = checked.study, checked.schema
-    for metric in study.metrics:
-        case, goal = scored.case(min(candidates), metric), Goal.of(study, metric, 0)
+    for metric in study.metric_names:
+        arm, goal = scored.arm(min(candidates), metric), Goal.of(study, metric, 0)
+        case = arm.case
         result.metrics[metric] = MetricResult(
-            baseline=scored.value(Arm.of(case).baseline),
+            baseline=scored.value(arm.baseline),
             lower_is_better=goal.sign < 0,
+            expression=study.metrics.get(metric),
+            limit=goal.limit,
             either_way=goal.either_way,
             guardrail=goal.guardrail,
             margin=goal.tolerated if goal.guardrail else goal.margin,

@@ -110,16 +110,14 @@ class Calibration(Statistic):
         )
 
 
-def action_shifts(case: Case) -> list[ActionShift]:
+def action_shifts(case: Case, gained: bool) -> list[ActionShift]:
     if (overlap := case.get(ActionOverlap)) is None:
         return []
     counts, gains = case[Counts], np.full(len(overlap.mass), np.nan)
     before, after = counts.by_action / counts.total, overlap.mass / counts.total
-    if gained := case.get(ActionGains):
+    if gained and (own := case.get(ActionGains)):
         # Measured from production's mean, so traffic that moves to an average action adds nothing.
-        gains = (
-            gained.by_action - (after - before) * case[Production].by_bucket.sum()
-        ) / counts.total
+        gains = (own.by_action - (after - before) * case[Production].by_bucket.sum()) / counts.total
     ess, rows = effective(overlap.weight.sum(1), overlap.squares), counts.action_rows
     wanted = np.ceil(np.maximum(after * rows.sum() / WELL_EXPLORED - rows, 0))
     return [

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from ope_lib.audit import mean_weight
 from ope_lib.audit.diagnostic import Diagnostic
+from ope_lib.audit.tails import enough_beyond
 from ope_lib.conclude.breakdowns import Clipping, action_shifts, exploration
 from ope_lib.conclude.sensitivity import Exposure, KnownCause
 from ope_lib.conclude.slices import slices
@@ -16,6 +17,7 @@ from ope_lib.conclude.verdict import Goal, apply_guardrails, decide
 from ope_lib.inference.intervals import fieller, simultaneous, within
 from ope_lib.result_fields import Check, Diagnostics, Estimate, Interval, PolicyResult
 from ope_lib.scoring.batch import PERIODS, Scorer
+from ope_lib.scoring.compound import Compound, arm_of
 from ope_lib.scoring.contrasts import Arm
 from ope_lib.scoring.statistics import Counts, Estimates
 from ope_lib.scoring.totals import Case, Key, Totals
@@ -33,23 +35,27 @@ class ScoredLog:
     def case(self, policy: str, metric: str) -> Case:
         return Case(self.scorer, self.totals, policy, metric)
 
+    def arm(self, policy: str, metric: str) -> Arm:
+        return arm_of(self.case(policy, metric))
+
     def value(self, arm: Arm) -> Interval:
         return within(arm.value(arm.case.study.level), *self.range(arm))
 
     def range(self, arm: Arm) -> tuple[float, float]:
-        return (-np.inf, np.inf) if arm.estimator.users_own else self.ranges[arm.case.metric]
+        unknown = arm.estimator.users_own or isinstance(arm, Compound)
+        return (-np.inf, np.inf) if unknown else self.ranges[arm.case.metric]
 
 
 def judge_candidate(scored: ScoredLog, policy: str) -> dict[str, PolicyResult]:
     """By metric."""
-    study, profile = scored.scorer.checked.study, scored.scorer.checked.profile
-    goals = {m: Goal.of(study, m, profile.rewards[m].largest) for m in study.metrics}
-    audit, first = _Audit(scored.diagnostics), scored.case(policy, study.metrics[0])
+    study = scored.scorer.checked.study
+    arms = {metric: scored.arm(policy, metric) for metric in study.metric_names}
+    goals = {metric: Goal.of(study, metric, arm.largest) for metric, arm in arms.items()}
+    audit, first = _Audit(scored.diagnostics), next(iter(arms.values())).case
     tests = filter(None, map(first.get, scored.diagnostics))
     figures = Diagnostics(**{k: v for test in tests for k, v in test.figures(first).items()})
     found = {
-        metric: _judge(scored, Arm.of(scored.case(policy, metric)), goal, audit, figures)
-        for metric, goal in goals.items()
+        metric: _judge(scored, arms[metric], goal, audit, figures) for metric, goal in goals.items()
     }
     apply_guardrails(found, goals)
     return found
@@ -84,11 +90,18 @@ def _judge(
     case, study, rivals = arm.case, arm.case.study, arm.case.study.contenders
     level = simultaneous(study.level, len(rivals))
     estimates = {
-        name: _estimate(scored, Arm(case, case.scorer.estimators.reported[name]), level)
+        name: _estimate(
+            scored, replace(arm, estimator=case.scorer.estimators.reported[name]), level
+        )
         for name in case[Estimates].scores
+        if arm.sliced or name == arm.estimator.name  # a tail has one estimator
     }
     chosen = estimates[arm.estimator.name]
-    checks = audit.checks(case, chosen.lift)
+    compound = isinstance(arm, Compound)
+    checks = list(enough_beyond(arm))
+    for part in arm.parts:
+        own = part.less(part.baseline, level) if compound else chosen.lift
+        checks += [check for check in audit.checks(part.case, own) if check not in checks]
     value, lift, relative, impossible = _possible(scored, arm, chosen, level)
     checks += impossible
     decision = decide(goal, lift, checks, int(case[Counts].action_rows.sum()), level)
@@ -98,7 +111,7 @@ def _judge(
     if exposure := case.get(Exposure):
         holds = "this holds only if the features cover all that drove the logger"
         reasons.append(("estimated", f"The propensities are estimated, so {holds}."))
-        if decision.slack and (
+        if (decision.slack and not compound) and (
             odds := exposure.confounding(case, lift.ends[0] > 0, decision.slack)
         ):
             cause = f"A hidden cause that changed an action's odds by a factor of {odds:.2f}"
@@ -110,7 +123,7 @@ def _judge(
             reasons.append(("confounding", f"{cause} could overturn it.{beside}"))
     if caveat := arm.estimator.caveat:
         reasons.append(("estimator", f"The estimate is {arm.estimator.name}. {caveat}"))
-    sliced, clipping = slices(arm), case.get(Clipping)
+    sliced, clipping = slices(arm) if arm.sliced else {}, None if compound else case.get(Clipping)
     pair_level = simultaneous(study.level, len(rivals) * (len(rivals) - 1) // 2)
     covered = not any((check.name, check.status) == (mean_weight.NAME, "fail") for check in checks)
     return PolicyResult(
@@ -134,7 +147,7 @@ def _judge(
         clipping=clipping.curve(case) if clipping else [],
         periods=sliced.pop(PERIODS, []),
         segments=sliced,
-        actions=action_shifts(case),
+        actions=action_shifts(case, gained=not compound),
         exploration=exploration(case, covered),
     )
 

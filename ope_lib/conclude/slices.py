@@ -24,7 +24,7 @@ def slices(arm: Arm) -> dict[str, list[Slice]]:
     cuts = {column: segments.labels for column, segments in case.scorer.design.segments.items()}
     cuts |= {PERIODS: periods.labels} if periods else {}
     count = int(sum(map(np.count_nonzero, case[Counts].slice_rows.values())))
-    level = simultaneous(study.level, count * len(study.contenders) * len(study.metrics))
+    level = simultaneous(study.level, count * len(study.contenders) * len(study.metric_names))
     return {cut: _slices(arm, cut, labels, level) for cut, labels in cuts.items()}
 
 

@@ -23,6 +23,7 @@ class Goal:
     noise: float  # differences below this are rounding error
     guardrail: bool = False
     tolerated: float | None = None  # the loss that a guardrail may take, if one is stated
+    limit: float | None = None  # or else the value that it must stay on the good side of
     either_way: bool = False  # a guardrail with no stated direction, which must not move at all
 
     @classmethod
@@ -33,10 +34,13 @@ class Goal:
         else:
             margin = 0.0 if metric in study.guardrails else study.min_lift
         against = "production" if study.baseline is None else repr(study.baseline)
-        sign = -1 if metric in study.lower_is_better else 1
-        guardrail, tolerated = metric in study.guardrails, study.guardrails.get(metric)
+        guardrail, asked = metric in study.guardrails, study.guardrails.get(metric)
+        sign, noise = -1 if metric in study.lower_is_better else 1, 1e-13 * largest
+        if isinstance(asked, str):
+            sign = -1 if asked[0] == "<" else 1
+            return cls(metric, against, sign, margin, noise, guardrail, limit=float(asked[2:]))
         either_way = guardrail and sign > 0 and metric not in study.higher_is_better
-        return cls(metric, against, sign, margin, 1e-13 * largest, guardrail, tolerated, either_way)
+        return cls(metric, against, sign, margin, noise, guardrail, asked, either_way=either_way)
 
     def gain(self, lift: Interval) -> tuple[float, float, float] | None:
         """The lift with good as positive: its low end, point and high end."""
@@ -124,6 +128,13 @@ def _veto(goal: Goal, policy: PolicyResult) -> str | None:
     name, tolerated, gain = f"The guardrail {goal.metric!r}", goal.tolerated, goal.gain(policy.lift)
     if policy.verdict == "unreliable" or gain is None:
         return f"{name} cannot be judged. {policy.reasons[0]}"
+    if goal.limit is not None:
+        worst, best = policy.value.ends[:: goal.sign]
+        if goal.sign * (worst - goal.limit) >= 0:
+            return None
+        passes = "is past" if goal.sign * (best - goal.limit) < 0 else "could be past"
+        value, limit = formatting.with_span(policy.value), formatting.number(goal.limit)
+        return f"{name}, at {value}, {passes} its limit of {limit}."
     low, point, high = gain
     rises = goal.either_way and point > 0
     least, likely, most = (low, point, high) if rises else (-high, -point, -low)

@@ -128,7 +128,7 @@ class Draws:
             joined(
                 e.group["opens"].to_numpy() if grouped else np.ones(len(e), bool) for e in taken
             ),
-            joined(each.rewards[study.metrics[0]] for each in taken),
+            joined(each.rewards[study.row_metrics[0]] for each in taken),
             None if schema.estimates_propensity else joined(each.propensity for each in taken),
             joined(each.time for each in taken) if study.time else None,
             taken[0].batch.decimal,

@@ -19,7 +19,9 @@ from ope_lib.gate.units import count_units, unit_notes
 from ope_lib.inference.buckets import Buckets
 from ope_lib.log.decisions import Schema
 from ope_lib.log.labels import in_order, label_names
+from ope_lib.log.merge import Span
 from ope_lib.log.table import Table, jobs
+from ope_lib.log.trials import as_pieces
 from ope_lib.parallel import run
 from ope_lib.policies.inputs import Inputs
 from ope_lib.provenance import provenance
@@ -108,16 +110,28 @@ class Inspection:
             record_checks(result, self.validator.suite_checks(schema, log, profile.used))
         actions = in_order(listed.union(*profile.support.values()))
         result.action_count = len(actions)
-        if (self._asked_unit or "").lower() != "none":
+        result.notes += _notes(study, profile, inputs, rewards)
+        if study.trials:
+            schema, profile = self._in_pieces(schema, profile)
+        elif (self._asked_unit or "").lower() != "none":
             schema = replace(schema, found_unit=find_unit(schema, inputs, log, profile.used))
         result.unit = schema.unit_name
         result.notes += unit_notes(schema, self._asked_unit)
         result.rows.units, buckets = count_units(
             schema, log.placed_parts, profile.used, self.scratch
         )
-        checked = Checked(schema, inputs, profile, actions, buckets)
-        result.notes += _notes(checked, rewards)
-        return checked
+        result.rows.units = result.rows.units if result.unit else result.rows.used
+        return Checked(schema, inputs, profile, actions, buckets)
+
+    def _in_pieces(self, schema: Schema, profile: LogProfile) -> tuple[Schema, LogProfile]:
+        """From here on, the log is the rows that its counts stand for."""
+        if not profile.trials:
+            record_checks(self.result, [_rows_check(LogProfile(), schema.study, self.log)])
+        self.result.rows.used = profile.trials
+        weighted = profile.trials > profile.pieces or schema.study.row_weight is not None
+        rates = dict.fromkeys(profile.rewards, Span(0, 1))
+        pieces = partial(as_pieces, weighted)
+        return replace(schema, pieces=pieces), replace(profile, used=profile.pieces, rewards=rates)
 
 
 def record_checks(result: Result, checks: list[Check]) -> None:
@@ -176,8 +190,8 @@ def _count_rows(rows: RowCounts, log: Table, profile: LogProfile, study: Study) 
         rows.left_out |= {f"failed: {name}": n for name, n in profile.dropped_by.items() if n}
 
 
-def _notes(checked: Checked, rewards: Table | None) -> list[str]:
-    study, profile, policies = checked.study, checked.profile, checked.inputs.policies
+def _notes(study: Study, profile: LogProfile, inputs: Inputs, rewards: Table | None) -> list[str]:
+    policies = inputs.policies
     notes = [
         f"The probabilities of {name!r} were rounded in {counted(count, 'row')}, "
         "and were rescaled to sum to 1."

@@ -14,6 +14,7 @@ from ope_lib.log.decisions import Decisions, Schema
 from ope_lib.log.labels import Labels
 from ope_lib.log.merge import Span, merge
 from ope_lib.log.table import Job, require_one_currency
+from ope_lib.log.trials import piece_counts
 from ope_lib.policies.inputs import Inputs
 from ope_lib.policies.source import ActionValues, decisions_for
 
@@ -38,6 +39,8 @@ class LogProfile:
     currencies: dict[str, set[str]] = field(default_factory=dict)  # by column read as numbers
     # Of the rows that broke no rule:
     used: int = 0
+    trials: int = 0  # that rows of counts stand for, and the pieces that they are read as
+    pieces: int = 0
     logged: set[str] = field(default_factory=set)
     eligible: set[str] = field(default_factory=set)
     named: dict[str, set[str]] = field(default_factory=dict)  # the actions that a candidate lists
@@ -130,9 +133,12 @@ def _describe(found: LogProfile, rows: Decisions, inputs: Inputs) -> None:
             error = np.abs(action_values.sums - 1)
             found.rescaled[name] = int(np.count_nonzero(error > 1e-6))
             found.inexact |= {name} if error.max() > 1e-14 else set()
-    for metric, (_, absent) in rows.given_rewards.items():
-        found.filled[metric] = int(absent.sum()) if schema.fills(metric) else 0
-        reward = rows.rewards[metric]
+    for column, (_, absent) in sorted(rows.given_rewards.items()):
+        found.filled[column] = int(absent.sum()) if schema.fills(column) else 0
+    if rows.study.trials:
+        found.trials = int(rows.batch.numbers(rows.study.trials).sum())
+        found.pieces = int(piece_counts(rows).sum())
+    for metric, reward in rows.rewards.items():
         if rows.study.drop_invalid and (gaps := np.isnan(reward)).any():
             found.gaps[metric], reward = int(gaps.sum()), reward[~gaps]
         found.rewards[metric] = Span.of(reward)

@@ -29,22 +29,22 @@ def read_rewards(study: Study, scratch: Path) -> Table | None:
     if study.id is None:
         raise DataError("A reward file is joined to the log by id. Name that column with --id.")
     rewards = read_table([study.reward_file], study, scratch, is_log=False)
-    if not any(map(rewards.find, study.metrics)):
-        rewards.require(study.reward[0])
+    if not any(map(rewards.find, study.reward_columns)):
+        rewards.require(study.reward_columns[0])
     if not rewards.rows:
         raise DataError(f"{rewards.name} has no rows. Export the rewards again.")
     return rewards
 
 
 def metrics_in(rewards: Table | None, study: Study) -> tuple[str, ...]:
-    return tuple(metric for metric in study.metrics if rewards and metric in rewards.columns)
+    return tuple(metric for metric in study.reward_columns if rewards and metric in rewards.columns)
 
 
 def join_rewards(log: Table, rewards: Table, study: Study, scratch: Path) -> Joined:
     def payload(batch: Batch) -> pd.DataFrame:
         columns: dict[str, np.ndarray] = {}
         for metric in metrics_in(rewards, study):
-            place = study.metrics.index(metric)
+            place = study.reward_columns.index(metric)
             columns[f"value{place}"], columns[f"blank{place}"] = numbers_and_blanks(batch, metric)
         return pd.DataFrame(columns)
 

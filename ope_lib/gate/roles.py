@@ -7,12 +7,15 @@ from collections.abc import Sequence
 from fnmatch import fnmatchcase
 from typing import Any
 
+import pandas as pd
+
 from ope_lib.errors import DataError, listing, nearest, suggest
 from ope_lib.limits import MAX_FEATURES
 from ope_lib.log.decisions import Stated
 from ope_lib.log.labels import Labels, holds_lists, label_names
 from ope_lib.log.table import Table, fold
 from ope_lib.study import Study
+from ope_lib.study.expressions import parse
 
 _SHARE = r"([^=]+)= *([\d./%eE+-]+) *(?:,|$)"
 _PEOPLE = (
@@ -61,28 +64,36 @@ def _fraction(text: str) -> float | None:
         return None
 
 
-def assign_roles(study: Study, log: Table, rewards: Table | None, group: str | None) -> Study:
+def assign_roles(
+    study: Study, log: Table, others: Sequence[Table | None], group: str | None
+) -> Study:
     """The study with each column spelled as in the log.
 
+    `others` are the reward file and the action features, from which metrics may read too.
     `group` is the option that names groups of rows, which are the units unless others are.
     """
 
     def spell(name: str) -> str:
-        return (rewards and rewards.find(name)) or log.find(name) or name
+        found = (table.find(name) for table in (others[0], log, *others[1:]) if table)
+        return next(filter(None, found), name)
+
+    def spell_metric(name: str) -> str:
+        return name if name in study.metrics else spell(name)
 
     changes: dict[str, Any] = {
         option: log.find(name) or name for option, name in study.columns.items()
     }
     changes["segment"] = [log.find(name) or name for name in dict.fromkeys(study.segment)]
     changes["known_before"] = [log.find(name) or name for name in study.known_before]
-    changes["reward"] = list(dict.fromkeys(map(spell, study.reward)))
-    changes["guardrails"] = {spell(name): loss for name, loss in study.guardrails.items()}
-    metrics = [*changes["reward"], *changes["guardrails"]]
+    changes["reward"] = list(dict.fromkeys(map(spell, study.goal_columns)))
+    changes["guardrails"] = {spell_metric(name): loss for name, loss in study.guardrails.items()}
+    changes["metrics"] = {n: str(parse(text).spelled(spell)) for n, text in study.metrics.items()}
+    metrics = [*changes["reward"], *study.metrics, *changes["guardrails"]]
     for option in ("lower_is_better", "higher_is_better"):
-        changes[option] = [_metric(spell(name), metrics) for name in getattr(study, option)]
+        changes[option] = [_metric(spell_metric(name), metrics) for name in getattr(study, option)]
     if isinstance(study.min_lift, dict):
         changes["min_lift"] = {
-            _metric(spell(name), metrics): lift for name, lift in study.min_lift.items()
+            _metric(spell_metric(name), metrics): lift for name, lift in study.min_lift.items()
         }
     if stated_propensity(study, log) is None:
         changes["propensity"] = log.find(study.propensity) or study.propensity
@@ -94,6 +105,22 @@ def assign_roles(study: Study, log: Table, rewards: Table | None, group: str | N
     changes["unit"] = changes.get("unit") or changes.get(str(group))
     study = study.but(**changes)
     return study.but(features=_features(study, log))
+
+
+def action_columns(study: Study, log: Table, table: Table | None) -> dict[str, pd.Series]:
+    """Those of the action features that a metric reads, by the action's label."""
+    names = [n for n in study.reward_columns if table and n in table.columns and n != study.action]
+    if not (table and names and table.rows):
+        return {}
+    if both := [name for name in names if name in log.columns]:
+        raise DataError(
+            f"Both the log and {table.name} have {both[0]!r}, which a metric reads. Rename one."
+        )
+    key = table.find(study.action) or table.require("action")
+    frame = pd.concat(batch.frame for batch in table.batches([key, *names]))
+    frame = frame.set_axis(pd.Index(label_names(frame[key]), dtype="str"))
+    frame.attrs["decimal"] = table.parts[0].decimal
+    return {name: frame[name] for name in names}
 
 
 def unit_column(log: Table, action: str) -> str | None:
@@ -114,10 +141,13 @@ def _holds_ids(log: Table, column: str) -> bool:
     return len(names) >= _FEWEST_SUBJECTS and bool(names.str.fullmatch(r"\S*\d\S*").all())
 
 
-def required_columns(study: Study, log: Table, joined_metrics: Sequence[str]) -> dict[str, str]:
+def required_columns(study: Study, log: Table, elsewhere: Sequence[str]) -> dict[str, str]:
     """Each column that the log must have, with what to do if it does not."""
     options = {name: option for option, name in study.columns.items()}
-    options |= {name: "reward" for name in study.metrics if name not in joined_metrics}
+    options |= {name: "reward" for name in study.reward_columns if name not in elsewhere}
+    options |= dict.fromkeys(
+        options.keys() & set(study.reward_columns) - {*study.metric_names, study.action}, "metric"
+    )
     options |= {name: "features" for name in study.features if name not in options}
     options |= {name: "segment" for name in study.segment if name not in options}
     remedies = {

@@ -5,11 +5,12 @@ from __future__ import annotations
 import sys
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pandas as pd
 
-from ope_lib.arrays import Floats, Ints
+from ope_lib.arrays import Bools, Floats, Ints
 from ope_lib.errors import listing
 from ope_lib.gate.candidate_rules import candidate_rules, prediction_rules
 from ope_lib.gate.rule import Rule, must, present, shown
@@ -19,6 +20,8 @@ from ope_lib.log.labels import Labels, label_names
 from ope_lib.log.table import Cells, Table
 from ope_lib.policies.inputs import Inputs
 from ope_lib.policies.source import Source
+from ope_lib.study import Study
+from ope_lib.study.expressions import Expression
 
 LEAST_PROPENSITY = 1e-15
 
@@ -46,8 +49,13 @@ def log_rules(
         )
     if study.id:
         yield from _id_rules(schema, study.id, repeated_ids)
-    for metric in study.metrics:
-        yield _reward_rule(schema, metric, rewards)
+    for metric, expression in study.row_expressions.items():
+        if expression.kind == "column" and expression.value not in schema.by_action:
+            yield _reward_rule(schema, metric, str(expression.value), rewards)
+        else:
+            yield _expression_rule(schema, metric, expression)
+    if study.trials:
+        yield from _count_rules(study, study.trials)
     if study.logger or inputs.loggers:
         yield from _logger_rules(schema, inputs.loggers)
 
@@ -150,15 +158,57 @@ def _id_rules(schema: Schema, column: str, repeated: Ints) -> Iterator[Rule]:
         )
 
 
-def _reward_rule(schema: Schema, metric: str, rewards: Table | None) -> Rule:
-    study, joined = schema.study, metric in schema.joined_metrics
-    low, high = study.reward_range or (-LARGEST, LARGEST)
+def _expression_rule(schema: Schema, metric: str, expression: Expression) -> Rule:
+    columns, (low, high) = expression.numeric_columns, schema.reward_range
+
+    def show(rows: Decisions, place: int) -> str:
+        read = {name: rows.given_rewards[name][0][place] for name in columns}
+        gaps = [name for name, value in read.items() if not np.isfinite(value)]
+        return f"no number in the column {gaps[0]}" if gaps else f"{rows.rewards[metric][place]:g}"
+
+    demand = f"lie from {low:g} to {high:g}" if schema.study.reward_range else "be a finite number"
+    return Rule(
+        f"metric {metric!r} finite",
+        f"In each row, {expression} must {demand}",
+        "Mend the cell, or fill it as in coalesce(cost, 0). Divide totals: sum(a) / sum(b).",
+        lambda rows: rows.rewards[metric],
+        bounds=(low, high),
+        derived=True,
+        show=show,
+        metric=metric,
+    )
+
+
+def _count_rules(study: Study, trials: str) -> Iterator[Rule]:
+    def counted(values: Floats, most: Floats | float) -> Bools:
+        return np.asarray(~((values < 0) | (values > most) | (values % 1 > 0)))
+
+    yield must(
+        "trials counted",
+        f"Column {trials!r} must be a whole number from 0 to 1e15",
+        "Give the number of trials, such as impressions. For sampling weights, use --row-weight.",
+        lambda rows: counted(np.nan_to_num(rows.batch.numbers(trials), nan=-1), 1e15),
+        trials,
+    )
+    for metric in study.row_metrics:
+        yield must(
+            f"events of {metric!r} counted",
+            f"Column {metric!r} must be a whole number of events, at most {trials!r}",
+            "Give the count, and not the rate. Amounts, such as revenue, need a row a trial.",
+            partial(lambda m, rows: counted(rows.rewards[m], rows.batch.numbers(trials)), metric),
+            metric,
+            partial(lambda m, rows, place: f"{rows.rewards[m][place]:g}", metric),
+        )
+
+
+def _reward_rule(schema: Schema, metric: str, column: str, rewards: Table | None) -> Rule:
+    study, joined, (low, high) = schema.study, column in schema.joined_metrics, schema.reward_range
     demand = f"lie from {low:g} to {high:g}" if study.reward_range else "be a finite number"
 
     def remedy(rows: Decisions) -> str:
-        values, absent = rows.rewards[metric], rows.given_rewards[metric][1]
+        values, absent = rows.rewards[metric], rows.given_rewards[column][1]
         if (np.isnan(values) & absent).any():
-            if replace(schema, study=study.but(missing_reward=0)).fills(metric):
+            if replace(schema, study=study.but(missing_reward=0)).fills(column):
                 return "If an empty reward means that nothing happened, pass --missing-reward 0."
             return "Fill the empty cells with what they stand for, or pass --drop-invalid."
         if np.isnan(values).any():
@@ -168,21 +218,21 @@ def _reward_rule(schema: Schema, metric: str, rewards: Table | None) -> Rule:
         return f"Correct the value. The largest size that can be used is {LARGEST:g}."
 
     def show_joined(rows: Decisions, place: int) -> str:
-        absent = rows.given_rewards[metric][1][place]
+        absent = rows.given_rewards[column][1][place]
         value = "no reward" if absent else f"a reward read as {rows.rewards[metric][place]:g}"
         return f"{value} for the id {shown(rows.cell(study.id, place))}"
 
     return Rule(
         f"reward {metric!r} {'in range' if study.reward_range else 'finite'}",
-        f"Column {metric!r} must {demand}",
+        f"Column {column!r} must {demand}",
         remedy,
         lambda rows: rows.rewards[metric],
-        metric,
+        column,
         (low, high),
         derived=joined,
         show=show_joined if joined else None,
-        origin=Cells(rewards, [metric]) if joined and rewards else None,
-        filled=schema.fills(metric),
+        origin=Cells(rewards, [column]) if joined and rewards else None,
+        filled=schema.fills(column),
         metric=metric,
     )
 

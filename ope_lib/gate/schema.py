@@ -39,6 +39,7 @@ def make_schema(
         study.but(log=[]),  # workers get their parts, not the whole log
         stated,
         clock,
+        log.rows,
         amounts,
         join_rewards(log, rewards, study, scratch) if rewards else None,
         metrics_in(rewards, study),
@@ -77,6 +78,9 @@ def _check_options(study: Study, stated: Stated, most: float) -> None:
         raise DataError(
             f"The propensity {study.propensity} must lie in (0, 1]. For 25%, give 0.25."
         )
+    of_amounts = any(e.kind != "column" for e in study.row_expressions.values()) or study.tails
+    if study.trials and of_amounts:
+        raise DataError("With --trials, a metric is a count of events, or a ratio of their sums.")
     if study.propensity_of and stated is not None:
         raise DataError("--propensity-of is for a column. State fixed shares as mail=0.9,none=0.1.")
     if stated == "estimate" and not study.features:

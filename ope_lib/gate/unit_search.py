@@ -228,7 +228,7 @@ class _Search:
         if reward is None:
             return
         rich = [reward] if reward.max() >= FEWEST_AMOUNTS else []
-        outcomes = [name for name in (study.action, *study.metrics) if name in draws.frame]
+        outcomes = [name for name in (study.action, *study.reward_columns) if name in draws.frame]
         neutral = [self._groups[name] + 1 for name, s in self._contexts.items() if s.share < FAINT]
         neutral += [] if draws.time is None else [pd.factorize(draws.time)[0]]
         same = [*self._groups, *filter(None, [study.time])]

@@ -18,17 +18,17 @@ _HELD_BATCHES = 16  # with more, the keys are counted on disk
 
 def count_units(schema: Schema, parts: Job, rows: int, scratch: Path) -> tuple[int, Buckets]:
     if schema.unit_name is None and rows > BUCKETS:
-        return rows, Buckets.for_units(None)
+        return rows, Buckets(BUCKETS, None)
     batches = (pd.DataFrame({"key": pd.unique(d.unit_keys)}) for d in schema.decisions(parts))
     if len(held := list(islice(batches, _HELD_BATCHES))) < _HELD_BATCHES:
         keys = pd.concat(held)["key"].unique()
-        count = len(keys)
-    else:
-        with database(scratch, units=chain(held, batches)) as connection:
-            distinct = connection.sql("SELECT DISTINCT key FROM units")
-            count = int(distinct.count("*").fetchall()[0][0])
-            keys = np.asarray(distinct.fetchnumpy()["key"]) if count <= BUCKETS else None
-    return count, Buckets.for_units(keys if count <= BUCKETS else None)
+        return len(keys), Buckets.for_units(keys)
+    with database(scratch, units=chain(held, batches)) as connection:
+        distinct = connection.sql("SELECT DISTINCT key FROM units")
+        place, sizes = distinct.aggregate(f"(key % {BUCKETS})::INT, count(*)").fetchnumpy().values()
+        if (count := int(sizes.sum())) <= BUCKETS:
+            return count, Buckets.for_units(np.asarray(distinct.fetchnumpy()["key"]))
+    return count, Buckets(BUCKETS, None, np.bincount(place, sizes, BUCKETS).astype(float))
 
 
 def unit_notes(schema: Schema, asked: str | None) -> list[str]:

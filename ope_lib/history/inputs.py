@@ -36,7 +36,7 @@ def inputs_of(study: Study, log: Table, windows: Sequence[Window], scratch: Path
     joined = None
     if study.reward_file is not None:
         rewards = read_table([study.reward_file], study, scratch, is_log=False)
-        metrics = list(filter(None, map(rewards.find, study.metrics)))
+        metrics = list(filter(None, map(rewards.find, study.reward_columns)))
         on = [log.require(str(study.id))]
         joined = join(log, rewards, on, lambda batch: _hashed(batch, metrics), scratch)
     for batch in log.batches([time, action, *columns]):
@@ -66,7 +66,7 @@ def decision_keys(seconds: Floats, actions: pd.Series) -> Keys:
 def _named_columns(study: Study, log: Table) -> list[str]:
     """Others, such as the time of the export, may change freely."""
     roles = (name for option, name in study.columns.items() if option not in ("action", "time"))
-    names: list[str | None] = [study.propensity, *roles, *study.metrics, *study.features]
+    names: list[str | None] = [study.propensity, *roles, *study.reward_columns, *study.features]
     for spec in map(Spec.parse, study.policies.values()):
         whole = spec.innermost.kind in ("column", "logged")
         names.append((name := column_of(spec)) and (name if whole else f"{name}*"))

@@ -91,6 +91,7 @@ class Evidence(BaseModel):
     series: str  # what must be equal for windows to add up
     edition: str = ""  # so must this: of the candidate and the baseline
     lift: Interval
+    value: Interval = Interval()
     verdict: Verdict
     reason: str
     counts_actions: bool = False  # it rests on which actions the window happens to have

@@ -11,6 +11,7 @@ from typing import Any
 from ope_lib.errors import DataError, suggest
 from ope_lib.history.served import Served
 from ope_lib.study import Study
+from ope_lib.study.expressions import parse
 from ope_lib.study.specs import FORMS, Spec
 
 LONGEST_SPEC = 500
@@ -32,17 +33,28 @@ def requested(
         policies.setdefault(study.baseline, study.policies[study.baseline])
     if policies and policies != study.policies:
         changes["policies"] = policies
-    if metrics and set(metrics) != set(study.reward):
-        for metric in metrics:
-            _check_column(study, metric)
+    if metrics and set(metrics) != set(study.metric_names) - set(study.guardrails):
         changes |= _for_metrics(study, list(metrics))
     return study.but(**changes)
 
 
 def _for_metrics(study: Study, metrics: list[str]) -> dict[str, Any]:
-    kept = [*metrics, *study.guardrails]
+    """Each is one of the study's, another column, or NAME=EXPRESSION."""
+    columns, written = [], {n: text for n, text in study.metrics.items() if n in study.guardrails}
+    for metric in metrics:
+        name, equals, text = (part.strip() for part in metric.partition("="))
+        if equals and name in study.metric_names:
+            raise DataError(f"The study has a metric {name!r} already. Give yours another name.")
+        if equals or metric in study.metrics:
+            written[name] = text or study.metrics.get(name, "")
+        else:
+            columns.append(metric)
+        for column in parse(written[name]).columns if name in written else [metric]:
+            _check_column(study, column)
+    kept = [*columns, *written, *study.guardrails]
     changes: dict[str, Any] = {
-        "reward": metrics,
+        "reward": columns,
+        "metrics": written,
         "lower_is_better": [name for name in study.lower_is_better if name in kept],
         "higher_is_better": [name for name in study.higher_is_better if name in kept],
     }
@@ -50,7 +62,7 @@ def _for_metrics(study: Study, metrics: list[str]) -> dict[str, Any]:
         changes["min_lift"] = {name: lift for name, lift in study.min_lift.items() if name in kept}
     if study.predictions is not None:  # they are of the study's own rewards
         given = study.predictions
-        given = given if isinstance(given, dict) else {study.metrics[0]: given}
+        given = given if isinstance(given, dict) else {study.row_metrics[0]: given}
         changes["predictions"] = {name: given[name] for name in kept if name in given} or None
     return changes
 
@@ -89,7 +101,10 @@ def column_of(spec: Spec) -> str | None:
 
 def _check_column(study: Study, name: str) -> None:
     """A report or an error would show what any other column holds."""
-    own = [*study.metrics, *(column_of(Spec.parse(spec)) for spec in study.policies.values())]
+    own = [
+        *study.reward_columns,
+        *(column_of(Spec.parse(spec)) for spec in study.policies.values()),
+    ]
     if name not in own and not any(fnmatchcase(name, glob) for glob in study.allow_columns):
         raise DataError(f"A run may name {name!r} only if the study lists it in `allow_columns`.")
 

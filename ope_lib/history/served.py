@@ -19,6 +19,7 @@ from ope_lib.history.windows import Calendar
 from ope_lib.log.table import fold
 from ope_lib.pipeline import with_candidates
 from ope_lib.study import Study
+from ope_lib.study.expressions import parse
 from ope_lib.study.file import make_study
 from ope_lib.study.specs import Spec
 
@@ -27,7 +28,14 @@ STUDIES = "OPE_STUDIES"
 
 # Windows add up whatever these options are. Every other one, also a future one, parts a series.
 _IRRELEVANT = {
-    *("policies", "baseline", "version", "reward", "guardrails"),  # a series names its own
+    *(
+        "policies",
+        "baseline",
+        "version",
+        "reward",
+        "metrics",
+        "guardrails",
+    ),  # a series names its own
     *("lower_is_better", "higher_is_better", "min_lift", "level"),  # applied to the sum
     *("name", "segment", "estimators", "seed", "jobs", "cluster", "scratch", "store"),
     *("id", "drop_invalid", "suite", "fail_on", "encoding"),  # whether a window passes
@@ -113,7 +121,8 @@ class Served:
 
     def _series(self, candidate: str, metric: str, counted: set[str]) -> str:
         baseline = self.study.baseline and self._identity(self.study.baseline)
-        parts = [self._identity(candidate), baseline, fold(metric), self._options(counted)]
+        what = str(parse(text)) if (text := self.study.metrics.get(metric)) else fold(metric)
+        parts = [self._identity(candidate), baseline, what, self._options(counted)]
         folder = json.dumps(f"{self.path.parent}{os.sep}")[1:-1]  # the study may move
         return _digest(
             re.sub(f'(?<=[":]){re.escape(folder)}', "", json.dumps(parts, sort_keys=True))
@@ -157,9 +166,11 @@ def _check(study: Study) -> None:
     if study.time and (study.schedule or study.window) and (study.start or study.end):
         raise DataError("The study's windows set each run's start and end. Take those out.")
     _among("version", study.version if isinstance(study.version, dict) else [], study.policies)
-    _among("min_lift", study.min_lift if isinstance(study.min_lift, dict) else [], study.metrics)
-    _among("lower_is_better", study.lower_is_better, study.metrics)
-    _among("higher_is_better", study.higher_is_better, study.metrics)
+    _among(
+        "min_lift", study.min_lift if isinstance(study.min_lift, dict) else [], study.metric_names
+    )
+    _among("lower_is_better", study.lower_is_better, study.metric_names)
+    _among("higher_is_better", study.higher_is_better, study.metric_names)
     _among("fail_on", study.fail_on, CHECKS)
 
 

@@ -46,6 +46,7 @@ class Series(BaseModel):
     lift: Interval
     verdict: Verdict
     reasons: list[str]
+    value: Interval = Interval()  # in the latest window, which a limit is held to
     points: list[Point]
 
 
@@ -69,7 +70,7 @@ def trend_of(served: Served, records: Sequence[Record]) -> Trend:
     latest = {record.window: record for record in records}
     unsettled = _unsettled(study, windows, latest)
     series = []
-    for metric in study.metrics:
+    for metric in study.metric_names:
         for name in study.contenders:
             if found := _evidence(served, name, metric, shown, unsettled):
                 series.append(_series(served, name, metric, found, accumulates=bool(windows)))
@@ -154,6 +155,7 @@ def _series(
         id=found[0][1].series + latest.edition,
         method="latest",
         lift=latest.lift,
+        value=latest.value,
         verdict=latest.verdict,
         reasons=[latest.reason],
         points=[
@@ -260,21 +262,23 @@ def _weight_checks(total: Sum, goal: Goal, lift: Interval, level: float) -> list
 
 def _guard(study: Study, series: list[Series]) -> None:
     """Apply the guardrails as a single run does. One with no windows yet cannot be judged."""
-    unknown = _outcome(Interval(), "unreliable", ["It has no windows yet."])
-    goals = {metric: Goal.of(study, metric, 0) for metric in study.metrics}
+    unknown = _outcome(Interval(), Interval(), "unreliable", ["It has no windows yet."])
+    goals = {metric: Goal.of(study, metric, 0) for metric in study.metric_names}
     for candidate in {each.candidate for each in series}:
         own = [each for each in series if each.candidate == candidate]
         found = dict.fromkeys(goals, unknown)
-        found |= {each.metric: _outcome(each.lift, each.verdict, each.reasons) for each in own}
+        found |= {
+            each.metric: _outcome(each.lift, each.value, each.verdict, each.reasons) for each in own
+        }
         apply_guardrails(found, goals)
         for each in own:
             each.verdict, each.reasons = found[each.metric].verdict, found[each.metric].reasons
 
 
-def _outcome(lift: Interval, verdict: Verdict, reasons: list[str]) -> PolicyResult:
+def _outcome(lift: Interval, value: Interval, verdict: Verdict, reasons: list[str]) -> PolicyResult:
     return PolicyResult(
         estimator="",
-        value=Interval(),
+        value=value,
         lift=lift,
         verdict=verdict,
         reasons=reasons,

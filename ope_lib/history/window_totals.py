@@ -12,6 +12,7 @@ from ope_lib.history.sequences import wealth_by_stake
 from ope_lib.log.found_unit import DAY, wall_time
 from ope_lib.result import Result
 from ope_lib.result_fields import PolicyResult
+from ope_lib.scoring.compound import Compound
 from ope_lib.scoring.contrasts import Arm
 from ope_lib.scoring.statistics import Counts
 
@@ -30,9 +31,9 @@ def record_window(admitted: Admitted, result: Result, found: ScoredLog) -> Recor
     if visit.trial:
         result.notes.append(f"This run is no part of the study's history: {visit.trial}.")
     else:  # the study's file and the log may spell a metric differently
-        for metric, column in zip(visit.study.metrics, result.metrics, strict=False):
+        for metric, column in zip(visit.study.metric_names, result.metrics, strict=False):
             evidence += [
-                _evidence(admitted, metric, Arm.of(found.case(name, column)), policy)
+                _evidence(admitted, metric, found.arm(name, column), policy)
                 for name, policy in result.metrics[column].policies.items()
             ]
     return admitted.record.model_copy(update={"status": "evaluated", "evidence": evidence})
@@ -52,6 +53,7 @@ def _evidence(admitted: Admitted, metric: str, arm: Arm, policy: PolicyResult) -
         series=visit.served.series(name, metric),
         edition="".join(editions[each].since for each in identities if each in editions),
         lift=policy.lift,
+        value=policy.value,
         verdict=policy.verdict,
         reason=policy.reasons[0],
         counts_actions=spreads and not (study.actions or study.eligible),
@@ -78,7 +80,7 @@ def _totals(arm: Arm) -> Totals:
         least_variance=(below, above),
         excess_weight=folded(arm.weight - baseline.weight),
         at_stake=arm.at_stake,
-        largest=checked.profile.rewards[case.metric].largest,
+        largest=arm.largest,
         bets=_bets(arm),
         day=int(wall_time(np.array([checked.profile.time.low]), case.study.timezone)[0] // DAY),
         unit=checked.schema.found_unit and checked.schema.found_unit.name,
@@ -89,6 +91,7 @@ def _bets(arm: Arm) -> Bets | None:
     """Only for bounded rewards, known propensities, and rows that are independent."""
     study, count = arm.case.study, arm.case[Counts].by_bucket
     chosen = study.estimator is not None and arm.estimator.name != "ips"
+    chosen |= isinstance(arm, Compound)
     if (
         study.reward_range is None
         or arm.case.scorer.checked.schema.unit_name

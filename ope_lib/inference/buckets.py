@@ -20,11 +20,15 @@ COARSE_BUCKETS = 256  # for totals that are also split by segment, action or wei
 class Buckets:
     count: int
     members: Keys | None  # the sorted key of each bucket's one unit; None where units share
+    units: Floats | None = None  # how many each has, if the log names them
 
     @classmethod
-    def for_units(cls, keys: Keys | None) -> Buckets:
-        """`keys` are those of all units, or None if there are more than BUCKETS."""
-        return cls(BUCKETS, None) if keys is None else cls(len(keys), np.sort(keys))
+    def for_units(cls, keys: Keys) -> Buckets:
+        if len(keys) <= BUCKETS:
+            return cls(len(keys), np.sort(keys), np.ones(len(keys)))
+        return cls(
+            BUCKETS, None, np.bincount(cls(BUCKETS, None).of(keys), minlength=BUCKETS).astype(float)
+        )
 
     def of(self, keys: Keys) -> Ints:
         if self.members is None:

@@ -83,7 +83,7 @@ def bootstrap(score: Score, level: float, seed: int) -> Interval:
     if buckets < 2 or not np.isfinite(point):
         return Interval(point=point)
     score = score.map(lambda column: folded(column, RESAMPLED_BUCKETS))
-    draws = _resamples(min(buckets, RESAMPLED_BUCKETS), seed)
+    draws = resamples(min(buckets, RESAMPLED_BUCKETS), seed)
     with np.errstate(all="ignore"):
         values = score.formula(*(draws @ column for column in score.columns))
         influence = score.influence()
@@ -114,6 +114,6 @@ def simultaneous(level: float, count: int) -> float:
 
 
 @lru_cache(maxsize=1)
-def _resamples(buckets: int, seed: int) -> Floats:
+def resamples(buckets: int, seed: int) -> Floats:
     chances = np.full(buckets, 1 / buckets)
     return np.random.default_rng(seed).multinomial(buckets, chances, RESAMPLES).astype(float)

@@ -16,7 +16,8 @@ from ope_lib.log.found_unit import FoundUnit, wall_time
 from ope_lib.log.join import Joined, spread
 from ope_lib.log.kinds import NO_CLOCK, Clock
 from ope_lib.log.labels import Labels, label_names, scramble, to_keys
-from ope_lib.log.table import Batch, Job
+from ope_lib.log.row_metrics import row_values
+from ope_lib.log.table import Batch, Job, batch_rows
 from ope_lib.study import Study
 
 T = TypeVar("T")
@@ -33,15 +34,18 @@ class Schema:
     study: Study  # with each column spelled as in the log
     stated_propensity: Stated = None
     clock: Clock = NO_CLOCK
+    log_rows: int = 1
     amounts: bool = False  # the action is a number, and not a label
     reward_file: Joined | None = None
-    joined_metrics: tuple[str, ...] = ()
+    joined_metrics: tuple[str, ...] = ()  # the columns that come from it
     groups: Joined | None = None  # where decisions have several rows, as slates do
+    by_action: dict[str, pd.Series] = field(default_factory=dict)  # those from action features
     # What the gate found:
     dropped: Ints = field(default_factory=lambda: np.empty(0, np.int64))
     open_actions: pd.Index = field(default_factory=lambda: pd.Index([]))  # `uniform` picks these
     eligible_width: int = 0  # of the longest list
     found_unit: FoundUnit | None = None  # in place of the study's
+    pieces: Callable[[Decisions, int], Iterator[Decisions]] | None = None  # of rows of counts
 
     @property
     def unit_name(self) -> str | None:
@@ -52,11 +56,20 @@ class Schema:
     def estimates_propensity(self) -> bool:
         return self.stated_propensity == "estimate"
 
-    def fills(self, metric: str) -> bool:
+    @property
+    def reward_range(self) -> tuple[float, float]:
+        """What a row's reward may be as it is stored."""
+        return (0, LARGEST) if self.study.trials else self.study.reward_range or (-LARGEST, LARGEST)
+
+    def fills(self, column: str) -> bool:
         """Whether `missing_reward` stands in for it. It speaks of the reward file if there is one,
         and never of a guardrail in the log, whose gaps could hide a harm."""
-        own = not self.joined_metrics and metric in self.study.reward
-        return self.study.missing_reward is not None and (own or metric in self.joined_metrics)
+        if self.study.missing_reward is None or self.joined_metrics:
+            return self.study.missing_reward is not None and column in self.joined_metrics
+        goals = (
+            e for name, e in self.study.expressions.items() if name not in self.study.guardrails
+        )
+        return any(column in each.columns for each in goals)
 
     def decisions(
         self, job: Job, columns: Iterable[str] = (), width: int = 0
@@ -67,11 +80,15 @@ class Schema:
         wanted = [*study.columns.values(), *columns]
         wanted += self.found_unit.reads if self.found_unit else []
         wanted += [study.propensity] if self.stated_propensity is None else []
-        wanted += [metric for metric in study.metrics if metric not in self.joined_metrics]
+        wanted += [
+            c for c in study.reward_columns if c not in (*self.joined_metrics, *self.by_action)
+        ]
+        width += 4 * self.eligible_width
         for placed in job:
-            for batch in placed.batches(wanted, width + 4 * self.eligible_width):
+            for batch in placed.batches(wanted, width):
                 if len(batch) and len(decisions := self._kept(Decisions(self, batch))):
-                    yield decisions
+                    size = batch_rows(len(wanted) + width)
+                    yield from self.pieces(decisions, size) if self.pieces else [decisions]
 
     def _kept(self, decisions: Decisions) -> Decisions:
         if len(self.dropped):
@@ -166,35 +183,43 @@ class Decisions:
 
     @lazy
     def given_rewards(self) -> dict[str, tuple[Floats, Bools]]:
-        """Each metric's values, and which of them are absent rather than unreadable."""
-        given = {}
-        for place, metric in enumerate(self.study.metrics):
-            if metric in self.schema.joined_metrics:
-                rows, found = self.reward_matches
-                given[metric] = (
-                    spread(rows, found[f"value{place}"].to_numpy(), len(self)),
-                    spread(rows, found[f"blank{place}"].to_numpy(), len(self), True),
-                )
+        """Each column that a metric counts with, and which cells are absent and not unreadable."""
+        given, study = {}, self.study
+        for column in {c for each in study.expressions.values() for c in each.numeric_columns}:
+            if column in self.schema.joined_metrics:
+                (rows, found), place = self.reward_matches, study.reward_columns.index(column)
+                values = spread(rows, found[f"value{place}"].to_numpy(), len(self))
+                absent = spread(rows, found[f"blank{place}"].to_numpy(), len(self), True)
             else:
-                given[metric] = numbers_and_blanks(self.batch, metric)
+                values, absent = numbers_and_blanks(self._holding(column), column)
+            if self.schema.fills(column) and column not in self.schema.by_action:
+                values = np.where(absent, study.missing_reward or 0.0, values)
+            given[column] = values, absent
         return given
 
     @lazy
     def rewards(self) -> dict[str, Floats]:
-        """Where bad rows are dropped, a reward that cannot be used is NaN."""
-        filler, (low, high) = (
-            self.study.missing_reward,
-            self.study.reward_range or (-LARGEST, LARGEST),
-        )
-        found = {}
-        for metric, (values, absent) in self.given_rewards.items():
-            filled = (
-                np.where(absent, filler or 0.0, values) if self.schema.fills(metric) else values
+        """Of each row metric. Where bad rows are dropped, one that cannot be used is NaN."""
+        found, (low, high) = {}, self.schema.reward_range
+        for metric, expression in self.study.row_expressions.items():
+            found[metric] = values = row_values(
+                expression,
+                lambda column: self.given_rewards[column][0],
+                lambda column: Labels.of(self._holding(column).frame[column]),
             )
-            found[metric] = values = filled
+            # A gap may be what an expression expects. Text that is no number never is.
+            for column in expression.numeric_columns if expression.parts else ():
+                numbers, absent = self.given_rewards[column]
+                found[metric] = values = np.where(np.isfinite(numbers) | absent, values, np.nan)
             if self.study.drop_invalid:
                 found[metric] = np.where((values >= low) & (values <= high), values, np.nan)
         return found
+
+    def _holding(self, column: str) -> Batch:
+        if (cells := self.schema.by_action.get(column)) is None:
+            return self.batch
+        taken = cells.array.take(self.action.codes_in(cells.index), allow_fill=True)
+        return Batch(pd.DataFrame({column: taken}), self.batch.rows, cells.attrs["decimal"])
 
     @lazy
     def row_weight(self) -> Floats | None:

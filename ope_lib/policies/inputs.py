@@ -39,10 +39,10 @@ def _by_metric(study: Study) -> dict[str, Any]:
     if given is None:
         return {}
     if not isinstance(given, dict):
-        given = {study.metrics[0]: given} if len(study.metrics) == 1 else {}
-    if not given or not set(given) <= set(study.metrics):
+        given = {study.row_metrics[0]: given} if len(study.row_metrics) == 1 else {}
+    if not given or not set(given) <= set(study.row_metrics):
         raise DataError(
-            f"Predictions are of one reward, and the rewards are {listing(study.metrics)}. In a "
-            "study file or in Python, give them by reward, as in {click: q_}."
+            f"Predictions are of one reward, and the rewards are {listing(study.row_metrics)}. "
+            "In a study file or in Python, give them by reward, as in {click: q_}."
         )
     return dict(given)

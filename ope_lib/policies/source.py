@@ -67,6 +67,12 @@ class ActionValues:
         listed: Floats = np.where(self.actions.codes == wanted[:, None], self.values, 0.0).sum(1)
         return listed
 
+    def take(self, rows: Ints) -> ActionValues:
+        actions = (
+            self.actions if self.shared else replace(self.actions, codes=self.actions.codes[rows])
+        )
+        return ActionValues(actions, self.values[rows], self.shared)
+
     def blank_where_closed(self, decisions: Decisions) -> ActionValues:
         """An empty cell is 0 where the action is not open to the row."""
         if decisions.eligible is None or not np.isnan(self.values).any():

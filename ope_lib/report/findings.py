@@ -137,6 +137,8 @@ def terms(outcome: MetricResult) -> list[str]:
     margin = "may move by {}" if outcome.either_way else margin
     return [
         *(["guardrail"] if outcome.guardrail else []),
+        *([] if outcome.limit is None else [f"limit {formatting.number(outcome.limit)}"]),
+        *([outcome.expression] if outcome.expression else []),
         *(["no direction stated"] if outcome.either_way else []),
         *(["lower is better"] if outcome.lower_is_better else []),
         *([margin.format(formatting.number(outcome.margin))] if outcome.margin else []),

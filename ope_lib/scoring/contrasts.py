@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
@@ -35,9 +35,23 @@ class Arm:
         return cls(case, case.deciding)
 
     @property
+    def parts(self) -> list[Arm]:
+        """The row metrics that it is made of."""
+        return [self]
+
+    @property
+    def sliced(self) -> bool:
+        """Whether it is known for segments and periods too."""
+        return True
+
+    @property
+    def largest(self) -> float:
+        return self.case.scorer.checked.profile.rewards[self.case.metric].largest
+
+    @property
     def baseline(self) -> Arm:
         if self.case.study.baseline is None:
-            return Arm(self.case, self.estimator, production=True)
+            return replace(self, production=True)
         return self.rival(self.case.study.baseline)
 
     def rival(self, policy: str) -> Arm:
@@ -46,7 +60,7 @@ class Arm:
         same = (
             self.estimator != self.case.deciding and self.estimator.name in other[Estimates].scores
         )
-        return Arm(other, self.estimator) if same else Arm.of(other)
+        return replace(self, case=other, estimator=self.estimator if same else other.deciding)
 
     def score(self, cut: str | None = None, wary: bool = False) -> Score:
         """`wary` takes a tuned estimator with its weights unshrunk, or half its bandwidth."""
@@ -91,12 +105,12 @@ class Arm:
                 for ours, theirs in ((self, other), (self._deciding, other._deciding))
             )
             found = intervals.widened(found, varied[0].around(found.point, level, own - tested))
-        noise = ROUNDING_ERROR * self.case.scorer.checked.profile.rewards[self.case.metric].largest
+        noise = ROUNDING_ERROR * self.largest
         return Interval(**{end: 0 if x and abs(x) <= noise else x for end, x in found})
 
     def shocks(self, other: Arm) -> tuple[Shocks, str] | None:
         """How the lift varies between periods, and what those are, if it does beyond chance."""
-        if (periods := self.case.scorer.periods) is None:
+        if (periods := self.case.scorer.periods) is None or not self.sliced:
             return None
         lift = self._deciding.score(PERIODS) - other._deciding.score(PERIODS)
         rows, found = self.case[Counts].slice_rows[PERIODS], []
@@ -112,7 +126,7 @@ class Arm:
 
     @property
     def _deciding(self) -> Arm:
-        return Arm(self.case, self.case.deciding, self.production)
+        return replace(self, estimator=self.case.deciding)
 
     def least_variance(self, other: Arm | None = None) -> tuple[float, float]:
         arms = [self] if other is None else [self, other]

@@ -28,7 +28,7 @@ def score_table(batch: ScoredBatch, index: pd.Index | None) -> pd.DataFrame:
         if option in ("id", "slate"):
             known[option] = batch.decisions.column(column).astype("str").array
     known |= {} if batch.row_weight is None else {"row_weight": batch.row_weight}
-    for metric in study.metrics:
+    for metric in study.row_metrics:
         for policy, source in batch.checked.inputs.policies.items():
             rows = batch.rows(policy, metric)
             # With only the logged action's probability, there is no expectation to take.
@@ -46,7 +46,7 @@ def action_score_table(batch: ScoredBatch, index: pd.Index | None) -> pd.DataFra
     """Γ(b) = q(x,b) + 1[b = a] (r − q(x,a)) / p. It is NaN where b was not eligible."""
     if batch.opens is not None or batch.checked.schema.amounts:
         raise DataError("Action scores are for single, discrete actions. Use ope_lib.scores.")
-    metric = batch.study.reward[0]
+    metric = batch.study.row_metrics[0]
     actions, taken = batch.checked.actions, (np.arange(len(batch)), batch.logged)
     every, table = np.arange(len(actions))[None], np.empty((len(batch), len(actions)))
     for served, predict in batch.predictors("reward", metric):

@@ -75,6 +75,7 @@ class Continuous(Setting):
         "actions",
         "fitting",
         "propensity_of",
+        "trials",
     )
     skips, adds = (ForcedRows, PredictionBalance, Clipping, ActionGains), (_EstimatorChosen,)
     catalogue: ClassVar = {

@@ -27,10 +27,11 @@ from ope_lib.policies.inputs import Inputs
 from ope_lib.scoring.batch import ScoredBatch, Scorer
 from ope_lib.scoring.noise import Noise
 from ope_lib.scoring.statistics import ActionOverlap, Counts, Estimates, Overlap, Production
+from ope_lib.scoring.tails import Tails
 from ope_lib.scoring.totals import Statistic
 from ope_lib.study import Study
 
-STATISTICS = Counts, Overlap, ActionOverlap, Production, Estimates, Noise
+STATISTICS = Counts, Overlap, ActionOverlap, Production, Estimates, Noise, Tails
 BREAKDOWNS = Clipping, ActionGains, Calibration, Exposure, KnownCause
 
 

@@ -13,6 +13,7 @@ import pandas as pd
 from ope_lib.arrays import Floats
 from ope_lib.audit.prediction_balance import PredictionBalance
 from ope_lib.conclude.breakdowns import ActionGains
+from ope_lib.errors import DataError
 from ope_lib.estimators import formulas as f
 from ope_lib.estimators.catalogue import CATALOGUE, weighted
 from ope_lib.estimators.estimator import Estimator
@@ -20,7 +21,7 @@ from ope_lib.estimators.rows import Rows
 from ope_lib.gate.rule import Rule, must, present
 from ope_lib.gate.rules import discrete_rules
 from ope_lib.lazy import lazy
-from ope_lib.log.decisions import Decisions, Schema
+from ope_lib.log.decisions import Decisions, Schema, Stated
 from ope_lib.log.groups import by_group
 from ope_lib.log.join import Joined
 from ope_lib.log.merge import Span
@@ -32,6 +33,7 @@ from ope_lib.policies.inputs import Inputs
 from ope_lib.policies.source import decisions_for
 from ope_lib.scoring.batch import ScoredBatch, Scorer
 from ope_lib.settings.setting import Setting
+from ope_lib.study import Study
 
 _INDEPENDENT = "It assumes that a slot's reward depends on that slot's action alone."
 _CASCADE = "It assumes that a slot's reward does not depend on later slots."
@@ -40,7 +42,7 @@ _ADDITIVE = "It assumes that slots were drawn independently, and that their effe
 
 class Slates(Setting):
     name, option, grouping = "slates", "slate", ("slate", "position")
-    refuses = "drop_invalid", "loggers", "embedding"
+    refuses = "trials", "drop_invalid", "loggers", "embedding"
     skips = PredictionBalance, ActionGains
     notes = ("Values are per slate: the rewards of its slots are summed.",)
     # "plain" is the product of all the slots' weights, "prefix" that up to the row's own "slot",
@@ -55,6 +57,12 @@ class Slates(Setting):
         "cascade-dr": weighted(f.dr, "prefix", _CASCADE),
         "pseudo-inverse": Estimator(f.ips, "additive", caveat=_ADDITIVE, audited_as="slot"),
     }
+
+    @classmethod
+    def check_options(cls, study: Study, stated_propensity: Stated) -> None:
+        if study.tails:
+            raise DataError("A quantile is not for slates, whose rewards are spread over rows.")
+        super().check_options(study, stated_propensity)
 
     def rules(self, schema: Schema, inputs: Inputs) -> Iterator[Rule]:
         slate, position = str(self.study.slate), self.study.position

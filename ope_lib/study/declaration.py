@@ -32,6 +32,7 @@ from pydantic import (
 from ope_lib.errors import DataError, suggest
 from ope_lib.limits import MAX_CANDIDATES
 from ope_lib.redact import redact, redact_sql, throughout
+from ope_lib.study.expressions import TAILS, Expression, parse
 
 
 def describe(value: object) -> str:
@@ -99,6 +100,23 @@ def _as_time(value: object) -> object:
     raise ValueError("write it as 2026-03-02, as 2026-03-02 14:30 or as 2 Mar 2026")
 
 
+def _as_limits(value: object) -> object:
+    """`wait<=300` has been split at its =, if at all."""
+    if not isinstance(pairs := as_mapping(value), dict):
+        return pairs
+    limits = {
+        name: re.fullmatch(r"(.+?) *([<>])=? *([^<>]+)", f"{name}{'' if given is None else given}")
+        for name, given in pairs.items()
+        if re.search("[<>]", f"{name}{given}")
+    }
+    return dict(
+        (found[1], f"{found[2]}={found[3].strip()}")
+        if (found := limits.get(name))
+        else (name, given)
+        for name, given in pairs.items()
+    )
+
+
 def _as_shares(value: object) -> object:
     return ",".join(f"{k}={v}" for k, v in value.items()) if isinstance(value, dict) else value
 
@@ -120,6 +138,7 @@ Inputs = Annotated[list[Input], BeforeValidator(_as_list)]
 Names = Annotated[list[Annotated[str, Field(min_length=1)]], BeforeValidator(_as_names)]
 Named = Annotated[dict[str, Input], BeforeValidator(as_mapping), AfterValidator(_all_given)]
 Column = Annotated[str, Field(min_length=1)]
+Limit = Annotated[str, Field(pattern=r"^[<>]=[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d{1,2})?$")]
 Time = Annotated[datetime | None, BeforeValidator(_as_time)]
 Folder = Annotated[str | None, BeforeValidator(_as_folder)]
 
@@ -148,8 +167,12 @@ class Study(BaseModel):
 
     # The log's columns
     action: Column = _option("action", "Column with the action taken.", "COL")
-    reward: Names = _option(
-        ["reward"], "Column with a reward, one per metric.", "COL", min_length=1
+    reward: Names = _option(["reward"], "Column with a reward, one per metric.", "COL")
+    metrics: Annotated[dict[str, str], BeforeValidator(as_mapping)] = _option(
+        {}, "Metrics as expressions, such as sum(revenue) / sum(orders).", "NAME=EXPRESSION"
+    )
+    trials: Column | None = _option(
+        None, "Column with how many trials a row counts; its rewards count events.", "COL"
     )
     propensity: Annotated[Column, BeforeValidator(_as_shares)] = _option(
         "propensity",
@@ -277,8 +300,12 @@ class Study(BaseModel):
     )
     lower_is_better: Names = _option([], "Reward column that is a cost.", "COL")
     higher_is_better: Names = _option([], "Guardrail that may rise, but not fall.", "COL")
-    guardrails: Annotated[dict[str, FiniteFloat | None], BeforeValidator(as_mapping)] = _option(
-        {}, "Reward column that can veto 'better', with the loss it may take.", "COL[=LOSS]"
+    guardrails: Annotated[dict[str, FiniteFloat | Limit | None], BeforeValidator(_as_limits)] = (
+        _option(
+            {},
+            "Metric to veto 'better', with the loss it may take, or a limit as in wait<=300.",
+            "COL[=LOSS]",
+        )
     )
 
     # Computing
@@ -334,9 +361,54 @@ class Study(BaseModel):
         return self.model_dump(mode="json", include=self.model_fields_set).items()
 
     @property
-    def metrics(self) -> list[str]:
-        """The reward columns, then the guardrails that are not among them."""
-        return list(dict.fromkeys([*self.reward, *self.guardrails]))
+    def goal_columns(self) -> list[str]:
+        """`reward`, unless that is only the default and `metrics` has goals in its place."""
+        replaced = "reward" not in self.model_fields_set and self.metrics.keys() - self.guardrails
+        return [] if replaced else [name for name in self.reward if name not in self.metrics]
+
+    @property
+    def expressions(self) -> dict[str, Expression]:
+        """Of each metric that is reported: the goals, then the guardrails."""
+        goals = [
+            *self.goal_columns,
+            *(name for name in self.metrics if name not in self.guardrails),
+        ]
+        return {
+            name: parse(self.metrics[name]) if name in self.metrics else Expression.column(name)
+            for name in [*goals, *self.guardrails]
+        }
+
+    @property
+    def metric_names(self) -> list[str]:
+        return list(self.expressions)
+
+    @property
+    def row_expressions(self) -> dict[str, Expression]:
+        """Of each reward that is scored row by row: a metric, or what one sums."""
+        found = {}
+        for name, whole in self.expressions.items():
+            parts = [each.parts[0] for each in whole.aggregates if each.parts]
+            found |= {self.row_metric(part): part for part in parts} or {name: whole}
+        return found
+
+    @property
+    def row_metrics(self) -> list[str]:
+        return list(self.row_expressions)
+
+    def row_metric(self, part: Expression) -> str:
+        name = str(part.value if part.kind == "column" else part)
+        return f"({name})" if name in self.metrics else name
+
+    @property
+    def tails(self) -> set[str]:
+        """The row metrics of which a quantile is wanted."""
+        every = (each for whole in self.expressions.values() for each in whole.aggregates)
+        return {self.row_metric(each.parts[0]) for each in every if each.kind in TAILS}
+
+    @property
+    def reward_columns(self) -> list[str]:
+        """All that the metrics read."""
+        return list(dict.fromkeys(c for each in self.expressions.values() for c in each.columns))
 
     @property
     def columns(self) -> dict[str, str]:
@@ -361,7 +433,9 @@ class Study(BaseModel):
     @property
     def outcomes(self) -> set[str]:
         """The columns that are not known until the action is taken."""
-        return {self.action, self.propensity, *self.metrics}
+        whole = {str(each.value) for each in self.row_expressions.values() if each.kind == "column"}
+        read = set(self.reward_columns) - set(self.known_before)
+        return {self.action, self.propensity, *whole, *read}
 
     @classmethod
     def _explain(cls, problem: Any) -> str:
@@ -393,6 +467,10 @@ class Study(BaseModel):
             raise ValueError("The baseline is the only candidate. Add one to compare with it.")
         if self.interval == "bound" and self.reward_range is None:
             raise ValueError("A finite-sample bound needs the reward's range: --reward-range 0,1.")
+        if not self.metric_names:
+            raise ValueError("There is no metric. Name a column with reward, or give metrics.")
+        if self.interval == "bound" and any(e.aggregates for e in self.expressions.values()):
+            raise ValueError("A finite-sample bound is for metrics of one row, without sum().")
         if both := set(self.lower_is_better) & set(self.higher_is_better):
             raise ValueError(f"{both.pop()!r} cannot be better both lower and higher. Choose one.")
         if len(self.loggers) > 1 and self.logger is None:
@@ -402,7 +480,7 @@ class Study(BaseModel):
         if self.reward_range and self.reward_range[0] >= self.reward_range[1]:
             raise ValueError("Give reward_range as the lowest reward, then the highest.")
         margins = self.min_lift.values() if isinstance(self.min_lift, dict) else [self.min_lift]
-        if any((margin or 0) < 0 for margin in [*margins, *self.guardrails.values()]):
+        if any(isinstance(m, float) and m < 0 for m in [*margins, *self.guardrails.values()]):
             raise ValueError(
                 "min_lift and a guardrail's loss are sizes: give them without a minus sign, "
                 "also where lower is better."

@@ -12,6 +12,8 @@ class Options(TypedDict, total=False):
     name: str
     action: str
     reward: str | Iterable[str | int]
+    metrics: Mapping[str, str]
+    trials: str | None
     propensity: str | float | Mapping[Any, float]
     propensity_of: str | int | None
     features: str | Iterable[str | int]
@@ -61,7 +63,7 @@ class Options(TypedDict, total=False):
     min_lift: float | dict[str, float]
     lower_is_better: str | Iterable[str | int]
     higher_is_better: str | Iterable[str | int]
-    guardrails: str | Iterable[str] | Mapping[str, float | None]
+    guardrails: str | Iterable[str] | Mapping[str, float | str | None]
     jobs: int | None
     cluster: Any
     scratch: str | PathLike[str] | None

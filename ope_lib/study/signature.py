@@ -16,10 +16,11 @@ _ACCEPTED = {
     "list[str]": "str | Iterable[str | int]",
     "list[Any]": "Any",
     "dict[str, Any]": "Mapping[str, Any]",
+    "dict[str, str]": "Mapping[str, str]",
     "datetime | None": "date | str | None",
     "propensity": "str | float | Mapping[Any, float]",
     "propensity_of": "str | int | None",
-    "guardrails": "str | Iterable[str] | Mapping[str, float | None]",
+    "guardrails": "str | Iterable[str] | Mapping[str, float | str | None]",
     "scratch": "str | PathLike[str] | None",
     "pair_features": "Any",
 }

@@ -41,4 +41,4 @@ def shown_mark(text_columns: Mapping[str, pa.Array], study: Study) -> str | None
 
 
 def _number_roles(study: Study) -> list[str]:
-    return [fold(name) for name in (*study.metrics, study.propensity, "probability")]
+    return [fold(name) for name in (*study.reward_columns, study.propensity, "probability")]

@@ -38,7 +38,14 @@ def count_known(row: Sequence[str], study: Study) -> int:
 
 
 def _roles(study: Study) -> set[str]:
-    roles = [study.action, study.propensity, study.id, study.time, study.position, *study.metrics]
+    roles = [
+        study.action,
+        study.propensity,
+        study.id,
+        study.time,
+        study.position,
+        *study.reward_columns,
+    ]
     return {fold(role) for role in roles if role}
 
 

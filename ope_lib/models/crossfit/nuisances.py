@@ -48,7 +48,7 @@ class TrainingFold:
         found: Nuisances = {}
         if self.checked.schema.estimates_propensity:
             found["propensity",] = self._logger
-        for metric in (name for name in study.metrics if name not in inputs.predictions):
+        for metric in (name for name in study.row_metrics if name not in inputs.predictions):
             fold = self._with(metric) if metric in self.checked.profile.gaps else self
             examples = replace(fold.examples, reward=fold["reward", metric])
             if self.refined and len(fold.rows) and np.ptp(examples.reward):

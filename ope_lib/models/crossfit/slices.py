@@ -8,6 +8,7 @@ from itertools import pairwise
 
 import numpy as np
 import pandas as pd
+from scipy.special import expit
 
 from ope_lib.arrays import Floats, Ints
 from ope_lib.log.kinds import NUMERIC, Kinds
@@ -17,6 +18,7 @@ from ope_lib.log.table import Batch
 from ope_lib.models.crossfit.people import blurred, shared
 from ope_lib.models.encoding import commonest
 
+GRID = 512
 MOST_SEGMENTS = 24
 MOST_CONSIDERED = 1000  # of the commonest values, as segments
 MOST_PERIODS = 48
@@ -107,3 +109,15 @@ def periods_of(span: Span, zone: str) -> Periods:
         np.array([time.timestamp() for time in local]),
         _PERIOD_NAMES[unit],
     )
+
+
+def grid_of(sampled: Floats, span: Span) -> Floats:
+    """Edges that are finest in the tails. A value that rows share has a bin of no width."""
+    values, counts = np.unique(sampled[~np.isnan(sampled)], return_counts=True)
+    if len(values) > GRID:
+        shares = expit(np.linspace(-1, 1, GRID) * np.log(counts.sum()))
+        kept = np.unique(counts.cumsum().searchsorted(shares * counts.sum()))
+        values, tied = values[kept], counts[kept] > 1
+    else:
+        tied = counts > 0
+    return np.unique([*values, span.high, *np.nextafter([span.low, *values[tied]], -np.inf)])

@@ -7,14 +7,14 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from ope_lib.arrays import Ints
+from ope_lib.arrays import Floats, Ints
 from ope_lib.errors import DataError
 from ope_lib.gate.gate import Checked
 from ope_lib.log.table import Job, Table
 from ope_lib.models.crossfit.actions import ActionTable, action_table
 from ope_lib.models.crossfit.people import rare_terms
 from ope_lib.models.crossfit.sample import Sample, draw_sample
-from ope_lib.models.crossfit.slices import Segments, segments_of
+from ope_lib.models.crossfit.slices import Segments, grid_of, segments_of
 from ope_lib.models.crossfit.splitters import Splitter, choose_splitter
 from ope_lib.models.encoding import Encoder
 from ope_lib.models.examples import Examples
@@ -31,6 +31,7 @@ class Design:
     actions: ActionTable
     context: Encoder = field(default_factory=Encoder)
     segments: dict[str, Segments] = field(default_factory=dict)
+    grids: dict[str, Floats] = field(default_factory=dict)  # for the quantiles of a row metric
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,8 +67,8 @@ def prepare_training(
     splitter = choose_splitter(study, checked.buckets.members, checked.profile.time)
     actions = action_table(action_features, checked.actions, study)
     candidates |= study.fitting != "plain"
-    given = set(study.metrics) <= set(checked.inputs.predictions)
-    if given and not (study.features or study.segment or columns or candidates):
+    given = set(study.row_metrics) <= set(checked.inputs.predictions)
+    if given and not (study.features or study.segment or study.tails or columns or candidates):
         return Training(checked, Design(splitter, actions))
     context = list(dict.fromkeys([*study.features, *filter(None, [study.position])]))
     offered = [study.eligible] if study.eligible and schema.estimates_propensity else []
@@ -91,17 +92,19 @@ def prepare_training(
         actions.features,
         sample.action,
         sample.arrays["pair"],
-        sample.arrays["reward", study.metrics[0]],
+        sample.arrays["reward", study.row_metrics[0]],
         sample.bucket,
         sample.arrays.get("row weight"),
         None if schema.amounts else checked.actions.rename(study.action),
         tuple(f"pair_{place}" for place in range(len(study.pair_features))),
     )
     segments = {name: segments_of(sample.batches, name, sample.bucket) for name in study.segment}
+    spans = checked.profile.rewards
+    grids = {m: grid_of(sample.arrays["reward", m], spans[m]) for m in study.tails}
     rare = rare_terms(encoder, examples.context.values, sample.bucket)
     encoder = replace(encoder.scaled_to(examples.context), withheld=rare)
     order = sample.arrays["key"].argsort() if study.id else np.arange(len(sample))
-    design = Design(splitter, actions, encoder, segments)
+    design = Design(splitter, actions, encoder, segments, grids)
     return Training(checked, design, sample, examples, order, refined)
 
 

@@ -67,7 +67,7 @@ def test_other_metrics_keep_the_guardrails_and_drop_what_was_set_for_the_old(tmp
     with pytest.raises(DataError, match="allow_columns"):
         requested(served, [], ["salary"], None)
     study = requested(served, [], ["sales"], None)
-    assert (study.metrics, study.lower_is_better) == (["sales", "wait"], ["wait"])
+    assert (study.row_metrics, study.lower_is_better) == (["sales", "wait"], ["wait"])
     assert (study.min_lift, study.predictions) == ({}, None)
 
 
