@@ -48,6 +48,8 @@ def _notes(scorer: Scorer, trained: int) -> list[str]:
         for name, source in scorer.checked.inputs.policies.items()
         if source.logged_only
     ]
+    for column, cause in scorer.design.context.unused.items():
+        notes.append(f"Models could not use the feature {column!r}: {cause}.")
     if 0 < trained < used:
         notes.append(
             f"Models were trained on a random {trained:,} of the {used:,} rows. "

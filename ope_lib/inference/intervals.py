@@ -18,39 +18,46 @@ RESAMPLES = 4_000
 RESAMPLED_BUCKETS = 1_024
 
 
-def analytic(score: Score, level: float, floors: tuple[float, float] = (0, 0)) -> Interval:
-    point, low, high = bounds(score, level, floors)
+def analytic(
+    score: Score, level: float, floors: tuple[float, float] = (0, 0), third: float = 0
+) -> Interval:
+    point, low, high = bounds(score, level, floors, third)
     return Interval(point=point, low=low, high=high)
 
 
 def bounds(
-    score: Score, level: float, floors: tuple[float, float] = (0, 0)
+    score: Score, level: float, floors: tuple[float, float] = (0, 0), third: float = 0
 ) -> tuple[Any, Any, Any]:
     """Student's t with degrees of freedom from the kurtosis, widened on the side of the skew.
 
-    The skew term is the first of the Cornish-Fisher expansion for a studentised mean. It never
-    shortens the other side: with a few large weights, the sample's skew can have the wrong sign.
+    The skew term is the first of the Cornish-Fisher expansion for a studentised mean. With a few
+    large weights, the sample's skew can have the wrong sign. So the other side is shortened only
+    by as much of it as `third`, the third moment that the rewards' noise should bring, confirms.
     `floors` are the least variance to assume below the estimate, and above it.
     """
     point, influence = score.value, score.influence()
-    count = influence.shape[-1]
+    count, z = influence.shape[-1], ndtri((1 + level) / 2)
     with np.errstate(all="ignore"):
         influence -= influence.mean(-1, keepdims=True)
         squares = influence * influence
         spread = squares.sum(-1)
-        skew = np.nan_to_num(np.vecdot(squares, influence) / spread**1.5)
-        kurtosis = np.nan_to_num(np.vecdot(squares, squares) / spread**2)
-        degrees = np.maximum(2 / np.maximum(kurtosis - 1 / count, 1e-12), FEWEST_DEGREES)
-        t = stdtrit(np.minimum(degrees, count - 1), (1 + level) / 2)
         below, above = (
             np.sqrt(np.maximum(spread * count / np.float64(count - 1), floor)) for floor in floors
         )
-        lean = skew * (2 * ndtri((1 + level) / 2) ** 2 + 1) / 6
-        return (
-            point,
-            point - below * (t - np.minimum(lean, 0)),
-            point + above * (t + np.maximum(lean, 0)),
-        )
+        skew = np.nan_to_num(np.vecdot(squares, influence) / spread**1.5)
+        expected = np.nan_to_num(third / np.maximum(below, above) ** 3)
+        confirmed = np.clip(expected, np.minimum(skew, 0), np.maximum(skew, 0))
+        # The part of the variance's error that goes with the estimate's is allowed for as skew.
+        kurtosis = np.nan_to_num(np.vecdot(squares, squares) / spread**2) - confirmed**2
+        degrees = np.maximum(2 / np.maximum(kurtosis - 1 / count, 1e-12), FEWEST_DEGREES)
+        t, lean = stdtrit(np.minimum(degrees, count - 1), (1 + level) / 2), (2 * z**2 + 1) / 6
+
+        def reach(side: int) -> Any:
+            # Dividing agrees with the expansion, and is near the exact limit for a few events.
+            shortening = 1 + lean / z * np.maximum(-side * confirmed, 0)
+            return (t + lean * np.maximum(side * skew, 0)) / shortening
+
+        return point, point - below * reach(-1), point + above * reach(1)
 
 
 def fieller(top: Score, bottom: Score, known: Interval, level: float) -> Interval:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -109,15 +110,33 @@ class Kinds:
         found: Floats = np.append(numbers, np.nan)[codes]
         return found
 
-    def words(self, batch: Batch, name: str) -> Labels:
-        """What the column's numbers leave unsaid. A cell that is only a number is empty here."""
-        cells = _trimmed(batch.frame[name])
-        worded = np.isnan(self.numbers(batch, name)) | cells.str.match(_DIGITS)
+    def words(self, batch: Batch, name: str, merged: Floats | tuple[()] = ()) -> Labels:
+        """What the column's numbers leave unsaid. A cell that is only a number is empty here,
+        unless that number is among `merged`."""
+        cells, numbers = _trimmed(batch.frame[name]), self.numbers(batch, name)
+        worded = ~np.isfinite(numbers) | np.isin(numbers, merged) | cells.str.match(_DIGITS)
         return Labels.of(cells.where(worded))
+
+    def merged_numbers(self, batches: Iterable[Batch], name: str) -> Floats:
+        """Those that different cells are read as, such as $10 and €10. NaN stands for any that is
+        not finite, such as NA, inf and an empty cell."""
+        pairs = []
+        for batch in batches:
+            cells, numbers = batch.frame[name], self.numbers(batch, name)
+            finite = np.isfinite(numbers)
+            doubtful = ~finite if _measured(cells) else np.ones(len(cells), bool)
+            if doubtful.any():
+                labels = Labels.of(cells[doubtful])
+                codes, first = np.unique(labels.codes, return_index=True)
+                read = np.where(finite, numbers, np.nan)[doubtful][first]
+                pairs.append(pd.Series(read, labels.names.append(pd.Index([""]))[codes]))
+        found = pd.concat(pairs) if pairs else pd.Series(dtype=float)
+        found = found[~found.index.duplicated()]
+        return np.unique(found[found.duplicated()].to_numpy())
 
     def vectors(self, batch: Batch, name: str) -> Floats | None:
         """Rows × the lists' length. None unless all are of numbers, and equally long or empty."""
-        lists = to_lists(batch.frame[name])
+        lists = _number_lists(batch.frame[name])
         lengths = pc.list_value_length(lists).fill_null(0).to_numpy()
         width, items = lengths.max(initial=0), lists.flatten()
         if not np.isin(lengths, [0, width]).all() or pa.types.is_boolean(items.type):
@@ -129,6 +148,25 @@ class Kinds:
         vectors = np.full((len(batch), width), np.nan)
         vectors[lengths > 0] = numbers.reshape(np.count_nonzero(lengths), width)
         return vectors
+
+
+def _measured(cells: pd.Series) -> bool:
+    """Stored as numbers, or many plain ones, whose spelling says nothing more."""
+    if cells.dtype.kind in "biuf":
+        return True
+    with suppress(pa.ArrowInvalid):
+        return len(as_text(cells).cast(pa.float64())[:1000].unique()) > 500
+    return False
+
+
+def _number_lists(cells: pd.Series) -> pa.Array:
+    """As `to_lists`, without writing out numbers that are held in Python's lists and arrays."""
+    if cells.dtype == object:
+        with suppress(pa.ArrowException, ValueError, TypeError):
+            lists = pa.array(cells, from_pandas=True)
+            if pa.types.is_list(lists.type) and pa.types.is_floating(lists.type.value_type):
+                return lists
+    return to_lists(cells)
 
 
 def _kind(batch: Batch, column: str) -> Kind:

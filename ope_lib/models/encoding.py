@@ -16,10 +16,14 @@ from ope_lib.limits import MAX_FEATURES
 from ope_lib.log.kinds import NO_CLOCK, NUMERIC, Clock, Kinds
 from ope_lib.log.labels import Labels
 from ope_lib.log.table import Batch
+from ope_lib.models.components import LONGEST_TEXT, TextComponents, VectorComponents
 from ope_lib.models.examples import MAX_LEVELS, Features
 from ope_lib.models.screening import tells_apart
 
 INDICATED_LEVELS = 4
+LONGEST_VECTOR = 128  # a longer one becomes components
+FEWEST_TO_JUDGE = 20  # distinct values, before a column is called free text or an id
+REPEATED = 0.05  # the share of an id's cells, at most, that have a level in common with another
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,6 +33,7 @@ class Numbers:
     column: str
     names: Sequence[str]
     read: Callable[[Batch, str], Floats]
+    raw_width: int = 0  # the values in a row from which components are made
     vocabulary = None
 
     def values(self, batch: Batch) -> Floats:
@@ -42,6 +47,8 @@ class Codes:
     names: Sequence[str]
     read: Callable[[Batch, str], Labels]
     vocabulary: pd.Index
+    like_an_id: bool = False
+    raw_width = 0
 
     def values(self, batch: Batch) -> Floats:
         codes = self.read(batch, self.column).codes_in(self.vocabulary)
@@ -54,6 +61,7 @@ class Encoder:
     centres: Floats = field(default_factory=lambda: np.empty(0))  # roughly, of each column
     spreads: Floats = field(default_factory=lambda: np.empty(0))
     withheld: frozenset[str] = frozenset()  # names of terms that would single people out
+    unused: dict[str, str] = field(default_factory=dict)  # as `unusable` found them
 
     @classmethod
     def learn(
@@ -62,11 +70,16 @@ class Encoder:
         columns: Sequence[str],
         labels: Sequence[str | None] = (),
         clock: Clock = NO_CLOCK,
+        whole: bool = False,
     ) -> Encoder:
-        """`labels` are columns whose numbers are only names."""
+        """`labels` are columns whose numbers are only names. `whole` keeps long vectors so."""
         kinds = Kinds.of(batches, columns, clock)
         encoder = cls(
-            [part for name in columns for part in _parts(kinds, batches, name, name in labels)]
+            [
+                part
+                for name in columns
+                for part in _parts(kinds, batches, name, name in labels, whole)
+            ]
         )
         if len(encoder.names) > MAX_FEATURES + len(columns):
             raise DataError(
@@ -92,6 +105,26 @@ class Encoder:
     @property
     def names(self) -> tuple[str, ...]:
         return tuple(name for part in self.parts for name in part.names)
+
+    @property
+    def width(self) -> int:
+        """About how many values it holds for each row."""
+        return len(self.names) + sum(part.raw_width for part in self.parts)
+
+    def unusable(self, features: Features) -> dict[str, str]:
+        """The columns from which no model can learn, and why."""
+        values, columns = features.values, np.array(self.columns, object)
+        low, high = np.fmin.reduce(values), np.fmax.reduce(values)
+        empty = np.isnan(low)
+        varied = ~empty & ((low < high) | np.isnan(values.sum(0)))
+        found = {}
+        for column in self.plain_columns:
+            own, parts = columns == column, [part for part in self.parts if part.column == column]
+            if isinstance(parts[0], Codes) and parts[0].like_an_id and len(parts) == 1:
+                found[column] = "its values hardly repeat, as in an id"
+            elif not varied[own].any():
+                found[column] = "it is empty" if empty[own].all() else "it has only one value"
+        return found
 
     @property
     def vocabularies(self) -> tuple[pd.Index | None, ...]:
@@ -147,11 +180,11 @@ class Encoder:
     def refuse_hidden_confounders(self, batches: Sequence[Batch], action: Ints) -> None:
         """Models take a column's rarer values for one, so the logger must have done so too."""
         for part in self.parts:
-            if isinstance(part, Codes) and len(part.vocabulary) == MAX_LEVELS:
+            if isinstance(part, Codes) and (part.like_an_id or len(part.vocabulary) == MAX_LEVELS):
                 labels = [part.read(batch, part.column) for batch in batches]
                 every = commonest(labels)
                 codes = np.concatenate([each.codes_in(every) for each in labels])
-                if tells_apart(codes[rare := codes >= MAX_LEVELS], action[rare]):
+                if tells_apart(codes[rare := codes >= len(part.vocabulary)], action[rare]):
                     raise DataError(
                         f"The feature {part.column!r} has {len(every):,} values, and models tell "
                         f"apart only the {MAX_LEVELS} commonest. The action depends on the others "
@@ -163,39 +196,82 @@ class Encoder:
 
 def commonest(batches: Iterable[Labels]) -> pd.Index:
     """All the labels, the most frequent first."""
+    return _counts(batches).index
+
+
+def _counts(batches: Iterable[Labels]) -> pd.Series:
     counts: Counter[str] = Counter()
     for labels in batches:
         seen = np.bincount(labels.codes.ravel() + 1, minlength=len(labels.names) + 1)[1:]
         counts.update(dict(zip(labels.names.tolist(), seen.tolist(), strict=True)))
-    return pd.Index(sorted(counts, key=lambda name: (-counts[name], name)), dtype="str")
+    names = sorted(counts, key=lambda name: (-counts[name], name))
+    return pd.Series([counts[name] for name in names], pd.Index(names, dtype="str"), int)
 
 
 def _parts(
-    kinds: Kinds, batches: Sequence[Batch], column: str, only_names: bool
+    kinds: Kinds, batches: Sequence[Batch], column: str, only_names: bool, whole: bool
 ) -> list[Numbers | Codes]:
-    def codes(read: Callable[[Batch, str], Labels]) -> Codes:
-        vocabulary = commonest(read(batch, column) for batch in batches)[:MAX_LEVELS]
-        return Codes(column, [column], read, vocabulary)
+    def labelled(read: Callable[[Batch, str], Labels]) -> list[Numbers | Codes]:
+        counts = _counts(read(batch, column) for batch in batches)
+        kept, many = counts[:MAX_LEVELS], len(counts) >= FEWEST_TO_JUDGE
+        like_an_id = many and kept[kept > 1].sum() < REPEATED * counts.sum()
+        codes = Codes(
+            column, [column], read, kept.index[kept > 1] if like_an_id else kept.index, like_an_id
+        )
+        # Levels are enough where each text has one, and many rows.
+        free = many and len(counts) > min(MAX_LEVELS, counts.sum() / 4)
+        if not (free and (text := TextComponents.learn(counts.index))):
+            return [codes]
+        return [codes, _components(column, text, partial(_text, text), LONGEST_TEXT // 8)]
 
     kind, numbers = kinds.by_column[column], Numbers(column, [column], kinds.numbers)
     if only_names or kind == "category":
-        return [codes(_labels)]
-    if kind in NUMERIC or kind == "time":
+        return labelled(_labels)
+    if kind == "time":
         return [numbers]
     if kind == "list":
-        return [_spread(kinds, batches, column)]
-    if all(np.isnan(kinds.numbers(batch, column)).all() for batch in batches):
-        return [codes(_labels)]
-    return [numbers, codes(kinds.words)]
+        return [_spread(kinds, batches, column, whole)]
+    if kind not in NUMERIC and all(np.isnan(kinds.numbers(b, column)).all() for b in batches):
+        return labelled(_labels)
+    merged = kinds.merged_numbers(batches, column)
+    if kind in NUMERIC and not len(merged):
+        return [numbers]
+    return [numbers, *labelled(partial(kinds.words, merged=merged))]
 
 
-def _spread(kinds: Kinds, batches: Sequence[Batch], column: str) -> Numbers:
-    """A column for each place of a vector, or else for each label that the lists hold."""
+def _components(
+    column: str,
+    learned: TextComponents | VectorComponents,
+    read: Callable[[Batch, str], Floats],
+    raw_width: int,
+) -> Numbers:
+    names = [f"{column} (component {place + 1})" for place in range(learned.axes.shape[1])]
+    return Numbers(column, names, read, raw_width)
+
+
+def _text(components: TextComponents, batch: Batch, column: str) -> Floats:
+    texts = _labels(batch, column)
+    values = np.full((len(texts.names) + 1, components.axes.shape[1]), np.nan)
+    values[:-1] = components.values(texts.names)
+    return values[texts.codes]
+
+
+def _projected(kinds: Kinds, components: VectorComponents, batch: Batch, column: str) -> Floats:
+    return components.values(_vectors(kinds, len(components.centre), batch, column))
+
+
+def _spread(kinds: Kinds, batches: Sequence[Batch], column: str, whole: bool) -> Numbers:
+    """A column for each place or component of a vector, or else for each label of the lists."""
     vectors = (kinds.vectors(batch, column) for batch in batches)
     widths = {None if found is None else found.shape[1] for found in vectors} - {0}
+    if not widths:
+        return Numbers(column, [column], _nothing)
     if len(widths) == 1 and (width := widths.pop()):
-        names = [f"{column}[{place}]" for place in range(width)]
-        return Numbers(column, names, partial(_vectors, kinds, width))
+        read = partial(_vectors, kinds, width)
+        if whole or width <= LONGEST_VECTOR:
+            return Numbers(column, [f"{column}[{place}]" for place in range(width)], read)
+        learned = VectorComponents.learn(np.concatenate([read(b, column) for b in batches]))
+        return _components(column, learned, partial(_projected, kinds, learned), 2 * width)
     labels = commonest(Labels.of_lists(batch.frame[column]) for batch in batches)
     if len(labels) > MAX_LEVELS:
         raise DataError(
@@ -207,6 +283,10 @@ def _spread(kinds: Kinds, batches: Sequence[Batch], column: str) -> Numbers:
 
 def _marks(column: str, labels: pd.Index) -> Numbers:
     return Numbers(column, [f"{column} has {label}" for label in labels], partial(_marked, labels))
+
+
+def _nothing(batch: Batch, column: str) -> Floats:
+    return np.full(len(batch), np.nan)
 
 
 def _labels(batch: Batch, column: str) -> Labels:

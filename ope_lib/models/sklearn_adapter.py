@@ -41,10 +41,13 @@ class PlainModel:
 
     def _predict(self, context: Floats, actions: Ints, pair: Floats | None) -> Floats:
         table = self.layout.cells(context, actions, pair)
-        if is_classifier(self.estimator):
-            predicted = self.estimator.predict_proba(table)[:, 1]
-        else:
-            predicted = self.estimator.predict(table)
+        try:
+            if is_classifier(self.estimator):
+                predicted = self.estimator.predict_proba(table)[:, 1]
+            else:
+                predicted = self.estimator.predict(table)
+        except ValueError as error:  # such as a label that its fold lacked
+            raise failure(f"reward model {type(self.estimator).__name__}", table, error) from None
         return np.asarray(predicted, dtype=float).reshape(len(context), -1)
 
 

@@ -49,7 +49,7 @@ class Scorer:
     def decisions(self, job: Job, schema: Schema) -> Iterator[Decisions]:
         inputs, design = self.checked.inputs, self.design
         columns = [*design.context.plain_columns, *design.segments, *self.columns]
-        sources, width = [*inputs.gated, *inputs.pair_features], len(design.context.names)
+        sources, width = [*inputs.gated, *inputs.pair_features], design.context.width
         return decisions_for(schema, job, sources, columns, width)
 
     @lazy

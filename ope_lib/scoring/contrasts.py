@@ -15,7 +15,7 @@ from ope_lib.inference.score import Score
 from ope_lib.inference.shocks import Shocks
 from ope_lib.result_fields import Interval
 from ope_lib.scoring.batch import PERIODS
-from ope_lib.scoring.noise import Noise, least_variance
+from ope_lib.scoring.noise import Noise, Term, expected_third_moment, least_variance
 from ope_lib.scoring.statistics import Counts, Estimates, Overlap, Production
 from ope_lib.scoring.totals import Case
 
@@ -129,12 +129,13 @@ class Arm:
         return replace(self, estimator=self.case.deciding)
 
     def least_variance(self, other: Arm | None = None) -> tuple[float, float]:
+        return least_variance(terms) if (terms := self._noise_terms(other)) else (0, 0)
+
+    def _noise_terms(self, other: Arm | None) -> list[Term]:
         arms = [self] if other is None else [self, other]
         if not all(arm._keeps_weights for arm in arms):
-            return 0, 0
-        return least_variance(
-            [(a.case, a.production, s) for a, s in zip(arms, (1, -1), strict=False)]
-        )
+            return []
+        return [(a.case, a.production, s) for a, s in zip(arms, (1, -1), strict=False)]
 
     def _interval(self, other: Arm | None, level: float) -> Interval:
         """A tuned parameter is the luckiest, and biased, so a warier one's interval is added."""
@@ -143,7 +144,8 @@ class Arm:
         def around(score: Score) -> Interval:
             if study.interval == "bootstrap":
                 return intervals.bootstrap(score, level, study.seed)
-            return intervals.analytic(score, level, self.least_variance(other))
+            third = expected_third_moment(terms) if (terms := self._noise_terms(other)) else 0
+            return intervals.analytic(score, level, self.least_variance(other), third)
 
         tuned, wary = (
             self.score(wary=w) - other.score(wary=w) if other else self.score(wary=w)

@@ -30,10 +30,12 @@ class Noise(Statistic):
     """
 
     per = "policy and metric"
-    errors: Floats  # Σ (r − q)²; a refined q holds only where the candidate plays, so times π
-    shape: Floats  # Σ v(q) likewise, where v is the variance that a bounded reward has at mean q
+    squared_error: float  # Σ (r − q)², of the shared prediction and with no row weights
+    errors: Floats  # Σ (r − q)²
+    shape: Floats  # Σ v(q), where v is the variance that a bounded reward has at its mean q
     expected: Floats  # Σ u w' v(q)
     upward: Floats  # the part of Σ u² v(q) that is from rewards above q
+    skewed: Floats  # Σ u² w' v(q) (1 − 2 q), with q as a share of the rewards' span
     observed: Floats | None  # Σ u w' (r − q)², and the next one, only where there are units
     residual: Floats | None  # by bucket
 
@@ -41,45 +43,43 @@ class Noise(Statistic):
     def of(cls, scores: Scores) -> Self:
         batch, span = scores.batch, scores.batch.checked.profile.rewards[scores.metric]
         weights = batch.once(_weights, batch)
-        q = np.array([scores.predictions.q_shared, scores.predictions.q_logged])
-        among = np.ones_like(q)
-        if any(scores.policy in fold for fold in batch.nuisances.refinements(scores.metric)):
-            among[1] = batch.dists[scores.policy].logged
         own = weights[[0, _place(scores.batch.study.policies, scores.policy)]]
+        q = np.array([scores.predictions.q_shared, scores.predictions.q_logged])
         share = np.clip((q - span.low) / (span.high - span.low or 1.0), 0, 1)
         shape, residual = share * (1 - share) + 1e-6, scores.rows.reward - q  # exact for clicks
+        # A row weight may follow the reward, so its square goes with the errors that occurred.
+        shape, errors = batch.counted(shape), batch.counted(residual) ** 2
+        # A refined q holds only where the candidate plays, and row weights may differ there.
+        refined = any(scores.policy in fold for fold in batch.nuisances.refinements(scores.metric))
+        among = own.clip(0, 1) if refined or batch.study.row_weight else ones(len(batch))
         shaped, clustered = own * shape, batch.checked.schema.unit_name is not None
+        squared = shaped * own
         return cls(
-            np.vecdot(among, residual**2),
+            float(residual[0] @ residual[0]),
+            np.vecdot(among, errors),
             np.vecdot(among, shape),
             np.vecdot(shaped[:, None], weights),
-            np.vecdot(shaped * own, 1 - share),
-            np.vecdot((own * residual**2)[:, None], weights) if clustered else None,
+            np.vecdot(squared, 1 - share),
+            np.vecdot((squared * (1 - 2 * share))[:, None], weights),
+            np.vecdot((own * errors)[:, None], weights) if clustered else None,
             batch.by_bucket(residual[0]) if clustered else None,
         )
 
-    @property
-    def squared_error(self) -> float:
-        """Of the shared prediction."""
-        return float(self.errors[0])
-
-    @property
-    def scales(self) -> Floats:
+    def scales(self, counts: Counts) -> Floats:
         """Variance over v(q). The candidate's rows may hold no event, so the log's count too."""
+        borrowed = BORROWED_EVENTS * counts.total / counts.action_rows.sum()
         overall = self.errors[0] / self.shape[0]
-        return np.asarray(
-            (self.errors + BORROWED_EVENTS * overall) / (self.shape + BORROWED_EVENTS)
-        )
+        return np.asarray((self.errors + borrowed * overall) / (self.shape + borrowed))
 
 
 def least_variance(terms: list[Term]) -> tuple[float, float]:
     """Of a value or of a difference: below its estimate, and above."""
-    places = [0 if logger else _place(c.study.policies, c.policy) for c, logger, _ in terms]
+    places = _places(terms)
     signs, counts = np.array([sign for _, _, sign in terms]), terms[0][0][Counts]
     whole, apart, sides, by_unit = 0.0, 0.0, np.zeros(2), np.zeros_like(counts.by_bucket)
     for (case, logger, sign), place in zip(terms, places, strict=True):
         noise, own = case[Noise], int(not logger)
-        scale, expected = noise.scales[own], noise.expected[own]
+        scale, expected = noise.scales(counts)[own], noise.expected[own]
         whole += scale * sign * (expected[places] @ signs)
         sides += scale * np.array([expected[place] - noise.upward[own], noise.upward[own]])[::sign]
         if noise.observed is not None and noise.residual is not None:
@@ -91,8 +91,27 @@ def least_variance(terms: list[Term]) -> tuple[float, float]:
     return floors[0], floors[1]
 
 
+def expected_third_moment(terms: list[Term]) -> float:
+    """Of the same noise, as if each reward were a beta variable on the rewards' span."""
+    places, first, third = _places(terms), terms[0][0], 0.0
+    if first.study.row_weight:  # they may follow the reward, and turn the skew
+        return 0.0
+    span = first.scorer.checked.profile.rewards[first.metric]
+    width = span.high - span.low or 1.0
+    for (case, logger, sign), place in zip(terms, places, strict=True):
+        noise, own = case[Noise], int(not logger)
+        scale, skewed = min(noise.scales(first[Counts])[own] / width**2, 1), noise.skewed[own]
+        cubes = 4 * skewed[place] - 3 * skewed[places].sum()  # its part of (u − w')³
+        third += sign * width**3 * 2 * scale**2 / (1 + scale) * cubes
+    return third / first[Counts].decisions ** 3
+
+
+def _places(terms: list[Term]) -> list[int]:
+    return [0 if logger else _place(case.study.policies, case.policy) for case, logger, _ in terms]
+
+
 def _weights(batch: ScoredBatch) -> Floats:
-    return batch.counted(np.array([ones(len(batch)), *map(batch.audited, batch.study.policies)]))
+    return np.array([ones(len(batch)), *map(batch.audited, batch.study.policies)])
 
 
 def _place(policies: dict[str, object], name: str) -> int:

@@ -11,8 +11,9 @@ import numpy as np
 
 from ope_lib.arrays import Floats, Ints
 from ope_lib.lazy import lazy
+from ope_lib.models.composite import Constant
 from ope_lib.models.crossfit.training import Training
-from ope_lib.models.examples import Examples
+from ope_lib.models.examples import Examples, RewardModel
 from ope_lib.models.reward import fit_reward_model
 from ope_lib.models.stack.refinement import Refinement, fit_refinement
 from ope_lib.models.stack.stacking import fit_stack
@@ -36,7 +37,7 @@ class TrainingFold:
             training.design,
         )
         self.sample, self.rows = training.sample, training.rows_for(scored)
-        self.refined = training.refined
+        self.scored, self.refined = scored, training.refined
         self.examples = training.examples.where(self.rows)
 
     def __getitem__(self, key: str | tuple[str, str]) -> np.ndarray:
@@ -56,8 +57,15 @@ class TrainingFold:
                 continue
             wanted = {("reward", metric): examples} if study.fitting == "plain" else {}
             for key, each in (wanted or fold._focused(examples, metric)).items():
-                found[key] = fit_reward_model(study.reward_model, each, study.seed)
+                found[key] = fold._fit(each, metric)
         return found
+
+    def _fit(self, examples: Examples, metric: str) -> RewardModel:
+        if len(self.rows) or self.study.split != "time":
+            return fit_reward_model(self.study.reward_model, examples, self.study.seed)
+        # Nothing comes before the first fold, so it is centred on its own mean, as in SNIPS.
+        own = self.sample.arrays["reward", metric][self.sample.arrays["fold"] == self.scored]
+        return Constant(float(np.nansum(own) / max(np.isfinite(own).sum(), 1)))
 
     def _with(self, metric: str) -> TrainingFold:
         """The rows of the fold that have this reward."""

@@ -8,6 +8,7 @@ from functools import partial
 from itertools import chain
 
 import numpy as np
+import pandas as pd
 
 from ope_lib.arrays import Floats, Ints
 from ope_lib.gate.gate import Checked
@@ -20,14 +21,15 @@ from ope_lib.policies.action_dist import ActionDist, Lookup
 from ope_lib.policies.source import Source, decisions_for
 
 SAMPLE_VALUES = 12_000_000  # so a log with many features gives fewer rows
+LONG_TEXT = 64  # characters
 ASKED_VALUES = 2_000_000  # of each candidate, for its refinement
 
 
 @dataclass(frozen=True, eq=False)
 class Sample:
     batches: list[Batch]  # the raw columns that models and segments read
-    # The `action`, `bucket`, `fold`, `key`, `pair` features, `propensity` and `row weight`; and,
-    # with a name, a metric's `reward` and a candidate's `probability` and `drawn` action.
+    # The `action`, `bucket`, `fold`, `key`, `pair` features, `propensity`, `time` and `row weight`;
+    # and, with a name, a metric's `reward` and a candidate's `probability` and `drawn` action.
     arrays: dict[str | tuple[str, str], np.ndarray]
 
     def __len__(self) -> int:
@@ -58,11 +60,10 @@ def draw_sample(
         if columns
         else None
     )
-    lists = (first.column(name) for name in columns if first and holds_lists(first.column(name)))
-    width = len(columns) + sum(max(map(np.size, cells.dropna()), default=0) for cells in lists)
+    width = sum(_width(first.column(name)) for name in columns if first)
     size = min(checked.study.train_rows, SAMPLE_VALUES // max(1, width))
     share = size / checked.profile.used
-    work = partial(_sample_job, checked, splitter, columns, candidates, refined, share)
+    work = partial(_sample_job, checked, splitter, columns, width, candidates, refined, share)
     parts = list(chain(*run("Sampling", work, jobs(log), checked.study)))
     return Sample(
         [part.batches[0] for part in parts],
@@ -70,21 +71,28 @@ def draw_sample(
     )
 
 
+def _width(cells: pd.Series) -> int:
+    """How many numbers take as much memory as one of these cells."""
+    if holds_lists(cells):
+        return 1 + max(map(np.size, cells.dropna()), default=0)
+    length = 0 if cells.dtype.kind != "O" else cells.astype("str").str.len().fillna(0).mean()
+    return int(length // 8) if length > LONG_TEXT else 1
+
+
 def _sample_job(
     checked: Checked,
     splitter: Splitter,
     columns: list[str],
+    width: int,
     candidates: bool,
     refined: Sequence[str],
     share: float,
     job: Job,
 ) -> list[Sample]:
     schema, actions, pair_features = checked.schema, checked.actions, checked.inputs.pair_features
-    policies, parts = (
-        {n: s for n, s in checked.inputs.policies.items() if candidates or n in refined},
-        [],
-    )
-    for rows in decisions_for(schema, job, [*pair_features, *policies.values()], columns):
+    policies = {n: s for n, s in checked.inputs.policies.items() if candidates or n in refined}
+    sources, parts = [*pair_features, *policies.values()], []
+    for rows in decisions_for(schema, job, sources, columns, width - len(columns)):
         if share < 1 and not len(rows := rows.where(_uniform(rows, 1) < share)):
             continue
         action = rows.action.codes_in(actions)
@@ -108,6 +116,8 @@ def _sample_job(
                 arrays["probability", name] = _some_probabilities(checked, source, rows)
         if not schema.estimates_propensity:
             arrays["propensity"] = rows.propensity
+        if checked.study.split == "time":
+            arrays["time"] = rows.time
         if rows.row_weight is not None:
             arrays["row weight"] = rows.row_weight
         batch = Batch(rows.batch.frame[columns], rows.batch.rows, rows.batch.decimal)

@@ -42,12 +42,19 @@ class ByUnit:
 
 @dataclass(frozen=True, eq=False)
 class ForwardInTime:
-    """Each fold is as long as all before it, so few rows are scored with no model."""
+    """Each fold has as many rows as all before it, so few rows are scored with no model."""
 
     starts: Floats  # of each fold but the first
 
+    @classmethod
+    def of(cls, times: Floats, folds: int) -> ForwardInTime:
+        return cls(np.quantile(times, 2.0 ** np.arange(1 - folds, 0)))
+
     def fold_of(self, decisions: Decisions) -> Ints:
-        return self.starts.searchsorted(decisions.time, "right")
+        return self.at(decisions.time)
+
+    def at(self, times: Floats) -> Ints:
+        return self.starts.searchsorted(times, "right")
 
     def trains(self, folds: Ints, scored: int) -> Bools:
         return folds < scored
@@ -55,7 +62,5 @@ class ForwardInTime:
 
 def choose_splitter(study: Study, units: Keys | None, time: Span) -> Splitter:
     if study.split == "time":
-        return ForwardInTime(
-            time.low + (time.high - time.low) * 2.0 ** np.arange(1 - study.folds, 0)
-        )
+        return ForwardInTime.of(np.array([time.low, time.high]), study.folds)
     return ByUnit(study.folds, study.seed, units)

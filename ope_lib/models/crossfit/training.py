@@ -15,7 +15,7 @@ from ope_lib.models.crossfit.actions import ActionTable, action_table
 from ope_lib.models.crossfit.people import rare_terms
 from ope_lib.models.crossfit.sample import Sample, draw_sample
 from ope_lib.models.crossfit.slices import Segments, grid_of, segments_of
-from ope_lib.models.crossfit.splitters import Splitter, choose_splitter
+from ope_lib.models.crossfit.splitters import ForwardInTime, Splitter, choose_splitter
 from ope_lib.models.encoding import Encoder
 from ope_lib.models.examples import Examples
 from ope_lib.study import describe
@@ -75,7 +75,12 @@ def prepare_training(
     wanted = [*context, *study.segment, *offered, *columns]
     refined = _refinable(checked) if refining and not given else []
     sample, clock = draw_sample(checked, log, splitter, wanted, candidates, refined), schema.clock
-    encoder = Encoder.learn(sample.batches, context, [study.position], clock)
+    if study.split == "time":  # stray dates would otherwise leave every row in one fold
+        splitter = timed = ForwardInTime.of(sample.arrays["time"], study.folds)
+        sample.arrays["fold"] = timed.at(sample.arrays["time"])
+    # Components could leave out what drove the logger, and its model must see all of that.
+    whole = schema.estimates_propensity
+    encoder = Encoder.learn(sample.batches, context, [study.position], clock, whole)
     if schema.estimates_propensity:
         encoder.refuse_hidden_confounders(sample.batches, sample.action)
     for column in offered:  # what was on offer drove the logger
@@ -101,8 +106,9 @@ def prepare_training(
     segments = {name: segments_of(sample.batches, name, sample.bucket) for name in study.segment}
     spans = checked.profile.rewards
     grids = {m: grid_of(sample.arrays["reward", m], spans[m]) for m in study.tails}
+    unused = encoder.unusable(examples.context)
     rare = rare_terms(encoder, examples.context.values, sample.bucket)
-    encoder = replace(encoder.scaled_to(examples.context), withheld=rare)
+    encoder = replace(encoder.scaled_to(examples.context), withheld=rare, unused=unused)
     order = sample.arrays["key"].argsort() if study.id else np.arange(len(sample))
     design = Design(splitter, actions, encoder, segments, grids)
     return Training(checked, design, sample, examples, order, refined)

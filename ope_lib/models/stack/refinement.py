@@ -12,26 +12,31 @@ import numpy as np
 
 from ope_lib.arrays import Floats
 from ope_lib.models.examples import Examples
-from ope_lib.models.stack.logistic import Link, fit_correction
+from ope_lib.models.stack.logistic import Correction, Link, fit_correction
 from ope_lib.models.stack.stacking import HELD_ROWS, Forecast, Stacked, tried
 from ope_lib.models.subsampling import relative_weights, thinned
 
-FEWEST_EFFECTIVE_ROWS = 20
+FEWEST_EFFECTIVE_ROWS = 8
 LEAST_GAIN, LEAST_EVIDENCE = 0.01, 1.5
 SURE = 1e-4  # a probability nearer than this to 0 or 1 says no more
+# The stack and the candidate know some of the same things. So until the rows say otherwise, the
+# stack's log odds count for this much among the candidate's choices.
+TRUST = 0.6
+# The prior's standard deviations, for the shared log odds and for each signal behind them.
+SHARED_SPREAD, SIGNAL_SPREAD = 0.3, 0.5
 
 
 @dataclass(frozen=True)
 class Refinement:
     link: Link
     intercept: float
-    slopes: Floats
+    slopes: Floats  # of the shared log odds, the candidate's, and then each of the signals
 
     def apply(self, forecast: Forecast, probability: Floats) -> Floats:
         """`probability` is the candidate's, of each action that was forecast."""
-        shift = self.intercept + self.slopes[0] * _log_odds(probability)
-        shift += np.tensordot(self.slopes[1:], forecast.signals, 1)
-        return self.link.reward(self.link.log_odds(forecast.reward) + shift)
+        score = self.intercept + self.slopes[0] * self.link.log_odds(forecast.reward)
+        score += self.slopes[1] * _log_odds(probability)
+        return self.link.reward(score + np.tensordot(self.slopes[2:], forecast.signals, 1))
 
 
 def fit_refinement(
@@ -42,21 +47,29 @@ def fit_refinement(
     if in_sample := stacked.model.kernels is None:
         played = np.flatnonzero(probability > 0)
         stacked = tried(stacked.model, examples, played[thinned(len(played), HELD_ROWS)])
-    held, link = examples.where(stacked.rows), stacked.model.link
-    probability = np.nan_to_num(probability[stacked.rows])
-    weight = relative_weights(examples)[stacked.rows] * probability / propensity[stacked.rows]
+    rows, link = stacked.rows, stacked.model.link
+    probability = np.nan_to_num(probability[rows])
+    weight = relative_weights(examples)[rows] * probability / propensity[rows]
     if weight.sum() ** 2 <= FEWEST_EFFECTIVE_ROWS * (weight @ weight):
         return None
-    signals = np.column_stack([_log_odds(probability), *stacked.forecast.signals])
-    offset = link.log_odds(stacked.forecast.reward)
-    share = link.share(held.reward)
-    found = fit_correction(offset, signals, share, weight, held.group)
+    shared, share = link.log_odds(stacked.forecast.reward), link.share(examples.reward[rows])
+    signals = np.column_stack([shared, _log_odds(probability), *stacked.forecast.signals])
+
+    def fit(trust: float, spreads: list[float]) -> tuple[Refinement, Correction]:
+        level = (1 - trust) * np.average(shared, weights=weight)
+        offset, group = level + trust * shared, examples.group[rows]
+        found = fit_correction(offset, signals * spreads, share, weight, group)
+        slopes = found.slopes * spreads
+        slopes[0] += trust
+        return Refinement(link, level + found.intercept, slopes), found
+
+    if not in_sample:
+        return fit(TRUST, [SHARED_SPREAD, 1, *[SIGNAL_SPREAD] * len(stacked.forecast.signals)])[0]
+    refinement, found = fit(1, [SHARED_SPREAD, 1, 0])
     # A model that has seen these rows flatters itself: they can only show that it is too sure.
-    if in_sample and found.slopes[1] > 0:
-        found = fit_correction(offset, signals * [1, 0], share, weight, held.group)
-    if found.gain < LEAST_GAIN or found.evidence < LEAST_EVIDENCE:
-        return None
-    return Refinement(link, found.intercept, found.slopes)
+    if refinement.slopes[0] > 1:
+        refinement, found = fit(1, [0, 1, 0])
+    return refinement if found.gain > LEAST_GAIN and found.evidence > LEAST_EVIDENCE else None
 
 
 def _log_odds(probability: Floats) -> Floats:

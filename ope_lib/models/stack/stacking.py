@@ -2,16 +2,20 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cache
 
 import numpy as np
 
 from ope_lib.arrays import Floats, Ints
+from ope_lib.lazy import lazy
+from ope_lib.models.additive.links import fit_smooth
 from ope_lib.models.auto import fit_auto
-from ope_lib.models.composite import bounded
+from ope_lib.models.composite import bounded, predict_logged
 from ope_lib.models.examples import Examples, RewardModel
 from ope_lib.models.stack.kernel_ridge import (
+    ROWS,
     KernelRidge,
     Metric,
     euclidean,
@@ -21,9 +25,11 @@ from ope_lib.models.stack.kernel_ridge import (
 from ope_lib.models.stack.logistic import Correction, Link, fit_correction
 from ope_lib.models.subsampling import relative_weights, thinned
 
+Fit = Callable[[Examples], RewardModel]
+
 METRICS = (euclidean, mahalanobis)
 FOLDS = 4
-HELD_ROWS, PILOT_ROWS = 8_000, 2_000
+HELD_ROWS, PILOT_ROWS, FEWEST_TRIED = 8_000, 2_000, 150
 FOLDS_TO_SPARE_ONE = 10  # a log of this many times HELD_ROWS can leave one fold unfitted
 FEWEST_UNITS, FEWEST_ROWS_PER_ACTION, MOST_ACTIONS = 40, 15, 200
 LEAST_EXPLAINED = 0.05  # of the reward's variance; kernels gain nothing in so much noise
@@ -70,9 +76,9 @@ class Stack:
 
 @dataclass(frozen=True)
 class Stacked:
-    """A model, and its forecasts of the logged action in some of the rows that it was given.
+    """A model, and forecasts of the logged action in some of the rows that it was given.
 
-    If it has kernels, each row's come from models that never saw its unit.
+    Those of `fit_stack` come from twins that never saw the row's unit; without kernels it has none.
     """
 
     model: Stack
@@ -81,69 +87,124 @@ class Stacked:
 
 
 def fit_stack(examples: Examples, seed: int) -> Stacked:
-    """The reward must vary. Cheap tests come first, and most logs stop at one of them."""
-    reward, count = examples.reward, len(examples.actions.values)
-    link, folds = Link(reward.min(), reward.max()), max(FOLDS, len(reward) // HELD_ROWS)
-    units = np.flatnonzero(np.bincount(examples.group))
-    fold_of = np.zeros(units[-1] + 1, np.int64)
-    fold_of[units] = np.random.default_rng(seed).permutation(len(units)) % folds
-    fold = fold_of[examples.group]
-    possible = (
-        len(units) >= max(FEWEST_UNITS, folds)
-        and 2 <= count <= min(MOST_ACTIONS, len(reward) / FEWEST_ROWS_PER_ACTION)
-        and len(examples.context.levels) > 0
-    )
-    spare = possible and folds >= FOLDS_TO_SPARE_ONE
-
-    def fit_base(rows: Examples) -> RewardModel:
-        return bounded(fit_auto(rows, seed), link.low, link.high)
-
-    @cache
-    def without(number: int) -> tuple[Examples, RewardModel]:
-        rest = examples.where(fold != number)
-        return rest, fit_base(rest)
-
-    def held_out(number: int, metrics: tuple[Metric, ...], most: int) -> Stacked:
-        (rest, base), rows = without(number), np.flatnonzero(fold == number)
-        twin = Stack(base, link, fit_kernel_ridge(rest, metrics, seed))
-        return tried(twin, examples, rows[thinned(len(rows), most)])
-
-    base = without(0)[1] if spare else fit_base(examples)
-    every = np.arange(len(reward))
-    plain = tried(Stack(base, link), examples, every[thinned(len(every), HELD_ROWS)])
-    seen = reward[plain.rows]
-    if not possible or np.var(seen - plain.forecast.reward) >= (1 - LEAST_EXPLAINED) * seen.var():
-        return plain
-    if len(reward) > PILOT_ROWS and not _helps(held_out(0, METRICS[:1], PILOT_ROWS), examples):
-        return plain
-
-    rounds = 1 if spare else min(folds, -(-HELD_ROWS * folds // len(reward)))
-    parts = [held_out(number, METRICS, HELD_ROWS) for number in range(rounds)]
-    rows = np.concatenate([part.rows for part in parts])
-    forecast = Forecast(
-        np.concatenate([part.forecast.reward for part in parts]),
-        np.concatenate([part.forecast.signals for part in parts], 1),
-    )
-    if not _helps(Stacked(plain.model, rows, forecast), examples):
-        return plain
-    blend = _regress(np.zeros(len(rows)), forecast.signals, link, examples.where(rows))
-    model = Stack(base, link, fit_kernel_ridge(examples, METRICS, seed), blend)
+    """The reward must vary."""
+    trials = _Trials(examples, seed)
+    if (base := _choose_base(trials)) is None:
+        return tried(Stack(trials.plain, trials.link), examples, np.empty(0, np.int64))
+    rows, forecast = trials.held_out(base, METRICS, HELD_ROWS)
+    kernels = fit_kernel_ridge(examples, METRICS, seed)
+    under = trials.plain if base == trials.fit_full else base(examples)
+    model = Stack(under, trials.link, kernels, trials.blend(rows, forecast))
     return Stacked(model, rows, model.blended(forecast))
+
+
+def _choose_base(trials: _Trials) -> Fit | None:
+    """What to stack kernels on, if they help. Cheap tests come first, and most logs stop early.
+
+    Twins of the full model are slow, so straight lines stand in for it unless it adds to what they
+    and the kernels know. A log so large that it can spare a fold needs no second fit.
+    """
+    if not trials.possible:
+        return None
+    if not trials.spare:
+        lines = trials.fit_lines
+        promising = trials.explains(trials.twin(lines, 0)) or trials.explains(trials.plain)
+        if not (promising and trials.kernels_help(lines)):
+            return None
+        if not trials.full_adds():
+            return lines
+    full = trials.fit_full
+    return full if trials.explains(trials.plain) and trials.kernels_help(full) else None
+
+
+class _Trials:
+    """Inner folds of units, and twins: models that are fitted without one of them."""
+
+    def __init__(self, examples: Examples, seed: int) -> None:
+        reward, count = examples.reward, len(examples.actions.values)
+        self.examples, self.seed, self.link = examples, seed, Link(reward.min(), reward.max())
+        self.folds = max(FOLDS, len(reward) // HELD_ROWS)
+        units = np.flatnonzero(np.bincount(examples.group))
+        fold_of = np.zeros(units[-1] + 1, np.int64)
+        fold_of[units] = np.random.default_rng(seed).permutation(len(units)) % self.folds
+        self.fold = fold_of[examples.group]
+        self.possible = (
+            len(units) >= max(FEWEST_UNITS, self.folds)
+            and 2 <= count <= min(MOST_ACTIONS, len(reward) / FEWEST_ROWS_PER_ACTION)
+            and len(examples.context.levels) > 0
+        )
+        self.spare = self.possible and self.folds >= FOLDS_TO_SPARE_ONE
+        self.twin, self.kernels = cache(self._twin), cache(self._kernels)
+
+    def fit_full(self, examples: Examples) -> RewardModel:
+        return bounded(fit_auto(examples, self.seed), self.link.low, self.link.high)
+
+    def fit_lines(self, examples: Examples) -> RewardModel:
+        some = examples.where(thinned(len(examples.reward), ROWS))
+        return bounded(fit_smooth(some, curved=False), self.link.low, self.link.high)
+
+    def _twin(self, fit: Fit, number: int) -> RewardModel:
+        return fit(self.examples.where(self.fold != number))
+
+    def _kernels(self, metrics: tuple[Metric, ...], number: int) -> KernelRidge:
+        return fit_kernel_ridge(self.examples.where(self.fold != number), metrics, self.seed)
+
+    @lazy
+    def plain(self) -> RewardModel:
+        return self.twin(self.fit_full, 0) if self.spare else self.fit_full(self.examples)
+
+    def explains(self, model: RewardModel) -> bool:
+        some = self.examples.where(thinned(len(self.fold), HELD_ROWS))
+        left = np.var(some.reward - predict_logged(model, some))
+        return bool(left < (1 - LEAST_EXPLAINED) * some.reward.var())
+
+    def held_out(self, fit: Fit, metrics: tuple[Metric, ...], wanted: int) -> tuple[Ints, Forecast]:
+        """Forecasts by twins, for as many folds as it takes to have `wanted` rows."""
+        rounds = 1 if self.spare else min(self.folds, -(-wanted * self.folds // len(self.fold)))
+        parts = []
+        for number in range(rounds):
+            rows = np.flatnonzero(self.fold == number)
+            twin = Stack(self.twin(fit, number), self.link, self.kernels(metrics, number))
+            parts.append(
+                tried(twin, self.examples, rows[thinned(len(rows), max(wanted, PILOT_ROWS))])
+            )
+        return np.concatenate([part.rows for part in parts]), Forecast(
+            np.concatenate([part.forecast.reward for part in parts]),
+            np.concatenate([part.forecast.signals for part in parts], 1),
+        )
+
+    def kernels_help(self, fit: Fit) -> bool:
+        """On a log that is not small, one kernel on one fold must show it first."""
+        stages = [(METRICS[:1], FEWEST_TRIED)] * (len(self.fold) > PILOT_ROWS) + [
+            (METRICS, HELD_ROWS)
+        ]
+        return all(
+            self._adds(
+                self.link.log_odds(forecast.reward).clip(-SURE, SURE), forecast.signals, rows
+            )
+            for rows, forecast in (self.held_out(fit, *stage) for stage in stages)
+        )
+
+    def full_adds(self) -> bool:
+        rows, forecast = self.held_out(self.fit_lines, METRICS, FEWEST_TRIED)
+        _, rival = self.held_out(self.fit_full, METRICS, FEWEST_TRIED)
+        blend, signals = self.blend(rows, forecast), np.vstack([forecast.signals, rival.signals[0]])
+        return self._adds(blend.intercept + blend.slopes @ forecast.signals, signals, rows)
+
+    def blend(self, rows: Ints, forecast: Forecast) -> Correction:
+        return self._regress(np.zeros(len(rows)), forecast.signals, rows)
+
+    def _adds(self, offset: Floats, signals: Floats, rows: Ints) -> bool:
+        found = self._regress(offset, signals, rows)
+        return found.gain > LEAST_GAIN and found.evidence > LEAST_EVIDENCE
+
+    def _regress(self, offset: Floats, signals: Floats, rows: Ints) -> Correction:
+        held = self.examples.where(rows)
+        share = self.link.share(held.reward)
+        return fit_correction(offset, signals.T, share, relative_weights(held), held.group)
 
 
 def tried(model: Stack, examples: Examples, rows: Ints) -> Stacked:
     held = examples.where(rows)
     found = model.forecast(held.context.values, held.action[:, None], held.pair[:, None])
     return Stacked(model, rows, Forecast(found.reward[:, 0], found.signals[..., 0]))
-
-
-def _helps(trial: Stacked, examples: Examples) -> bool:
-    link = trial.model.link
-    offset = link.log_odds(trial.forecast.reward).clip(-SURE, SURE)
-    found = _regress(offset, trial.forecast.signals, link, examples.where(trial.rows))
-    return found.gain > LEAST_GAIN and found.evidence > LEAST_EVIDENCE
-
-
-def _regress(offset: Floats, signals: Floats, link: Link, held: Examples) -> Correction:
-    share = link.share(held.reward)
-    return fit_correction(offset, signals.T, share, relative_weights(held), held.group)

@@ -71,3 +71,13 @@ def test_the_bound_holds_when_the_heavy_rows_are_usually_absent():
         weight = np.where(rare, 500, 0.5 / 0.999)
         found = bounded_value(weight * rare, weight, np.ones(200), (0, 1), 0.95)
         assert found.low <= 0.5 <= found.high
+
+
+@pytest.mark.parametrize("events", [3, 10, 40])
+def test_a_confirmed_skew_gives_nearly_the_exact_limits_for_a_count(events):
+    rows = 100_000
+    score = mean(1.0 * (np.arange(rows) < events))
+    found = intervals.analytic(score, 0.95, third=events / rows**3)
+    exact = stats.gamma.ppf([0.025, 0.975], events + 0.5)  # Jeffreys's
+    assert np.multiply(found.ends, rows) == pytest.approx(exact, abs=0.35)
+    assert intervals.analytic(score, 0.95, third=-1.0) == intervals.analytic(score, 0.95)
