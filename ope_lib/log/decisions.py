@@ -105,6 +105,7 @@ class Decisions:
     schema: Schema
     batch: Batch
     _answers: dict[int, Any] = field(default_factory=dict)
+    sizes: Floats | float = 1.0  # how many trials each reward is the mean of
 
     def __len__(self) -> int:
         return len(self.batch)

@@ -13,16 +13,16 @@ from ope_lib.log.labels import Labels, label_names
 from ope_lib.study.expressions import Expression
 
 # These also take complex numbers, as the formula of a Score must.
-ARITHMETIC = {"+": np.add, "-": np.subtract, "*": np.multiply, "/": np.divide, "**": np.power}
-ARITHMETIC |= {"neg": np.negative, "log": np.log, "exp": np.exp, "sqrt": np.sqrt}
+ARITHMETIC: dict[str, Any] = {"+": np.add, "-": np.subtract, "*": np.multiply, "/": np.divide}
+ARITHMETIC |= {"**": np.power, "neg": np.negative, "log": np.log, "exp": np.exp, "sqrt": np.sqrt}
 
 
 def _truth(test: Callable[..., Any]) -> Callable[..., Floats]:
     return lambda *values: np.where(np.isnan(sum(map(np.sign, values))), np.nan, test(*values))
 
 
-_TESTS = {"<": np.less, "<=": np.less_equal, ">": np.greater, ">=": np.greater_equal}
-_TESTS |= {"==": np.equal, "!=": np.not_equal, "not": np.logical_not}
+_TESTS: dict[str, Any] = {"<": np.less, "<=": np.less_equal, ">": np.greater}
+_TESTS |= {">=": np.greater_equal, "==": np.equal, "!=": np.not_equal, "not": np.logical_not}
 _TESTS |= {"and": np.logical_and, "or": np.logical_or}
 _OPERATIONS: dict[str, Any] = {
     **ARITHMETIC,
@@ -42,7 +42,7 @@ def row_values(
         parts = {part.kind: str(part.value) for part in node.parts}
         if "label" in parts:
             same = labels(parts["column"]).codes_in(pd.Index(label_names([parts["label"]]))) == 0
-            return (same == (node.kind == "==")) * 1.0
+            return np.asarray(same == (node.kind == "=="), float)
         return numbers(str(node.value)) if node.kind == "column" else None
 
     with np.errstate(all="ignore"):

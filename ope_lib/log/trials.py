@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from ope_lib.arrays import Bools, Floats, Ints, Keys
+from ope_lib.arrays import Bools, Floats, Ints
 from ope_lib.kernels import compiled
 from ope_lib.log.decisions import Decisions
 from ope_lib.log.labels import scramble
@@ -35,48 +35,38 @@ def as_pieces(weighted: bool, rows: Decisions, size: int) -> Iterator[Decisions]
     origin = np.repeat(np.arange(len(rows)), counts)
     place = np.arange(len(origin)) - (counts.cumsum() - counts)[origin]
     sizes = (trials[origin] + place) // counts[origin]
-    keys = scramble(rows.row_keys[origin] ^ scramble(place, 7))
-    weights = sizes * (1 if rows.row_weight is None else rows.row_weight[origin])
     rates = {}
     for number, (metric, events) in enumerate(rows.rewards.items()):
         seeds = (scramble(rows.row_keys, number) >> np.uint64(32)).astype(np.int64)
         rates[metric] = _deal(np.array(events), np.array(trials), sizes, origin, seeds) / sizes
-    for part in (slice(start, start + size) for start in range(0, len(origin), size)):
-        weight = weights[part] if weighted else None
-        own = {metric: rate[part] for metric, rate in rates.items()}
-        yield Pieces.of(rows, origin[part], keys[part], weight, own)
+    own: dict[str, Any] = {"origin": origin, "sizes": sizes}
+    own["row_keys"] = scramble(rows.row_keys[origin] ^ scramble(place, 7))
+    if weighted:
+        own["row_weight"] = sizes * (1 if rows.row_weight is None else rows.row_weight[origin])
+    for start in range(0, len(origin), size):
+        yield Pieces(rows, own, rates, slice(start, start + size))
 
 
 class Pieces(Decisions):
-    counts: Decisions
     origin: Ints  # each one's row of counts
 
-    @classmethod
-    def of(
-        cls,
-        counts: Decisions,
-        origin: Ints,
-        keys: Keys,
-        weight: Floats | None,
-        rates: dict[str, Floats],
-    ) -> Pieces:
-        whole = counts.batch
-        pieces = cls(
+    def __init__(
+        self, counts: Decisions, own: dict[str, Any], rates: dict[str, Floats], keep: Bools | slice
+    ) -> None:
+        """`own` has the attributes that differ between the pieces of a row."""
+        self._counts, self._own = counts, {name: values[keep] for name, values in own.items()}
+        origin, whole = self._own["origin"], counts.batch
+        super().__init__(
             counts.schema, Batch(whole.frame.take(origin), whole.rows[origin], whole.decimal)
         )
-        vars(pieces).update(
-            counts=counts, origin=origin, row_keys=keys, row_weight=weight, rewards=rates
-        )
-        return pieces
+        vars(self).update(self._own, rewards={metric: rate[keep] for metric, rate in rates.items()})
 
     def where(self, keep: Bools) -> Decisions:
-        weight = None if self.row_weight is None else self.row_weight[keep]
-        rates = {metric: rate[keep] for metric, rate in self.rewards.items()}
-        return self.of(self.counts, self.origin[keep], self.row_keys[keep], weight, rates)
+        return Pieces(self._counts, self._own, self.rewards, keep)
 
     def ask(self, source: Callable[[Decisions], T]) -> T:
-        """A candidate answers once for each row of counts, as it would in the gate."""
-        answer: Any = self.counts.ask(source)
+        """A candidate answers once for each row of counts, as it did in the gate."""
+        answer: Any = self._counts.ask(source)
         found: T = answer.take(self.origin)
         return found
 

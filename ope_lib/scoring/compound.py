@@ -84,7 +84,9 @@ class Compound(Arm):
         if not self.tails:
             return found
         values = self._resampled() - (other._resampled() if isinstance(other, Compound) else 0)
-        low, high = np.nanquantile(values, [(1 - level) / 2, (1 + level) / 2])
+        if not len(values := values[np.isfinite(values)]):
+            return found
+        low, high = np.quantile(values, [(1 - level) / 2, (1 + level) / 2])
         return intervals.widened(found, Interval(low=low, high=high))
 
     def _resampled(self) -> Floats:

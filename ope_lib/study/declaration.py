@@ -385,7 +385,7 @@ class Study(BaseModel):
     @property
     def row_expressions(self) -> dict[str, Expression]:
         """Of each reward that is scored row by row: a metric, or what one sums."""
-        found = {}
+        found: dict[str, Expression] = {}
         for name, whole in self.expressions.items():
             parts = [each.parts[0] for each in whole.aggregates if each.parts]
             found |= {self.row_metric(part): part for part in parts} or {name: whole}

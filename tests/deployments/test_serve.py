@@ -23,7 +23,7 @@ import os, pathlib, time
 
 def choose(rows):
     folder = pathlib.Path({folder!r})
-    if any(pathlib.Path(os.environ["PREFECT_HOME"]).glob("ope/fits/*.pickle")):
+    if any(pathlib.Path(os.environ["PREFECT_HOME"]).glob("ope/fits/*/fold-*")):
         (folder / "pid").write_text(str(os.getpid()))
         while (folder / "hold").exists():
             time.sleep(0.05)
@@ -191,7 +191,7 @@ def test_a_killed_run_crashes_and_the_next_reuses_its_models(serving, folder):
     assert "crashed" in until(lambda: serving.api.events("slow", "ope.run.failed"))[0]["reason"]
     again = serving.api.start("slow", start="2026-03-02T00:00:00Z")
     assert serving.api.ended(again)["type"] == "COMPLETED"
-    until(lambda: "Reused the models" in serving.api.logs(again))
+    until(lambda: serving.api.tasks(again).get("fit fold 0", {}).get("state_name") == "Cached")
     assert windows(folder, "slow") == ["2026-03-01", "2026-03-02"]
 
 
