@@ -277,7 +277,7 @@ class _Search:
         """Numbers by size, and other values by their spelling."""
         values = self._numbers(column)
         if np.isnan(values[groups >= 0]).any() or np.abs(values[groups >= 0]).max() > 2**53:
-            values = self.draws.frame[column].astype("str")
+            values = self.draws.frame[column].astype(object).map(str)
         return np.where(groups < 0, -1, pd.factorize(values, sort=True)[0])
 
 

@@ -202,3 +202,9 @@ def test_a_column_that_one_file_lacks_is_passed_over(tmp_path):
 def test_more_names_for_a_person(name):
     log = people(np.random.default_rng(0), sticky=0).rename(columns={"kunde": name})
     assert evaluate(log).unit == name
+
+
+def test_binary_ids_in_parquet(tmp_path):
+    log = people(np.random.default_rng(0), 200, spell=lambda ids: [bytes([n, 255]) for n in ids])
+    log.to_parquet(tmp_path / "log.parquet")
+    assert ope_lib.evaluate(tmp_path / "log.parquet", policies={"new": "always:1"}).unit == "kunde"
