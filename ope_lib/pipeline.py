@@ -123,7 +123,8 @@ def conclude(gated: Gated, fit: CrossFit, run: Runner = IN_PROCESS) -> tuple[Res
         },
     )
     candidates = {name: run(estimate, scored, name) for name in checked.study.contenders}
-    result = assemble(gated.result, scored, candidates, fit.trained)
+    with one_blas_thread():
+        result = assemble(gated.result, scored, candidates, fit.trained)
     result.notes += gated.setting.notes
     return result, scored
 
@@ -165,7 +166,8 @@ def validate(
     repeated = repeated_ids(schema, log, scratch)
     repeated = repeated if known_ids is None else np.union1d(repeated, known_ids)
     rules = [*setting.rules(schema, inputs), *log_rules(schema, inputs, rewards, repeated)]
-    checked = inspection.check_rows(schema, inputs, rules, rewards)
+    with one_blas_thread():
+        checked = inspection.check_rows(schema, inputs, rules, rewards)
     setting = replace(setting, estimators=suited(setting.estimators, checked))
     return Gated(log, setting, checked, action_features, inspection.result, scratch)
 

@@ -55,12 +55,14 @@ def clock_of(log: Table, study: Study) -> Clock:
 
 def repeated_ids(schema: Schema, log: Table, scratch: Path) -> Ints:
     """The rows whose id an earlier row has."""
+    if not schema.study.id:
+        return np.empty(0, np.int64)
     none = pd.DataFrame({"row": np.empty(0, np.int64), "key": np.empty(0, np.uint64)})
     found = (
         pd.DataFrame({"row": rows.batch.rows, "key": rows.row_keys})
-        for rows in schema.decisions(log.placed_parts if schema.study.id else [])
+        for rows in schema.decisions(log.placed_parts)
     )
-    if not schema.study.id or 4 * log.rows <= MEMORY_CELLS:
+    if 4 * log.rows <= MEMORY_CELLS:
         ids = pd.concat([none, *found])
         return np.asarray(ids["row"][ids["key"].duplicated() & (ids["key"] != 0)])
     sql = """

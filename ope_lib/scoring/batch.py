@@ -183,7 +183,13 @@ class ScoredBatch:
 
     def split(self, codes: Ints, count: int, groups: int | None = None) -> SumBy:
         groups = groups or self.coarse
-        return SumBy(codes * groups + self.bucket % groups, (count, groups), self.row_weight)
+        return SumBy(
+            codes * groups + self.once(self.folded, groups), (count, groups), self.row_weight
+        )
+
+    def folded(self, groups: int) -> Ints:
+        """Each row's bucket, where there are only so many."""
+        return self.bucket % groups if groups & (groups - 1) else self.bucket & (groups - 1)
 
     def counted(self, column: Floats) -> Floats:
         """As often as each row stands for."""

@@ -7,10 +7,11 @@ from typing import Self
 
 import numpy as np
 
-from ope_lib.arrays import Floats
+from ope_lib.arrays import Floats, Ints
 from ope_lib.estimators.estimator import Variants, select
 from ope_lib.estimators.rows import Rows
 from ope_lib.inference.score import Score, SumBy, mean, ones
+from ope_lib.kernels import compiled
 from ope_lib.lazy import lazy
 from ope_lib.log.merge import Span
 from ope_lib.provenance import checksum
@@ -203,8 +204,11 @@ def by_weight(scores: Scores) -> SumBy:
 
 
 def _by_weight(batch: ScoredBatch, policy: str) -> SumBy:
-    weight = batch.audited(policy)
-    with np.errstate(divide="ignore"):
-        powers = np.ceil(np.log2(weight) - 1e-9) - np.log2(WEIGHT_EDGES[1])
-    bins = (np.clip(powers, 0, len(WEIGHT_EDGES) - 2).astype(np.int64) + 1) * (weight > 0)
-    return batch.split(bins, len(WEIGHT_EDGES))
+    return batch.split(_weight_bins(batch.audited(policy), WEIGHT_EDGES), len(WEIGHT_EDGES))
+
+
+@compiled()
+def _weight_bins(weight: Floats, edges: Floats) -> Ints:
+    """From the exponent's bits. A weight that passes an edge by rounding alone stays below it."""
+    exponent = (weight * (1 - 1e-9) / edges[1]).view(np.int64) >> 52
+    return (np.minimum(np.maximum(exponent - 1022, 0), len(edges) - 2) + 1) * (weight > 0)
