@@ -18,6 +18,7 @@ from ope_lib.audit.diagnostic import Diagnostic
 from ope_lib.conclude.assemble import assemble
 from ope_lib.conclude.candidate import ScoredLog, judge_candidate
 from ope_lib.errors import DataError
+from ope_lib.gate.feature_file import with_features
 from ope_lib.gate.gate import Checked, Inspection
 from ope_lib.gate.reward_file import metrics_in, read_rewards
 from ope_lib.gate.roles import action_columns, assign_roles, required_columns, stated_propensity
@@ -145,9 +146,11 @@ def validate(
     known_ids: Ints | None = None,
 ) -> Gated:
     """`known_ids` are the rows whose id was met before, outside this log."""
+    implied = study.with_defaults(log.defaults)
+    log = with_features(log, implied, choose_setting(implied).grouping, scratch)
     inspection = Inspection(study, log, validator(study), scratch)
     study = study.with_defaults(log.defaults)
-    kind, rewards = choose_setting(study), read_rewards(study, scratch)
+    kind, rewards = choose_setting(study), read_rewards(study, log, scratch)
     action_features = None
     if study.action_features is not None:
         action_features = read_table([study.action_features], study, scratch, is_log=False)
@@ -161,6 +164,8 @@ def validate(
     study = study.but(embedding=[in_table(name) or log.require(name) for name in study.embedding])
     schema = make_schema(study, log, rewards, scratch, kind.amounts, kind.grouping)
     schema = replace(schema, by_action=by_action)
+    if rewards and study.horizon:
+        schema = inspection.check_events(schema, rewards)
     inputs = Inputs.resolve(Resolver(log, study, scratch))
     setting = kind(schema.study, choose_estimators(kind, study, inputs.policies))
     repeated = repeated_ids(schema, log, scratch)

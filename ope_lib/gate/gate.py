@@ -12,6 +12,7 @@ import pandas as pd
 from ope_lib.errors import listing
 from ope_lib.gate.mismatch import action_checks
 from ope_lib.gate.profile import LogProfile, add, profile_job
+from ope_lib.gate.reward_events import YOUNG, sum_events
 from ope_lib.gate.reward_file import unmatched_rewards
 from ope_lib.gate.rule import Rule, Validator, suite_of
 from ope_lib.gate.unit_search import find_unit
@@ -84,6 +85,13 @@ class Inspection:
         if not log.rows:
             record_checks(self.result, [_rows_check(LogProfile(), study, log)])
 
+    def check_events(self, schema: Schema, events: Table) -> Schema:
+        summed = sum_events(schema, self.log, events, self.scratch)
+        self.result.rows.left_out |= {YOUNG: summed.young} if summed.young else {}
+        record_checks(self.result, summed.checks)
+        self.result.notes.append(summed.note)
+        return summed.schema
+
     def check_rows(
         self, schema: Schema, inputs: Inputs, rules: list[Rule], rewards: Table | None
     ) -> Checked:
@@ -97,7 +105,8 @@ class Inspection:
 
         listed = profile.logged | profile.eligible | set(label_names(study.actions))
         checks = action_checks(study, inputs.policies, profile, listed)
-        if rewards and study.missing_reward is not None and profile.rewarded < rewards.rows:
+        filled = study.horizon or study.missing_reward is not None
+        if rewards and filled and profile.rewarded < rewards.rows:
             checks += unmatched_rewards(log, rewards, study, self.scratch)
         record_checks(result, checks)
         schema = replace(
@@ -184,8 +193,8 @@ def _rule_check(rule: Rule, profile: LogProfile, log: Table, study: Study) -> Ch
 
 def _count_rows(rows: RowCounts, log: Table, profile: LogProfile, study: Study) -> None:
     rows.used = profile.used
-    if profile.seen < log.rows:
-        rows.left_out["outside the window"] = log.rows - profile.seen
+    if outside := log.rows - profile.seen - rows.left_out.get(YOUNG, 0):
+        rows.left_out["outside the window"] = outside
     if study.drop_invalid:
         rows.left_out |= {f"failed: {name}": n for name, n in profile.dropped_by.items() if n}
 
@@ -218,7 +227,7 @@ def _notes(study: Study, profile: LogProfile, inputs: Inputs, rewards: Table | N
         f"{counted(count, 'row')} had no usable {metric!r}, and count for the other metrics only."
         for metric, count in profile.gaps.items()
     ]
-    if rewards and (orphans := rewards.rows - profile.rewarded):
+    if rewards and not study.horizon and (orphans := rewards.rows - profile.rewarded):
         notes.append(f"{counted(orphans, 'row')} of {rewards.name} had no decision that was used.")
     if dropped := profile.seen - profile.used:
         notes.append(

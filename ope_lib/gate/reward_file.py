@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import re
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -10,25 +10,32 @@ import pandas as pd
 
 from ope_lib.errors import DataError
 from ope_lib.gate.rule import shown
+from ope_lib.gate.side_tables import STRAYS, unmatched
 from ope_lib.log.decisions import numbers_and_blanks
 from ope_lib.log.formats import read_table
+from ope_lib.log.formats.combine import combine
 from ope_lib.log.join import Joined, join
-from ope_lib.log.labels import Labels, to_keys
-from ope_lib.log.spill import database
 from ope_lib.log.table import Batch, Table
 from ope_lib.result_fields import Check
 from ope_lib.study import Study
 
-STRAYS = 0.02  # the share of rewards that may be those of decisions just outside the log
-_INSPECTED = 20_000  # ids, on each side
+EVENTS = "events"  # a column that counts them, which a file of events need not have
 
 
-def read_rewards(study: Study, scratch: Path) -> Table | None:
+def read_rewards(study: Study, log: Table, scratch: Path) -> Table | None:
     if study.reward_file is None:
         return None
     if study.id is None:
         raise DataError("A reward file is joined to the log by id. Name that column with --id.")
     rewards = read_table([study.reward_file], study, scratch, is_log=False)
+    if study.horizon:
+        if study.time is None:
+            raise DataError("A horizon needs each decision's time. Name that column with --time.")
+        # With only ids and times, a lone reward can mean nothing but their count.
+        bare = len(rewards.named_columns) == 2 and len(study.reward_columns) == 1
+        name = study.reward_columns[0] if bare else EVENTS
+        if not (rewards.find(name) or log.find(name)):
+            rewards = combine([replace(rewards, keys={name: "1"})], rewards.name)
     if not any(map(rewards.find, study.reward_columns)):
         rewards.require(study.reward_columns[0])
     if not rewards.rows:
@@ -56,31 +63,10 @@ def unmatched_rewards(log: Table, rewards: Table, study: Study, scratch: Path) -
 
     A window sees only some decisions, so there an id is known to be wrong only by its spelling.
     """
-    column, theirs = str(study.id), rewards.require(str(study.id))
-    ours = (pd.DataFrame({"key": to_keys(b.frame[column])}) for b in log.batches([column]))
-    keys = (
-        pd.DataFrame({"row": b.rows, "key": to_keys(b.frame[theirs])})
-        for b in rewards.batches([theirs])
-    )
-    with database(scratch, log=ours, rewards=keys) as connection:
-        connection.sql("SELECT row FROM rewards ANTI JOIN log USING (key)").create_view("lost")
-        count = connection.sql("SELECT count(*) FROM lost").fetchall()[0][0]
-        some = connection.sql(f"FROM lost ORDER BY hash(row) LIMIT {_INSPECTED}").fetchnumpy()[
-            "row"
-        ]
-    if not count:
+    column = str(study.id)
+    if not (found := unmatched(rewards, rewards.require(column), log, column, scratch)):
         return []
-    lost = pd.concat(
-        _ids(b.where(np.isin(b.rows, some)), theirs) for b in rewards.batches([theirs])
-    )
-    loose, misspelled, styles = _loosely(lost), np.zeros(len(lost), bool), set()
-    rounded = _rounded(lost)
-    for batch in log.batches([column]):
-        ids = _ids(batch, column)
-        misspelled |= loose.isin(_loosely(ids))
-        styles |= set(ids.iloc[:: 1 + log.rows // _INSPECTED].map(_style))
-        rounded = rounded and not _rounded(ids.iloc[:_INSPECTED])
-    foreign = ~lost.map(_style).isin(styles).to_numpy() | rounded
+    count, lost, misspelled, foreign = found
     strays = max(STRAYS * rewards.rows, rewards.rows > 1)
     if misspelled.any() or foreign.mean() * count > strays:
         lost = lost[misspelled if misspelled.any() else foreign]
@@ -102,25 +88,3 @@ def unmatched_rewards(log: Table, rewards: Table, study: Study, scratch: Path) -
             example=example,
         )
     ]
-
-
-def _ids(batch: Batch, column: str) -> pd.Series:
-    labels = Labels.of(batch.frame[column])
-    return pd.Series(labels.names.array.take(labels.codes, allow_fill=True), batch.rows).fillna("")
-
-
-def _loosely(ids: pd.Series) -> pd.Series:
-    """Without what exports change: letter case, marks around it and leading zeros."""
-    return ids.str.lower().str.strip("{}'\"#=").str.lstrip("0")
-
-
-def _rounded(ids: pd.Series) -> bool:
-    """Whether long numbers have been through a spreadsheet, or a float, which keep 15 digits."""
-    long = ids[ids.str.fullmatch(r"\d{17,}")]
-    lossless = long.map(lambda text: text.endswith("00") or int(float(text)) == int(text))
-    return len(long) >= 5 and lossless.mean() > 0.9
-
-
-def _style(label: str) -> frozenset[str]:
-    """The kinds of character in it."""
-    return frozenset(re.sub("[A-Z]", "A", re.sub("[a-z]", "a", re.sub(r"\d", "0", label))))

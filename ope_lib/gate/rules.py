@@ -148,11 +148,11 @@ def _id_rules(schema: Schema, column: str, repeated: Ints) -> Iterator[Rule]:
         column,
     )
     yield replace(new, unique=True)
-    if schema.reward_file:
+    if schema.reward_file and not schema.study.horizon:
         yield must(
             "one reward per decision",
             "A decision must have at most one row in the reward file",
-            "Sum, or otherwise combine, the rewards of each id first.",
+            "Combine the rewards of each id first. If they are events in time, pass --horizon.",
             lambda rows: np.bincount(rows.reward_matches[0], minlength=len(rows)) <= 1,
             column,
         )

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from itertools import chain
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
-from ope_lib.arrays import Ints
+from ope_lib.arrays import Floats, Ints
 from ope_lib.errors import DataError
 from ope_lib.gate.reward_file import join_rewards, metrics_in
 from ope_lib.gate.roles import stated_propensity
@@ -18,7 +19,7 @@ from ope_lib.log.groups import group_rows
 from ope_lib.log.join import MEMORY_CELLS
 from ope_lib.log.kinds import Clock
 from ope_lib.log.spill import database
-from ope_lib.log.table import Table
+from ope_lib.log.table import Batch, Table
 from ope_lib.log.times import time_format
 from ope_lib.study import Study
 
@@ -41,7 +42,7 @@ def make_schema(
         clock,
         log.rows,
         amounts,
-        join_rewards(log, rewards, study, scratch) if rewards else None,
+        join_rewards(log, rewards, study, scratch) if rewards and not study.horizon else None,
         metrics_in(rewards, study),
         grouping
         and group_rows(log, [*map(study.columns.get, grouping), study.unit], clock, scratch),
@@ -51,6 +52,18 @@ def make_schema(
 def clock_of(log: Table, study: Study) -> Clock:
     column = log.find(study.time) if study.time else None
     return Clock(column, time_format(log, column, study) if column else None, study.timezone)
+
+
+def decision_times(
+    log: Table, study: Study, grouping: tuple[str, str] | None, scratch: Path
+) -> Callable[[Batch], Floats]:
+    """As the gate reads them: the rows of a slate all have its first one's."""
+    clock = clock_of(log, study)
+    columns = [log.find(study.columns.get(option, "")) for option in grouping or ()]
+    if not (columns and all(columns) and log.rows):
+        return lambda batch: clock.seconds(batch.frame[clock.column])
+    groups = group_rows(log, [*columns, columns[0]], clock, scratch)
+    return lambda batch: np.asarray(groups.matches(batch)[1]["time"])
 
 
 def repeated_ids(schema: Schema, log: Table, scratch: Path) -> Ints:

@@ -18,6 +18,7 @@ from ope_lib.arrays import Ints
 from ope_lib.errors import DataError
 from ope_lib.files import write_atomically, writing
 from ope_lib.gate.gate import ROWS_PRESENT, record_checks
+from ope_lib.gate.reward_events import YOUNG, too_young
 from ope_lib.history.drift import compare, profile_of
 from ope_lib.history.editions import editions_of
 from ope_lib.history.inputs import inputs_of
@@ -125,6 +126,9 @@ def _against_history(
     store, records = visit.store, visit.store.records()
     counted = [old for old in in_force(records) if old.status == "evaluated"]
     found = []
+    if young := gated.result.rows.left_out.get(YOUNG):  # before its ids are kept
+        subject = f"By the last event, {young:,} of the window's decisions have not"
+        record_checks(gated.result, [too_young(subject, visit.study)])
     if column := gated.checked.study.id:
         waiting = [old for old in records if old.status == "passed" and _waits(old, counted)]
         others = [

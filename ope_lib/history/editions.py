@@ -18,6 +18,7 @@ import pandas as pd
 
 from ope_lib.arrays import Floats, Keys
 from ope_lib.errors import DataError
+from ope_lib.gate.side_tables import row_digests
 from ope_lib.history.inputs import decision_keys
 from ope_lib.history.records import Edition, Record
 from ope_lib.history.snapshot import read_window
@@ -90,6 +91,8 @@ def _answers(gated: Gated, name: str) -> dict[int, float]:
     for rows in decisions_for(gated.checked.schema, gated.log.placed_parts, [source]):
         keys = decision_keys(rows.time, rows.column(study.action))
         keys = rows.row_keys if study.id else keys
+        # A row whose user's features have changed since is another question.
+        keys = keys ^ row_digests(rows.batch, [c for c in source.columns if c in gated.log.joined])
         answers = []
         for _ in range(2 if sample.empty else 1):
             action_values = source.choose(rows)

@@ -56,7 +56,7 @@ class Digest(BaseModel):
     """Of one source's rows in a window."""
 
     rows: int = 0
-    first: float | None = None  # the time of the earliest decision
+    first: float | None = None  # the time of the earliest decision, or event
     sums: dict[str, int] = {}  # a checksum of each column
 
     def differs_from(self, old: Digest) -> bool:

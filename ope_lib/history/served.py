@@ -39,7 +39,7 @@ _IRRELEVANT = {
     *("lower_is_better", "higher_is_better", "min_lift", "level"),  # applied to the sum
     *("name", "segment", "estimators", "seed", "jobs", "cluster", "scratch", "store"),
     *("id", "drop_invalid", "suite", "fail_on", "encoding"),  # whether a window passes
-    *("start", "end", "schedule", "window", "delay", "notify", "allow", "allow_columns"),
+    *("start", "end", "as_of", "schedule", "window", "delay", "notify", "allow", "allow_columns"),
 }
 # With known propensities, the default estimators are unbiased whatever their model.
 _OF_MODELS = {

@@ -11,7 +11,7 @@ import pandas as pd
 import pyarrow as pa
 
 from ope_lib.arrays import Bools, Floats
-from ope_lib.history.inputs import decision_times
+from ope_lib.gate.schema import decision_times
 from ope_lib.history.visits import Visit
 from ope_lib.history.windows import Window
 from ope_lib.log.formats.chunks import Chunk
@@ -19,6 +19,7 @@ from ope_lib.log.formats.combine import AlignedPart, columns_of
 from ope_lib.log.table import Batch, Part, Table, batch_rows
 from ope_lib.log.times import time_format
 from ope_lib.pipeline import read
+from ope_lib.settings import choose_setting
 from ope_lib.study import Study
 
 MOST_COPIED = 200_000_000  # values; of a larger window, whole parts stay where they lie
@@ -33,7 +34,8 @@ def _snapshot(log: Table, study: Study, window: Window | None, scratch: Path) ->
     if window and column:
         spelling = time_format(log, column, study)  # which the window's own dates may not show
         log = replace(log, defaults=log.defaults | {"time_format": spelling})
-        seconds_of = decision_times(log, study.with_defaults(log.defaults), scratch)
+        study = study.with_defaults(log.defaults)
+        seconds_of = decision_times(log, study, choose_setting(study).grouping, scratch)
         kept = list(_inside(log, column, seconds_of, window))
     else:
         kept = [np.ones(part.rows, bool) for part in log.parts]

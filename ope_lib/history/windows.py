@@ -16,13 +16,12 @@ from pydantic import AwareDatetime, BaseModel
 from ope_lib.arrays import Bools, Floats
 from ope_lib.errors import DataError
 from ope_lib.study import Study
+from ope_lib.study.durations import duration
 
 MINUTE, DAY = timedelta(minutes=1), timedelta(days=1)
 WEEK, MONTH = 7 * DAY, 28 * DAY  # as lengths, these stand for the calendar's weeks and months
 
-_UNITS = {"m": MINUTE, "h": 60 * MINUTE, "d": DAY}
-_NAMED = {"hour": _UNITS["h"], "day": DAY, "week": WEEK, "month": MONTH}
-_DURATION = re.compile(r"(\d{1,5}(?:\.\d+)?) ?(m|mins?|minutes?|h|hours?|d|days?)")
+_NAMED = {"hour": 60 * MINUTE, "day": DAY, "week": WEEK, "month": MONTH}
 _NOT_IN_PREFECT = re.compile(r"(?i)\b(?:r|\d+w|w\d+)\b")  # at random; the nearest weekday
 
 
@@ -63,7 +62,8 @@ class Calendar:
     def of(cls, study: Study) -> Calendar:
         suited = _length_for(study.schedule) if study.schedule else DAY
         length = _window_length(study.window) if study.window else suited
-        return cls(length, _duration("delay", study.delay), ZoneInfo(study.timezone))
+        delay = duration("delay", study.delay) + timedelta(seconds=study.horizon_seconds)
+        return cls(length, delay, ZoneInfo(study.timezone))
 
     def utc(self, moment: datetime) -> datetime:
         return moment.replace(tzinfo=moment.tzinfo or self.zone).astimezone(UTC)
@@ -123,17 +123,9 @@ def _length_for(schedule: str) -> timedelta:
 def _window_length(text: str) -> timedelta:
     if named := _NAMED.get(text.strip().lower()):
         return named
-    length = _duration("window", text)
+    length = duration("window", text)
     if length != WEEK and (length < MINUTE or DAY % length):
         raise DataError(
             f"The window {text!r} does not divide a day. Use month, week, day, 6h or the like."
         )
     return length
-
-
-def _duration(option: str, text: str) -> timedelta:
-    if text.strip() == "0":
-        return timedelta(0)
-    if not (match := _DURATION.fullmatch(text.strip().lower())):
-        raise DataError(f"The {option} {text!r} is no length of time. Write it as 30m, 6h or 2d.")
-    return float(match[1]) * _UNITS[match[2][0]]

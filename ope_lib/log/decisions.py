@@ -41,6 +41,7 @@ class Schema:
     groups: Joined | None = None  # where decisions have several rows, as slates do
     by_action: dict[str, pd.Series] = field(default_factory=dict)  # those from action features
     # What the gate found:
+    events_end: float | None = None  # decisions within a horizon of it are too young
     dropped: Ints = field(default_factory=lambda: np.empty(0, np.int64))
     open_actions: pd.Index = field(default_factory=lambda: pd.Index([]))  # `uniform` picks these
     eligible_width: int = 0  # of the longest list
@@ -93,6 +94,9 @@ class Schema:
     def _kept(self, decisions: Decisions) -> Decisions:
         if len(self.dropped):
             decisions = decisions.where(~decisions.among(self.dropped))
+        if len(decisions) and self.events_end is not None:
+            young = decisions.time + self.study.horizon_seconds > self.events_end
+            decisions = decisions.where(~young)
         if not (len(decisions) and (self.study.start or self.study.end)):
             return decisions
         start, end = self.study.seconds
@@ -191,6 +195,9 @@ class Decisions:
                 (rows, found), place = self.reward_matches, study.reward_columns.index(column)
                 values = spread(rows, found[f"value{place}"].to_numpy(), len(self))
                 absent = spread(rows, found[f"blank{place}"].to_numpy(), len(self), True)
+                if study.horizon and not self.schema.fills(column):  # the sum of no events
+                    eventful = spread(rows, np.ones(len(rows), bool), len(self), False)
+                    values, absent = np.where(eventful, values, 0), absent & eventful
             else:
                 values, absent = numbers_and_blanks(self._holding(column), column)
             if self.schema.fills(column) and column not in self.schema.by_action:

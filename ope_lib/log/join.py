@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Protocol
+from typing import TYPE_CHECKING, Protocol
 
 import numpy as np
 import pandas as pd
@@ -14,6 +14,9 @@ from ope_lib.arrays import Ints, Keys
 from ope_lib.log.labels import scramble, to_keys
 from ope_lib.log.spill import database, new_file, scratch_file, spilling
 from ope_lib.log.table import Batch, Table, batch_rows
+
+if TYPE_CHECKING:
+    from duckdb import DuckDBPyRelation
 
 MEMORY_CELLS = 8_000_000  # a larger table is joined on disk
 
@@ -56,9 +59,12 @@ class OnDisk:
 
     @classmethod
     def from_query(cls, sql: str, scratch: Path, **tables: Iterator[pd.DataFrame]) -> OnDisk:
-        file = new_file(scratch)
         with database(scratch, **tables) as connection:
-            connection.sql(sql).order("row").write_parquet(file, row_group_size=32_768)
+            return cls.of(connection.sql(sql), scratch)
+
+    @classmethod
+    def of(cls, found: DuckDBPyRelation, scratch: Path) -> OnDisk:
+        found.order("row").write_parquet(file := new_file(scratch), row_group_size=32_768)
         return cls(file)
 
 

@@ -73,8 +73,9 @@ class Kinds:
     def of_table(cls, table: Table, columns: Sequence[str], clock: Clock = NO_CLOCK) -> Kinds:
         """Where the format has types they hold, and only categories need to be brought together."""
         if table.typed:
+            text = [name for name in columns if not table.joined.get(name, True)]
             first = (batch.frame for batch in table.batches(columns))
-            columns = list(next(first, pd.DataFrame()).select_dtypes("category"))
+            columns = list(next(first, pd.DataFrame()).select_dtypes("category")) + text
         return cls.of(table.batches(columns) if columns else [], columns, clock)
 
     def frame(self, batch: Batch, columns: Sequence[str]) -> pd.DataFrame:

@@ -111,6 +111,7 @@ class Table:
     index: pd.Index | None = None  # of a DataFrame, by which other frames are matched to it
     typed: bool = False  # its format has types, so text in it is meant as text
     keys: Mapping[str, str | None] = field(default_factory=dict)  # its partition's, until combined
+    joined: Mapping[str, bool] = field(default_factory=dict)  # another table's columns: typed?
 
     @classmethod
     def from_frame(cls, frame: pd.DataFrame, name: str = "the table") -> Table:

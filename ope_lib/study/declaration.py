@@ -9,7 +9,7 @@ import math
 import os
 import re
 from contextlib import suppress
-from datetime import datetime
+from datetime import datetime, timedelta
 from typing import Annotated, Any, Literal, Self, get_origin
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
@@ -32,6 +32,7 @@ from pydantic import (
 from ope_lib.errors import DataError, suggest
 from ope_lib.limits import MAX_CANDIDATES
 from ope_lib.redact import redact, redact_sql, throughout
+from ope_lib.study.durations import duration
 from ope_lib.study.expressions import TAILS, Expression, parse
 
 
@@ -121,6 +122,10 @@ def _as_shares(value: object) -> object:
     return ",".join(f"{k}={v}" for k, v in value.items()) if isinstance(value, dict) else value
 
 
+def _as_duration(value: object) -> object:
+    return f"{value / timedelta(hours=1):.12g}h" if isinstance(value, timedelta) else value
+
+
 def _as_folder(value: object) -> object:
     if not isinstance(path := _path_as_text(value), str | None) or "://" in (path or ""):
         raise ValueError("give the path of one local folder")
@@ -207,9 +212,25 @@ class Study(BaseModel):
     pair_features: Names = _option(
         [], "Prefix of a row-by-action feature, which has a column per action.", "PREFIX"
     )
+    feature_file: Input = _option(None, "Table of features, joined to the log by a key.", "FILE")
+    feature_key: Column | None = _option(
+        None, "Column that joins the feature file; by default the unit.", "COL[=ITS_COL]"
+    )
+    feature_time: Column | None = _option(
+        None, "Column of the feature file that says from when a row was known.", "ITS_COL"
+    )
     reward_file: Input = _option(None, "Table of rewards, joined to the log by id.", "FILE")
     missing_reward: FiniteFloat | None = _option(
         None, "The reward of a decision that has none.", "NUMBER"
+    )
+    horizon: Annotated[str | None, BeforeValidator(_as_duration)] = _option(
+        None, "Sum the reward file's events within this long after a decision, such as 7d.", "SPAN"
+    )
+    reward_time: Column | None = _option(
+        None, "Column of the reward file with each event's time.", "ITS_COL"
+    )
+    as_of: Time = _option(
+        None, "The events are complete up to this time; by default, the last one's.", "TIME"
     )
 
     # Other kinds of decision
@@ -418,13 +439,15 @@ class Study(BaseModel):
     @property
     def seconds(self) -> tuple[float, float]:
         """The window's start and end."""
-        start, end = (
-            time.replace(tzinfo=time.tzinfo or ZoneInfo(self.timezone)).timestamp()
-            if time
-            else edge
-            for time, edge in ((self.start, -math.inf), (self.end, math.inf))
-        )
-        return start, end
+        start = self.timestamp(self.start) if self.start else -math.inf
+        return start, self.timestamp(self.end) if self.end else math.inf
+
+    def timestamp(self, time: datetime) -> float:
+        return time.replace(tzinfo=time.tzinfo or ZoneInfo(self.timezone)).timestamp()
+
+    @property
+    def horizon_seconds(self) -> float:
+        return duration("horizon", self.horizon).total_seconds() if self.horizon else 0.0
 
     @property
     def contenders(self) -> list[str]:
@@ -479,6 +502,11 @@ class Study(BaseModel):
             )
         if self.reward_range and self.reward_range[0] >= self.reward_range[1]:
             raise ValueError("Give reward_range as the lowest reward, then the highest.")
+        for option, needed in _NEEDS.items():
+            if getattr(self, option) is not None and getattr(self, needed) is None:
+                raise ValueError(f"Option {option!r} has no meaning without {needed!r}. Give both.")
+        if self.horizon is not None and not self.horizon_seconds:
+            raise ValueError("The horizon must be longer than 0, such as 7d.")
         margins = self.min_lift.values() if isinstance(self.min_lift, dict) else [self.min_lift]
         if any(isinstance(m, float) and m < 0 for m in [*margins, *self.guardrails.values()]):
             raise ValueError(
@@ -488,6 +516,11 @@ class Study(BaseModel):
         return self
 
 
+_NEEDS = {
+    **dict.fromkeys(("feature_key", "feature_time"), "feature_file"),
+    **dict.fromkeys(("reward_time", "as_of"), "horizon"),
+    "horizon": "reward_file",
+}
 _ROLES = [
     option
     for option, field in Study.model_fields.items()

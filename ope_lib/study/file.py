@@ -14,7 +14,16 @@ from ope_lib.limits import MAX_ACTIONS
 from ope_lib.study import Study, as_mapping
 from ope_lib.study.specs import Spec
 
-_PATHS = ("log", "action_features", "reward_file", "scratch", "suite", "store", "allow")
+_PATHS = (
+    "log",
+    "action_features",
+    "feature_file",
+    "reward_file",
+    "scratch",
+    "suite",
+    "store",
+    "allow",
+)
 _SPECS = ("policies", "loggers", "predictions", "pair_features")
 _WITH_COMMAS = ("features", "actions", "embedding", "estimators", "reward_range")  # as their flags
 _MOST_LEVELS, _MOST_VALUES = 10, 2 * MAX_ACTIONS

@@ -27,8 +27,14 @@ class Options(TypedDict, total=False):
     row_weight: str | None
     action_features: Any
     pair_features: Any
+    feature_file: Any
+    feature_key: str | None
+    feature_time: str | None
     reward_file: Any
     missing_reward: float | None
+    horizon: str | None
+    reward_time: str | None
+    as_of: date | str | None
     slate: str | None
     continuous: bool
     kernel: Literal["gaussian", "epanechnikov", "triangular", "cosine"]

@@ -81,7 +81,7 @@ def _read_paths(urls: list[str], study: Study, scratch: Path, is_log: bool) -> T
 def _other_inputs(study: Study) -> list[object]:
     specs = [spec for spec in study.policies.values() if isinstance(spec, str)]
     paths = [Spec.parse(spec).innermost.argument for spec in specs]
-    return [study.reward_file, study.action_features, *paths]
+    return [study.reward_file, study.feature_file, study.action_features, *paths]
 
 
 def _name(names: list[str]) -> str:

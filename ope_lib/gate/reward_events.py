@@ -1,0 +1,220 @@
+"""Rewards as events in time. A decision gets the sum of those within the horizon after it."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from datetime import datetime
+from functools import partial
+from itertools import chain
+from pathlib import Path
+from typing import TYPE_CHECKING
+from zoneinfo import ZoneInfo
+
+import numpy as np
+import pandas as pd
+
+from ope_lib.errors import DataError, listing
+from ope_lib.gate.side_tables import STRAYS, own_clock, row_digests
+from ope_lib.log.decisions import Schema, numbers_and_blanks
+from ope_lib.log.groups import by_group
+from ope_lib.log.kinds import Clock
+from ope_lib.log.labels import to_keys
+from ope_lib.log.spill import database
+from ope_lib.log.table import PART_ROWS, Batch, Table, fold
+from ope_lib.result_fields import Check
+from ope_lib.study import Study
+from ope_lib.words.text import counted
+
+if TYPE_CHECKING:
+    from duckdb import DuckDBPyConnection
+
+YOUNG = "younger than the horizon"
+_DAY = 86_400
+_FEWEST_MISSED = 15  # events that were to be expected, before their absence is no chance
+_TIME_NAME = re.compile(r"(.*[_.])?(time|timestamp|date|datetime|ts)([_.].*)?|.*_(at|on)")
+
+# The last event, or the one before a silence that only a few follow: their clocks may be wrong.
+_LAST = """
+    SELECT min(time) FROM (
+        SELECT time, lead(time) OVER (ORDER BY time) - time AS silence
+        FROM (SELECT time FROM events WHERE time IS NOT NULL ORDER BY time DESC LIMIT $few + 1)
+    ) WHERE silence IS NULL OR silence > $silence
+"""
+_PAIRED = """
+    CREATE TABLE paired AS SELECT row, decided, events.*, time <= decided + $horizon AS within
+    FROM (
+        SELECT key, min(row) AS row, arg_min(decided, row) AS decided FROM log
+        WHERE key <> 0 AND decided + $horizon <= $end GROUP BY key
+    ) JOIN events USING (key)
+"""
+# What the events must do, the entries of those that do not, and the remedy.
+_FAULTS = {
+    "have a time": (
+        "SELECT entry FROM paired WHERE time IS NULL",
+        "Spell times alike, such as 2026-03-01 14:30, or pass --time-format.",
+    ),
+    "follow their decisions": (
+        "SELECT entry FROM paired WHERE time < decided",
+        "Check that both files give the time of day, and name their zones or share --timezone. "
+        "Take out events that did come first.",
+    ),
+    "differ from each other": (
+        "SELECT max(entry) AS entry FROM paired WHERE within GROUP BY digest HAVING count(*) > 1",
+        "Remove events that were logged twice. If both happened, add a column that tells them "
+        "apart, such as the event's own id.",
+    ),
+}
+
+
+@dataclass(frozen=True)
+class Summed:
+    schema: Schema  # with each decision's sums, and without the young decisions
+    young: int
+    checks: list[Check]
+    note: str
+
+
+def event_clock(events: Table, study: Study) -> Clock:
+    if study.reward_time:
+        return own_clock(events, events.require(study.reward_time), study)
+    roles = set(map(events.find, [str(study.id), *study.reward_columns]))
+    first = next(events.batches([c for c in events.named_columns if c not in roles])).frame
+    times = [
+        name
+        for name, cells in first.items()
+        if name == events.find(str(study.time))
+        or _TIME_NAME.fullmatch(fold(name))
+        or cells.dtype.kind == "M"
+    ]
+    if len(times) != 1:
+        raise DataError(
+            f"A horizon needs the time of each event, and {events.name} has "
+            f"{listing(times or events.columns)}. Name that column with --reward-time."
+        )
+    return own_clock(events, times[0], study)
+
+
+def sum_events(schema: Schema, log: Table, events: Table, scratch: Path) -> Summed:
+    study, horizon = schema.study, schema.study.horizon_seconds
+    clock, key = event_clock(events, study), events.require(str(study.id))
+    places = {study.reward_columns.index(metric): metric for metric in schema.joined_metrics}
+
+    def parsed(batch: Batch) -> pd.DataFrame:
+        columns = {"entry": batch.rows, "key": to_keys(batch.frame[key])}
+        columns["time"] = clock.seconds(batch.frame[clock.column])
+        columns["digest"] = row_digests(batch, events.named_columns)
+        for place, metric in places.items():
+            columns[f"value{place}"], columns[f"blank{place}"] = numbers_and_blanks(batch, metric)
+        return pd.DataFrame(columns)
+
+    none = pd.DataFrame({"row": [0], "key": np.uint64(0), "decided": 0.0})[:0]
+    decisions = (
+        pd.DataFrame({"row": rows.batch.rows, "key": rows.row_keys, "decided": rows.time})
+        for rows in schema.decisions(log.placed_parts)
+    )
+    frames = map(parsed, events.in_one_currency(events.named_columns))
+    with database(scratch, log=chain([none], decisions), events=frames) as connection:
+
+        def one(sql: str, **given: float) -> float:
+            (found,) = connection.execute(sql, given).fetchall()[0]
+            return np.nan if found is None else float(found)
+
+        few = min(int(STRAYS * events.rows), PART_ROWS)
+        last = one(_LAST, few=few, silence=min(horizon, _DAY))
+        if not 0 <= last < 1e11:
+            raise DataError(
+                f"Column {clock.column!r} of {events.name} holds no times. Name the right one "
+                "with --reward-time, or pass --time-format."
+            )
+        end = study.timestamp(study.as_of) if study.as_of else last
+        connection.execute(_PAIRED, {"horizon": horizon, "end": end})
+        checks = [*_faults(connection, events), *_begun_late(connection, events, study, end)]
+        young = int(one("SELECT count(*) FROM log WHERE decided + $h > $end", h=horizon, end=end))
+        known = f"{'As stated' if study.as_of else f'By {events.name}'}, events are known up to "
+        known += _written(end, study)
+        if young and young == one("SELECT count(*) FROM log"):
+            checks.append(too_young(f"{known}, so no decision has", study))
+        paired = int(one("SELECT count(*) FROM paired"))
+        within = int(one("SELECT count(*) FROM paired WHERE within"))
+        amounts = connection.sql(
+            "SELECT row, row AS key, digest AS place, COLUMNS('^(value|blank)') "
+            "FROM paired WHERE within"
+        )
+        # Not DuckDB's sum, whose last digits depend on how its threads took turns.
+        empty = amounts.limit(0).df()
+        batches = chain([empty], (each.to_pandas() for each in amounts.to_arrow_reader(PART_ROWS)))
+        sums = by_group(batches, within * len(amounts.columns), partial(_sums, study), scratch)
+    note = (
+        f"Of {counted(events.rows, 'event')}, {within:,} came within {study.horizon} of a "
+        f"decision and were summed, {paired - within:,} came later, and "
+        f"{events.rows - paired:,} had no decision that was used. {known}"
+        + (f"; the last is of {_written(last, study)}." if study.as_of else ".")
+    )
+    return Summed(replace(schema, reward_file=sums, events_end=end), young, checks, note)
+
+
+def too_young(subject: str, study: Study) -> Check:
+    return Check(
+        name="horizon passed",
+        status="fail",
+        message=f"{subject} had the horizon of {study.horizon}.",
+        remedy="Wait for the events, or shorten the horizon. If they are complete up to a later "
+        "time, state that with --as-of; in a served study, set a longer `delay`.",
+    )
+
+
+def _sums(study: Study, events: pd.DataFrame) -> pd.DataFrame:
+    """An unreadable amount spoils its sum. So does a blank one, unless blanks are to be filled."""
+    row, sums = events["row"], {}
+    for blank in events.filter(like="blank"):
+        value = blank.replace("blank", "value")
+        sums[blank] = (
+            events[blank].groupby(row).agg("any" if study.missing_reward is None else "all")
+        )
+        total = events[value].mask(events[blank], 0).groupby(row).sum(skipna=False)
+        sums[blank] &= total.notna()
+        sums[value] = total.mask(sums[blank])
+    return pd.DataFrame(sums).reset_index()
+
+
+def _faults(connection: DuckDBPyConnection, events: Table) -> Iterator[Check]:
+    """They fail even where bad rows are dropped, since only decisions with a reward would be."""
+    for demand, (sql, remedy) in _FAULTS.items():
+        count, first = connection.sql(sql).aggregate("count(*), min(entry)").fetchall()[0]
+        if count:
+            yield Check(
+                name=f"events {demand}",
+                status="fail",
+                message=f"Events must {demand}, but {count:,} of {events.rows:,} "
+                f"{'breaks' if count == 1 else 'break'} this (first: {events.locate(first)}).",
+                remedy=remedy,
+                rows=count,
+            )
+
+
+def _begun_late(
+    connection: DuckDBPyConnection, events: Table, study: Study, end: float
+) -> Iterator[Check]:
+    """Events that are kept for a time leave older decisions with none, or only their slow ones."""
+    sql = """
+        SELECT any_value(first), count(*) FILTER (decided + $horizon < first), count(*),
+            (SELECT count(DISTINCT row) FROM paired WHERE within)
+        FROM log, (SELECT min(time) AS first FROM events) WHERE decided + $horizon <= $end
+    """
+    given = {"horizon": study.horizon_seconds, "end": end}
+    first, before, mature, rewarded = connection.execute(sql, given).fetchall()[0]
+    if before and before * rewarded >= _FEWEST_MISSED * (mature - before):
+        yield Check(
+            name="events cover the log",
+            status="fail",
+            message=f"{events.name} begins at {_written(first, study)}, after the horizon of "
+            f"{counted(before, 'decision')} had ended. Their events seem to be lost.",
+            remedy="Export the earlier events too, or leave those decisions out with --start.",
+            rows=before,
+        )
+
+
+def _written(seconds: float, study: Study) -> str:
+    return f"{datetime.fromtimestamp(seconds, ZoneInfo(study.timezone)):%F %H:%M %Z}"
