@@ -54,7 +54,8 @@ class Distribution:
 
     def _above(self, quantile: Floats | float) -> Floats:
         """The share of each bin that lies above it."""
-        return np.asarray(((self.edges[1:] - quantile) / np.diff(self.edges)).clip(0, 1))
+        width = np.diff(self.edges)
+        return np.asarray((self.edges[1:] - quantile).clip(0, width) / width)
 
     def _beyond(
         self, weight: Floats, moment: Floats, quantile: Floats | float, share: float

@@ -15,9 +15,11 @@ from ope_lib.log.decisions import Schema
 from ope_lib.log.table import Table
 from ope_lib.result_fields import Check
 
+MOST_DERIVED = 12  # each expectation costs 5 ms a call, and a hundred candidates bring hundreds
+
 
 class GXValidator(Validator):
-    batch_values = 4_000_000  # each call has a fixed cost
+    batch_values = 10_000_000  # each call has a fixed cost
 
     def __init__(self, suite: Any = None) -> None:
         self._suite = [] if suite is None else load_suite(suite)
@@ -30,7 +32,12 @@ class GXValidator(Validator):
     def count_broken(self, rules: Sequence[Rule], batches: list[list[Column]]) -> list[int]:
         columns: dict[str, pd.Series] = {}
         asked: list[tuple[int, Expectation]] = []
+        counts = [0] * len(rules)
+        spared = [place for place, rule in enumerate(rules) if rule.derived][MOST_DERIVED:]
         for place, (rule, *parts) in enumerate(zip(rules, *batches, strict=True)):
+            if place in spared:
+                (counts[place],) = super().count_broken([rule], [[part] for part in parts])
+                continue
             # A column may have two roles, and be parsed for each in its own way.
             heading = (
                 f"({rule.name})" if rule.derived or rule.column in columns else str(rule.column)
@@ -39,10 +46,7 @@ class GXValidator(Validator):
                 [pd.Series(p, copy=False) for p in parts], ignore_index=True
             )
             asked += [(place, each) for each in rule.expectations(heading)]
-        results, counts = (
-            _run([e for _, e in asked], pd.DataFrame(columns, copy=False)),
-            [0] * len(rules),
-        )
+        results = _run([each for _, each in asked], pd.DataFrame(columns, copy=False))
         for (place, _), result in zip(asked, results, strict=True):
             counts[place] += result.result["unexpected_count"]
         return counts
