@@ -33,6 +33,7 @@ HELD_ROWS, PILOT_ROWS, FEWEST_TRIED = 8_000, 2_000, 150
 FOLDS_TO_SPARE_ONE = 10  # a log of this many times HELD_ROWS can leave one fold unfitted
 FEWEST_UNITS, FEWEST_ROWS_PER_ACTION, MOST_ACTIONS = 40, 15, 200
 LEAST_EXPLAINED = 0.05  # of the reward's variance; kernels gain nothing in so much noise
+LEAST_EXPLAINED_IF_LARGE = 0.3  # where the kernels see only a small part of what the base does
 LEAST_GAIN, LEAST_EVIDENCE = 0.02, 2.0
 SURE = 9.0  # log odds beyond which the base model's word counts no more
 
@@ -156,7 +157,8 @@ class _Trials:
     def explains(self, model: RewardModel) -> bool:
         some = self.examples.where(thinned(len(self.fold), HELD_ROWS))
         left = np.var(some.reward - predict_logged(model, some))
-        return bool(left < (1 - LEAST_EXPLAINED) * some.reward.var())
+        least = LEAST_EXPLAINED_IF_LARGE if self.spare else LEAST_EXPLAINED
+        return bool(left < (1 - least) * some.reward.var())
 
     def held_out(self, fit: Fit, metrics: tuple[Metric, ...], wanted: int) -> tuple[Ints, Forecast]:
         """Forecasts by twins, for as many folds as it takes to have `wanted` rows."""
