@@ -5,18 +5,22 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 
 import numpy as np
+import pandas as pd
 
 from ope_lib.arrays import Ints
 from ope_lib.errors import DataError
 from ope_lib.gate.rule import Column, Rule, Validator
 from ope_lib.limits import MAX_ACTIONS, MAX_GROUPS
 from ope_lib.log.decisions import Decisions, Schema
+from ope_lib.log.found_unit import DAY
 from ope_lib.log.labels import Labels
 from ope_lib.log.merge import Span, merge
 from ope_lib.log.table import Job, require_one_currency
 from ope_lib.log.trials import piece_counts
 from ope_lib.policies.inputs import Inputs
 from ope_lib.policies.source import ActionValues, decisions_for
+
+STRAY = 0.02  # of the rows, at either end
 
 
 @dataclass(frozen=True)
@@ -53,9 +57,18 @@ class LogProfile:
     rewards: dict[str, Span] = field(default_factory=dict)
     propensity: Span = Span()  # if it is a column
     time: Span = Span()
+    days: dict[float, int] = field(default_factory=dict)  # rows, by their day's start in UTC
     eligible_width: Span = Span(0, 0)
     loggers: dict[str, float] = field(default_factory=dict)  # the rows that each logged
     places: set[float] = field(default_factory=set)  # that rows have in their groups
+
+    @property
+    def usual_time(self) -> Span:
+        """Without the few rows, such as those dated 1970, that lie far from all the others."""
+        days, rows = np.array(sorted(self.days.items())).T
+        first, last = days[rows.cumsum().searchsorted(np.array([STRAY, 1 - STRAY]) * rows.sum())]
+        near = days[np.abs(days - (first + last) / 2) <= 1.5 * (last - first) + DAY]
+        return Span(max(near[0], self.time.low), min(near[-1] + DAY - 1, self.time.high))
 
 
 def profile_job(
@@ -148,6 +161,7 @@ def _describe(found: LogProfile, rows: Decisions, inputs: Inputs) -> None:
         found.rewarded = len(rows.reward_matches[0])
     if rows.study.time:
         found.time = Span.of(rows.time)
+        found.days = pd.Series(np.floor(rows.time / DAY) * DAY).value_counts(sort=False).to_dict()
     if rows.study.logger:
         sizes = np.bincount(rows.logger.codes, rows.row_weight).tolist()
         found.loggers = dict(zip(rows.logger.names, sizes, strict=True))

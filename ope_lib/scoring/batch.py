@@ -64,7 +64,7 @@ class Scorer:
     @lazy
     def periods(self) -> Periods | None:
         study = self.checked.study
-        return periods_of(self.checked.profile.time, study.timezone) if study.time else None
+        return periods_of(self.checked.profile.usual_time, study.timezone) if study.time else None
 
 
 class ScoredBatch:

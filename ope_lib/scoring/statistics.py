@@ -211,4 +211,5 @@ def _by_weight(batch: ScoredBatch, policy: str) -> SumBy:
 def _weight_bins(weight: Floats, edges: Floats) -> Ints:
     """From the exponent's bits. A weight that passes an edge by rounding alone stays below it."""
     exponent = (weight * (1 - 1e-9) / edges[1]).view(np.int64) >> 52
-    return (np.minimum(np.maximum(exponent - 1022, 0), len(edges) - 2) + 1) * (weight > 0)
+    bins: Ints = (np.minimum(np.maximum(exponent - 1022, 0), len(edges) - 2) + 1) * (weight > 0)
+    return bins

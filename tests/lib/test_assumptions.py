@@ -148,3 +148,10 @@ def test_a_hidden_cause_is_set_beside_the_strongest_known_one():
     ((feature, odds),) = policy.known_confounding.items()
     assert feature == "member" and 3.5 < odds < 9  # 0.8 against 0.5 is 4
     assert "strongest known one, 'member'" in policy.reasons[-1]
+
+
+def test_a_stray_date_does_not_turn_days_into_years():
+    log = pd.concat([night(day, 200) for day in range(14)], ignore_index=True)
+    log.loc[[0, 1], "time"] = pd.Timestamp(0), pd.Timestamp("2099-12-31")
+    periods = ope_lib.evaluate(log, {"b": "always:B"}, time="time").policy().periods
+    assert [part.label for part in periods] == [f"2026-03-{day:02}" for day in range(1, 15)]
