@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -186,14 +187,20 @@ def _copy(batch: Batch, columns: list[str], marks: set[str | None], scratch: Pat
             moved = np.any([to_numbers(doubtful, mark) != own for mark in marks], 0)
             moved &= ~np.isnan(own)
             cells.iloc[moved] = [f"{number:.6f}" for number in own[moved]]
-        try:
-            arrays[name] = pa.array(cells, from_pandas=True)
-        except (pa.ArrowException, OverflowError):  # objects of several types
-            arrays[name] = as_text(cells)
+        arrays[name] = _in_arrow(cells)
     path, table = scratch_file(scratch, ".arrow"), pa.table(arrays).combine_chunks()
     with spilling(scratch), pa.ipc.new_file(str(path), table.schema) as file:
         file.write_table(table)
     return path
+
+
+def _in_arrow(cells: pd.Series) -> pa.Array:
+    """Objects of several types become text, and so do pandas's own, such as the bins of `cut`."""
+    with suppress(pa.ArrowException, OverflowError):
+        array = pa.array(cells, from_pandas=True)
+        if not isinstance(getattr(array.type, "value_type", array.type), pa.BaseExtensionType):
+            return array
+    return as_text(cells)
 
 
 def _lacking(

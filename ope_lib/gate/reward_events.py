@@ -102,7 +102,7 @@ def sum_events(schema: Schema, log: Table, events: Table, scratch: Path) -> Summ
     places = {study.reward_columns.index(metric): metric for metric in schema.joined_metrics}
 
     def parsed(batch: Batch) -> pd.DataFrame:
-        columns = {"entry": batch.rows, "key": to_keys(batch.frame[key])}
+        columns: dict[str, np.ndarray] = {"entry": batch.rows, "key": to_keys(batch.frame[key])}
         columns["time"] = clock.seconds(batch.frame[clock.column])
         columns["digest"] = row_digests(batch, events.named_columns)
         for place, metric in places.items():

@@ -40,6 +40,17 @@ def read_rewards(study: Study, log: Table, scratch: Path) -> Table | None:
         rewards.require(study.reward_columns[0])
     if not rewards.rows:
         raise DataError(f"{rewards.name} has no rows. Export the rewards again.")
+    for name, expression in study.expressions.items():
+        for part in expression.walk():
+            read = [list(filter(rewards.find, each.columns)) for each in part.parts]
+            labelled = any(each.kind == "label" for each in part.parts) and any(read)
+            of_sums = study.horizon and part.kind == "*" and all(read) and not part.aggregates
+            if labelled or of_sums:
+                why = "has only its numbers joined" if labelled else "is summed column by column"
+                raise DataError(
+                    f"Metric {name!r} cannot work out {part}, since {rewards.name} {why}. Give "
+                    "that file a column with the result for each of its rows."
+                )
     return rewards
 
 

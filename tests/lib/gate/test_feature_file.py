@@ -97,6 +97,11 @@ def test_a_slate_gets_the_features_from_before_its_first_row():
     assert seen(table.assign(age=[1, 2]), log, **options)[0] == [1, 1, 2, 2]
 
 
+def test_columns_that_only_pandas_can_hold_become_text():
+    assert seen(USERS.assign(age=pd.cut(USERS.age, [0, 15, 99])))[0][:2] == ["(0, 15]", "(15, 99]"]
+    assert seen(USERS.assign(age=[1, "a", 2.5, None]))[0] == ["2.5", "a", "2.5", "1"]
+
+
 def test_rows_with_no_user_match_nothing():
     log, table = LOG.replace({"user_id": {"bob": None}}), USERS.replace({"zoe": None})
     ages, result = seen(table, log)

@@ -80,6 +80,11 @@ def test_events_are_counted_where_there_is_no_amount():
         evaluate(reward="rewards")
 
 
+def test_a_metric_reads_each_decisions_sums():
+    assert mean(metrics={"converted": "events > 0"}) == 3 / 4
+    assert mean(metrics={"order": "sum(reward) / sum(events)"}) == pytest.approx(27 / 4)
+
+
 def test_only_the_user_says_what_an_empty_amount_is():
     with pytest.raises(GateError, match="--missing-reward 0"):
         evaluate(spoil("reward", None, row=0))
@@ -116,6 +121,8 @@ def test_a_slate_is_kept_or_left_out_whole():
         (EVENTS, {"horizon": 7}, "no length of time"),
         (EVENTS, {"horizon": "0d"}, "longer than 0"),
         (EVENTS, {"time": None}, "--time"),
+        (EVENTS.assign(items=2), {"metrics": {"m": "reward * items"}}, "column by column"),
+        (EVENTS.assign(kind="sale"), {"metrics": {"m": "kind == 'sale'"}}, "only its numbers"),
         (None, {}, "no meaning without 'reward_file'"),
     ],
 )
