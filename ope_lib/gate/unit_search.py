@@ -19,11 +19,13 @@ from ope_lib.gate.draws import Draws, Sharing, agreement, chained, crossed, with
 from ope_lib.lazy import lazy
 from ope_lib.log.decisions import Schema
 from ope_lib.log.found_unit import DAY, HOUR, MINUTE, FoundUnit, wall_time
+from ope_lib.log.kinds import cell_width
 from ope_lib.log.numbers import to_numbers
-from ope_lib.log.table import Table
+from ope_lib.log.table import BATCH_CELLS, Table
 from ope_lib.policies.inputs import Inputs
 
 MOST_COLUMNS, MOST_PAIRED, MOST_CLOCKS = 48, 6, 2
+WIDEST = 64  # values in a cell; prompts and embeddings name no unit, and would fill the memory
 FEWEST_ROWS = 40
 FEWEST_DRAWS = 8  # groups × their share: fewer are a category, such as an outcome
 MANY_GROUPS, LARGE_GROUP = 20, 10
@@ -77,6 +79,8 @@ def _columns(schema: Schema, inputs: Inputs, log: Table) -> list[str]:
 def _read(schema: Schema, log: Table, rows: int, columns: list[str]) -> Draws:
     """The study needs none of these columns, so one that some file lacks is passed over."""
     with suppress(DataError):
+        first = next(log.batches(columns, width=BATCH_CELLS // 32)).frame if columns else {}
+        columns = [column for column in columns if cell_width(first[column]) <= WIDEST]
         return Draws.of(schema, log.placed_parts, rows, columns)
     readable = []
     for column in columns:

@@ -23,6 +23,7 @@ from ope_lib.log.times import to_times
 Kind = Literal["truth", "whole", "real", "digits", "text", "category", "time", "list"]
 NUMERIC: dict[Kind, str] = {"truth": "bool", "whole": "int64", "real": "float64"}
 
+LONG_TEXT = 64  # characters
 _DIGITS = r"(?:0\d+|\d{16,})$"
 _TRUTHS = ["true", "false"]
 
@@ -149,6 +150,14 @@ class Kinds:
         vectors = np.full((len(batch), width), np.nan)
         vectors[lengths > 0] = numbers.reshape(np.count_nonzero(lengths), width)
         return vectors
+
+
+def cell_width(cells: pd.Series) -> int:
+    """How many numbers take as much memory as one of these cells."""
+    if holds_lists(cells):
+        return 1 + max(map(np.size, cells.dropna()), default=0)
+    length = 0 if cells.dtype.kind != "O" else cells.astype("str").str.len().mean()
+    return int(length // 8) if length > LONG_TEXT else 1
 
 
 def _measured(cells: pd.Series) -> bool:

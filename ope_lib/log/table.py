@@ -139,8 +139,8 @@ class Table:
         """Without the index column that pandas and R write."""
         return [column for column in self.columns if not _UNNAMED.fullmatch(column)]
 
-    def batches(self, columns: Sequence[str]) -> Iterator[Batch]:
-        return (batch for placed in self.placed_parts for batch in placed.batches(columns))
+    def batches(self, columns: Sequence[str], width: int = 0) -> Iterator[Batch]:
+        return (batch for placed in self.placed_parts for batch in placed.batches(columns, width))
 
     def in_one_currency(self, columns: Sequence[str]) -> Iterator[Batch]:
         """Its batches. Each column that the caller reads as numbers must keep to one currency."""

@@ -8,12 +8,12 @@ from functools import partial
 from itertools import chain
 
 import numpy as np
-import pandas as pd
 
 from ope_lib.arrays import Floats, Ints
 from ope_lib.gate.gate import Checked
 from ope_lib.log.decisions import Decisions
-from ope_lib.log.labels import holds_lists, scramble
+from ope_lib.log.kinds import cell_width
+from ope_lib.log.labels import scramble
 from ope_lib.log.table import Batch, Job, jobs
 from ope_lib.models.crossfit.splitters import Splitter
 from ope_lib.parallel import run
@@ -21,7 +21,6 @@ from ope_lib.policies.action_dist import ActionDist, Lookup
 from ope_lib.policies.source import Source, decisions_for
 
 SAMPLE_VALUES = 12_000_000  # so a log with many features gives fewer rows
-LONG_TEXT = 64  # characters
 ASKED_VALUES = 2_000_000  # of each candidate, for its refinement
 
 
@@ -60,7 +59,7 @@ def draw_sample(
         if columns
         else None
     )
-    width = sum(_width(first.column(name)) for name in columns if first)
+    width = sum(cell_width(first.column(name)) for name in columns if first)
     size = min(checked.study.train_rows, SAMPLE_VALUES // max(1, width))
     share = size / checked.profile.used
     work = partial(_sample_job, checked, splitter, columns, width, candidates, refined, share)
@@ -69,14 +68,6 @@ def draw_sample(
         [part.batches[0] for part in parts],
         {key: np.concatenate([part.arrays[key] for part in parts]) for key in parts[0].arrays},
     )
-
-
-def _width(cells: pd.Series) -> int:
-    """How many numbers take as much memory as one of these cells."""
-    if holds_lists(cells):
-        return 1 + max(map(np.size, cells.dropna()), default=0)
-    length = 0 if cells.dtype.kind != "O" else cells.astype("str").str.len().fillna(0).mean()
-    return int(length // 8) if length > LONG_TEXT else 1
 
 
 def _sample_job(
