@@ -111,6 +111,19 @@ def build_parser() -> ArgumentParser:
     _add_run_flags(validate)
     add_study_flags(validate)
 
+    learn = command(
+        "learn",
+        "learning:learn",
+        "Learn a policy on part of a log, and judge it on the rest.",
+        usage="ope learn LOG... --features COL,... [options]",
+        epilog=_EPILOG,
+    )
+    _add_run_flags(learn)
+    learn.add_argument(
+        "--require", choices=["better"], help="Exit with 4 unless the learned policy is better."
+    )
+    add_study_flags(learn, learning=True)
+
     demo = command("demo", "demo:demo", "Simulate a log, evaluate it, and compare with the truth.")
     demo.add_argument(
         "example", nargs="?", choices=EXAMPLES, default="banners", help="The kind of log."
@@ -169,7 +182,11 @@ def _add_run_flags(parser: ArgumentParser) -> None:
 
 def _claim_folder(argv: Sequence[str]) -> None:
     """Before the other flags are judged, so that no failure leaves an old verdict there."""
-    if argv and argv[0] in ("evaluate", "validate", "demo") and not {"-h", "--help"} & {*argv}:
+    if (
+        argv
+        and argv[0] in ("evaluate", "validate", "learn", "demo")
+        and not {"-h", "--help"} & {*argv}
+    ):
         parser = ArgumentParser(add_help=False, allow_abbrev=False)
         parser.add_argument("--out", nargs="?", default=argv[0] == "demo" and _DEMO_FOLDER)
         known, others = parser.parse_known_args(argv)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import sys
 from argparse import Namespace
+from collections.abc import Callable
 from contextlib import redirect_stdout
 from importlib import import_module
 from pathlib import Path
@@ -56,12 +57,17 @@ def report(args: Namespace) -> int:
     return 0
 
 
-def run_study(study: Study, args: Namespace, gate_only: bool = False) -> Result:
+def run_study(
+    study: Study,
+    args: Namespace,
+    gate_only: bool = False,
+    work: Callable[[Study, Namespace, bool], Result] | None = None,
+) -> Result:
     """Run it, through Prefect unless told otherwise, and show the result, also of a failed gate."""
     # A candidate's own function may print, and standard output is for the result.
     with redirect_stdout(sys.stderr), progress_bar():
         try:
-            result = (_untracked if args.no_track else _tracked)(study, args, gate_only)
+            result = (work or (_untracked if args.no_track else _tracked))(study, args, gate_only)
         except GateError as failure:
             result = failure.result
     if args.no_track and args.out:
@@ -93,11 +99,15 @@ def _untracked(study: Study, args: Namespace, gate_only: bool) -> Result:
         return pipeline.evaluate(study, scores=args.scores)
 
 
-def _tracked(study: Study, args: Namespace, gate_only: bool) -> Result:
-    set_up_prefect(args.verbose)
+def start_tracking(verbose: bool) -> None:
+    set_up_prefect(verbose)
     from ope_lib.flows.server.connection import warm_up
 
     warm_up()
+
+
+def _tracked(study: Study, args: Namespace, gate_only: bool) -> Result:
+    start_tracking(args.verbose)
     from ope_lib import flows
 
     if gate_only:

@@ -1,4 +1,4 @@
-"""A served study's two deployments: its gate, on the schedule, and its evaluation, on a pass."""
+"""A served study's deployments: its gate and any learning, on schedules, and its evaluation."""
 
 from __future__ import annotations
 
@@ -13,6 +13,7 @@ from prefect.runner import Runner
 from prefect.schedules import Cron
 from prefect.types.entrypoint import EntrypointType
 
+from ope_lib.flows.learning import relearn_flow
 from ope_lib.flows.served import gate_flow, run_flow
 from ope_lib.history.served import Served
 from ope_lib.report.markdown import escape
@@ -29,7 +30,10 @@ _HOW_TO_RUN = (
 async def deploy(served: Served, runner: Runner) -> list[UUID]:
     """The evaluation comes first, so that it is listening when a gate passes."""
     deployed = []
-    for flow, settings in ((run_flow, _evaluation(served)), (gate_flow, _gate(served))):
+    flows: list[tuple[Flow[..., Any], dict[str, Any]]]
+    flows = [(run_flow, _evaluation(served)), (gate_flow, _gate(served))]
+    flows += [(relearn_flow, _relearning(served))] if served.study.relearn else []
+    for flow, settings in flows:
         deployment = RunnerDeployment.from_flow(
             flow, entrypoint_type=EntrypointType.MODULE_PATH, **settings
         )
@@ -47,6 +51,16 @@ def _gate(served: Served) -> dict[str, Any]:
         "description": "Checks the data, and starts its evaluation if it passes.",
         "parameters": {"study": study.name},
         "schedules": [Cron(study.schedule, timezone=study.timezone)] if study.schedule else [],
+    }
+
+
+def _relearning(served: Served) -> dict[str, Any]:
+    study = served.study
+    return {
+        "name": f"{study.name}-learn",
+        "description": "Learns the policy again. Only later windows will judge it.",
+        "parameters": {"study": study.name},
+        "schedules": [Cron(str(study.relearn), timezone=study.timezone)],
     }
 
 

@@ -10,10 +10,16 @@ from ope_lib.study import Study
 from ope_lib.study.file import make_study
 
 _FLAGS = {"policies": "--policy", "guardrails": "--guardrail", "metrics": "--metric"}
-_BY_NAME = {"policies", "loggers", "guardrails", "min_lift", "metrics"}
+_BY_NAME = {"policies", "loggers", "guardrails", "min_lift", "metrics", "trained_until", "cost"}
+_EXAMPLES = {
+    "min_lift": "click=0.01",
+    "log": "old=old.csv",
+    "cost": "mail=0.10",
+    "trained_until": "new=2026-03-01",
+}
 
 
-def add_study_flags(parser: ArgumentParser) -> None:
+def add_study_flags(parser: ArgumentParser, learning: bool = False) -> None:
     parser.add_argument(
         "log",
         nargs="*",
@@ -23,8 +29,8 @@ def add_study_flags(parser: ArgumentParser) -> None:
     )
     parser.add_argument("--study", metavar="FILE", help="A study file; flags override its options.")
     group = parser.add_argument_group("study options")
-    for name, field in Study.model_fields.items():
-        if name == "log" or field.json_schema_extra == {"served": True}:
+    for name, field in Study.of_a_run(learning).items():
+        if name == "log":
             continue
         settings: dict[str, Any] = {"action": "store_true"}
         if field.annotation is not bool:
@@ -51,7 +57,7 @@ def study_from(args: Namespace) -> Study:
 
 
 def _parsed(name: str, value: Any) -> Any:
-    if name == "min_lift" and len(value) == 1 and "=" not in value[0]:
+    if name in ("min_lift", "cost") and len(value) == 1 and "=" not in value[0]:
         return value[0]
     if name in _BY_NAME:
         return by_name(name, value)
@@ -65,7 +71,7 @@ def by_name(option: str, texts: list[str]) -> dict[str, str | None]:
     for text in texts:
         name, equals, value = text.partition("=")
         if (not equals and option != "guardrails") or not name.strip() or "://" in name:
-            example = {"min_lift": "click=0.01", "log": "old=old.csv"}.get(option, "new=uniform")
+            example = _EXAMPLES.get(option, "new=uniform")
             raise DataError(f"Give {text!r} a name, as in {example}.")
         if name.strip() in pairs:
             raise DataError(f"The name {name!r} is given twice. Give each its own.")

@@ -86,6 +86,7 @@ class _Service:
     def __init__(self, studies: list[Served], server: Server | None) -> None:
         self.studies, self.server = studies, server
         self.deployments: list[UUID] = []
+        self.evaluations: list[UUID] = []  # of each study
         self.slips: dict[Path, str] = {}  # of study files that have stopped loading
 
     async def run(self) -> None:
@@ -106,7 +107,9 @@ class _Service:
     async def _register(self) -> None:
         # Left unpaused, the runs that fall due while we are away wait for our return.
         runner = Runner(query_seconds=POLL_SECONDS, limit=RUNS_AT_ONCE, pause_on_shutdown=False)
-        self.deployments = [id for served in self.studies for id in await deploy(served, runner)]
+        ids = [await deploy(served, runner) for served in self.studies]
+        self.deployments = [id for own in ids for id in own]
+        self.evaluations = [own[0] for own in ids]
         self.runner = runner
 
     async def _follow_edits(self) -> None:
@@ -129,7 +132,7 @@ class _Service:
     def _say_where(self) -> None:
         ui = self.server.ui_url if self.server else redact(str(get_current_settings().ui_url))
         print(f"Prefect's UI: {ui}")
-        for served, deployment in zip(self.studies, self.deployments[::2], strict=True):
+        for served, deployment in zip(self.studies, self.evaluations, strict=True):
             study = served.study
             when = f"on '{study.schedule}' ({study.timezone})" if study.schedule else "on request"
             print(f"{study.name} runs {when}: {ui}/deployments/deployment/{deployment}")

@@ -23,7 +23,7 @@ def evaluate_flow(
     """
     tasks = Tasks()
     with tasks.cache.until_done():
-        with _failures_delivered(study, out):
+        with failures_delivered(study, out):
             result = pipeline.evaluate(study, tasks, scores)
         return _deliver(result, out)
 
@@ -31,13 +31,13 @@ def evaluate_flow(
 @tracked_flow("ope-validate")
 def validate_flow(study: Study, out: str | Path | None = None) -> Result:
     """Can the log be used? If not, the run fails with a GateError."""
-    with _failures_delivered(study, out), pipeline.workspace(study) as scratch:
+    with failures_delivered(study, out), pipeline.workspace(study) as scratch:
         result = pipeline.gate(study, scratch, Tasks()).result
     return _deliver(result, out, "gate")
 
 
 @contextmanager
-def _failures_delivered(study: Study, out: str | Path | None) -> Iterator[None]:
+def failures_delivered(study: Study, out: str | Path | None) -> Iterator[None]:
     if out:
         OutputFolder.claim(out, inputs=dict(study))
     try:

@@ -7,7 +7,8 @@ from ope_lib.errors import DataError
 
 if TYPE_CHECKING:
     from ope_lib.backtesting import backtest
-    from ope_lib.evaluation import action_scores, evaluate, scores, validate
+    from ope_lib.evaluation import action_scores, evaluate, learn, scores, validate
+    from ope_lib.learning.storage import load_policy
     from ope_lib.learning.trees import best_tree
     from ope_lib.models.regressor import RewardRegressor
     from ope_lib.result import GateError, Result
@@ -23,6 +24,8 @@ __all__ = [
     "backtest",
     "best_tree",
     "evaluate",
+    "learn",
+    "load_policy",
     "scores",
     "validate",
 ]
@@ -34,6 +37,8 @@ _HOMES = {
     "backtest": "backtesting",
     "best_tree": "learning.trees",
     "evaluate": "evaluation",
+    "learn": "evaluation",
+    "load_policy": "learning.storage",
     "validate": "evaluation",
     "GateError": "result",
     "Result": "result",

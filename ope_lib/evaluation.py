@@ -7,8 +7,9 @@ from typing import TYPE_CHECKING, Any, Unpack
 
 import pandas as pd
 
-from ope_lib import pipeline
+from ope_lib import learner, pipeline
 from ope_lib.errors import DataError, listing
+from ope_lib.learning.learned import Learned
 from ope_lib.result import GateError, Result
 from ope_lib.scoring.batch import ScoredBatch
 from ope_lib.scoring.export import action_score_table, score_table
@@ -17,7 +18,7 @@ from ope_lib.study.file import make_study
 from ope_lib.study.signature import shows_options
 
 if TYPE_CHECKING:
-    from ope_lib.study.options import Options
+    from ope_lib.study.options import LearningOptions, Options
 
 Policies = Mapping[str, Any] | None
 
@@ -26,6 +27,14 @@ Policies = Mapping[str, Any] | None
 def evaluate(log: Any = None, policies: Policies = None, **options: Unpack[Options]) -> Result:
     """Estimate each candidate's value and its lift over the logging policy, with a verdict."""
     return pipeline.evaluate(make_study(log=log, policies=policies, **options))
+
+
+@shows_options
+def learn(
+    log: Any = None, policies: Policies = None, **options: Unpack[LearningOptions]
+) -> Learned:
+    """Learn a policy for the first reward on part of the log, and judge it on the rest."""
+    return learner.learn(make_study(log=log, policies=policies, **options))
 
 
 @shows_options

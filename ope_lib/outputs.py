@@ -18,11 +18,14 @@ from ope_lib.files import drafted, expanded, local, writing
 from ope_lib.redact import throughout
 
 RESULT, REPORT, SUITE = "result.json", "report.html", "gate-suite.json"
+POLICY, SQL, SQL_HEADING = "policy.json", "policy.sql", "/* A policy learned by ope. */"
 
 # How to tell a file of ours by its first bytes.
 _SIGNS = {
     RESULT: rb'\A\{\s*"format": ?\d+,\s*"name":',
     REPORT: rb"(?is)content=\"default-src 'none'.*off-policy evaluation",
+    POLICY: rb'\A\{\s*"ope_policy":',
+    SQL: rb"\A" + re.escape(SQL_HEADING.encode()),
 }
 
 
@@ -53,21 +56,21 @@ class OutputFolder:
                     path.unlink()
             if read:
                 raise DataError(f"{read[0]} is an input of this run. Choose another folder.")
-            claimed._spare_others(names)
+            claimed.spare_others(names)
             TemporaryFile(dir=claimed.path).close()
         return claimed
 
-    def write(self, files: Mapping[str, str | bytes]) -> None:
+    def write(self, files: Mapping[str, str | bytes], outdates: Collection[str] = ()) -> None:
         """Stopped at any point, it leaves no two runs' files together. result.json comes last."""
         paths = [self.path / name for name in sorted(files, key=lambda name: name != RESULT)]
         with writing(self.path), ExitStack() as drafts:
-            self._spare_others(files)
+            self.spare_others(files)
             for path in paths:
                 drafts.enter_context(drafted(path, files[path.name]))
-            for path in paths:
+            for path in [*paths, *filter(_is_ours, map(self.path.joinpath, outdates))]:
                 path.unlink(missing_ok=True)
 
-    def _spare_others(self, names: Collection[str]) -> None:
+    def spare_others(self, names: Collection[str]) -> None:
         for path in (self.path / name for name in names):
             if os.path.lexists(path) and not _is_ours(path):
                 raise DataError(

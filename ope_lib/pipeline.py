@@ -25,6 +25,8 @@ from ope_lib.gate.roles import action_columns, assign_roles, required_columns, s
 from ope_lib.gate.rule import Validator
 from ope_lib.gate.rules import log_rules
 from ope_lib.gate.schema import make_schema, repeated_ids
+from ope_lib.gate.training_time import after_training
+from ope_lib.learning.storage import load_policy
 from ope_lib.log.formats import read_table
 from ope_lib.log.merge import merge_all
 from ope_lib.log.table import Job, Table, split
@@ -166,7 +168,8 @@ def validate(
     schema = replace(schema, by_action=by_action)
     if rewards and study.horizon:
         schema = inspection.check_events(schema, rewards)
-    inputs = Inputs.resolve(Resolver(log, study, scratch))
+    inputs = Inputs.resolve(Resolver(log, study, scratch, load_policy=load_policy))
+    schema = after_training(schema, inputs.policies, inspection.result.notes)
     setting = kind(schema.study, choose_estimators(kind, study, inputs.policies))
     repeated = repeated_ids(schema, log, scratch)
     repeated = repeated if known_ids is None else np.union1d(repeated, known_ids)

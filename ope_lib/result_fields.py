@@ -219,6 +219,40 @@ class MetricResult(BaseModel):
     policies: dict[str, PolicyResult]
 
 
+class TreeLine(BaseModel):
+    """A node of a tree. Those below it follow it."""
+
+    depth: int
+    condition: str | None  # that leads here from its parent
+    action: str | None  # at a leaf
+    share: float  # of the rows that it was learned from
+
+
+class CurvePoint(BaseModel):
+    """Giving actions in order of predicted gain for their cost, until so much is spent."""
+
+    spend: float
+    gain: Interval  # over the cheapest policy
+    at_random: Number  # the gain of as much spent at random
+    over_random: Interval
+
+
+class Learning(BaseModel):
+    """How the candidate `learned` came about. It holds no model, and so no one's row."""
+
+    policy_class: str
+    tried: dict[str, Number] = {}  # by class: its lift over the simplest, within the training rows
+    rows: int  # that it was learned from
+    best_action: str
+    trees: list[list[TreeLine]] = []
+    shares: list[float] = []  # of each tree, or each price, where a budget mixes two
+    shortcuts: list[str] = []  # each way in which the tree's search fell short of exact
+    explore: float = 0
+    budget: Number = None
+    spend: dict[str, Interval] = {}  # the mean cost of each policy and of production
+    curve: list[CurvePoint] = []
+
+
 class Provenance(BaseModel):
     study: dict[str, Any] = {}  # the options that differ from their defaults
     fingerprint: str | None = None  # of the values used, whatever format held them
@@ -240,6 +274,7 @@ class ResultFields(BaseModel):
     action_count: int = 0
     notes: list[str] = []  # what was assumed, rescaled or left out
     provenance: Provenance = Provenance()
+    learning: Learning | None = None
 
     @field_serializer("notes", when_used="json")
     def _without_cells(self, notes: list[str]) -> Any:

@@ -20,8 +20,10 @@ class Options(TypedDict, total=False):
 
 
 def stub():
-    options = {name: re.sub("'", '"', kind) for name, (kind, _) in keywords().items()}
-    return HEAD + "".join(f"    {name}: {kind}\n" for name, kind in options.items())
+    lines = {name: f"    {name}: {kind}\n" for name, (kind, _) in keywords(learning=True).items()}
+    shared = "".join(lines.pop(name) for name in keywords())
+    learning = "\nclass LearningOptions(Options, total=False):\n" + "".join(lines.values())
+    return HEAD + re.sub("'", '"', shared + learning)
 
 
 if __name__ == "__main__":

@@ -17,7 +17,7 @@ from ope_lib.tasks.steps import own_folder, step
 def artifact_key(study: str, *kind: str) -> str:
     """A name that is no key as it stands, or that ends like a kind, gains a hash of itself."""
     slug = re.sub("[^a-z0-9]+", "-", study.lower()).strip("-")[:200]
-    plain = slug == study and not slug.endswith(("-gate", "-trial"))
+    plain = slug == study and not slug.endswith(("-gate", "-trial", "-learned"))
     mark = "" if plain else hashlib.sha256(study.encode()).hexdigest()[:8]
     return "-".join(filter(None, [slug, mark, *kind]))
 

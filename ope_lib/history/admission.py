@@ -74,7 +74,9 @@ def admit(
             _note(record, gated.result)
             visit.store.add(record)
         # The log holds the window alone, so later passes need not filter it again.
-        schema = replace(gated.checked.schema, study=gated.checked.study.but(start=None, end=None))
+        study = gated.checked.study
+        start = study.start if study.seconds[0] > visit.study.seconds[0] else None
+        schema = replace(gated.checked.schema, study=study.but(start=start, end=None))
         return Admitted(
             visit, record, replace(gated, checked=replace(gated.checked, schema=schema))
         )

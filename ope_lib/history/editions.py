@@ -26,6 +26,7 @@ from ope_lib.history.visits import Visit
 from ope_lib.history.windows import Window
 from ope_lib.log.formats.sources import find_files
 from ope_lib.log.labels import scramble, to_keys
+from ope_lib.outputs import POLICY
 from ope_lib.pipeline import IN_PROCESS, Gated, validate, workspace
 from ope_lib.policies.source import decisions_for
 from ope_lib.study.specs import Spec
@@ -40,7 +41,7 @@ def editions_of(
     editions = {}
     for name, text in visit.study.policies.items():
         spec, identity = Spec.parse(text).innermost, visit.served.identity(name)
-        if spec.kind not in ("file", "vw", "skops", "python"):
+        if spec.kind not in ("file", "vw", "skops", "learned", "python"):
             continue
         now = Edition(files=_digest(spec, gated.scratch), answers=_answers(gated, name))
         if known := [(r.window, r.editions[identity]) for r in records if identity in r.editions]:
@@ -62,6 +63,8 @@ def _digest(spec: Spec, scratch: Path) -> str:
     if spec.kind == "python":
         home = path.rpartition(":")[0]
         path = home if home.endswith(".py") else getattr(sys.modules[home], "__file__", None) or ""
+    if spec.kind == "learned" and Path(path).is_dir():
+        path = str(Path(path, POLICY))
     digest = hashlib.sha256()
     for source in find_files([path], [], scratch)[0] if path else []:
         with source.open() as file:

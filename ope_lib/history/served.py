@@ -17,6 +17,7 @@ from ope_lib.history.drift import CHECKS
 from ope_lib.history.store import Store
 from ope_lib.history.windows import Calendar
 from ope_lib.log.table import fold
+from ope_lib.outputs import POLICY
 from ope_lib.pipeline import with_candidates
 from ope_lib.study import Study
 from ope_lib.study.expressions import parse
@@ -39,6 +40,7 @@ _IRRELEVANT = {
     *("lower_is_better", "higher_is_better", "min_lift", "level"),  # applied to the sum
     *("name", "segment", "estimators", "seed", "jobs", "cluster", "scratch", "store"),
     *("id", "drop_invalid", "suite", "fail_on", "encoding"),  # whether a window passes
+    *("policy_class", "cost", "budget", "explore", "holdout", "relearn", "trained_until"),
     *("start", "end", "as_of", "schedule", "window", "delay", "notify", "allow", "allow_columns"),
 }
 # With known propensities, the default estimators are unbiased whatever their model.
@@ -90,6 +92,11 @@ class Served:
     def windowed(self) -> bool:
         """Whether a run that names no window takes the latest, or else the whole log."""
         return bool(self.study.time and (self.study.schedule or self.study.window))
+
+    @property
+    def relearned(self) -> str:
+        """The folder of the candidate that is learned again."""
+        return _learned(self.study)[0]
 
     def series(self, candidate: str, metric: str) -> str:
         """The same for all windows whose evidence may be added up."""
@@ -161,6 +168,10 @@ def _check(study: Study) -> None:
         )
     if not all(isinstance(spec, str) for spec in study.policies.values()):
         raise DataError("Give each candidate as one spec, as in 'new: uniform'.")
+    if study.relearn and not (study.time and study.schedule and len(_learned(study)) == 1):
+        raise DataError(
+            "To relearn, a study needs `time`, `schedule`, and one candidate as learned:DIR."
+        )
     if study.time is None and (study.window or study.delay != "0h"):
         raise DataError("A window needs the time of each row. Name that column with `time`.")
     if study.time and (study.schedule or study.window) and (study.start or study.end):
@@ -172,6 +183,11 @@ def _check(study: Study) -> None:
     _among("lower_is_better", study.lower_is_better, study.metric_names)
     _among("higher_is_better", study.higher_is_better, study.metric_names)
     _among("fail_on", study.fail_on, CHECKS)
+
+
+def _learned(study: Study) -> list[str]:
+    specs = map(Spec.parse, study.policies.values())
+    return [spec.argument.removesuffix(POLICY) for spec in specs if spec.kind == "learned"]
 
 
 def _among(option: str, names: Iterable[str], known: Iterable[str]) -> None:

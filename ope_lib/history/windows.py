@@ -60,6 +60,8 @@ class Calendar:
 
     @classmethod
     def of(cls, study: Study) -> Calendar:
+        if study.relearn:
+            _length_for(study.relearn)  # which refuses what is no cron expression
         suited = _length_for(study.schedule) if study.schedule else DAY
         length = _window_length(study.window) if study.window else suited
         delay = duration("delay", study.delay) + timedelta(seconds=study.horizon_seconds)

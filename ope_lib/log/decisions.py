@@ -46,6 +46,7 @@ class Schema:
     open_actions: pd.Index = field(default_factory=lambda: pd.Index([]))  # `uniform` picks these
     eligible_width: int = 0  # of the longest list
     found_unit: FoundUnit | None = None  # in place of the study's
+    only: Callable[[Decisions], Bools] | None = None  # where a part of the log is read
     pieces: Callable[[Decisions, int], Iterator[Decisions]] | None = None  # of rows of counts
 
     @property
@@ -89,7 +90,9 @@ class Schema:
             for batch in placed.batches(wanted, width):
                 if len(batch) and len(decisions := self._kept(Decisions(self, batch))):
                     size = batch_rows(len(wanted) + width)
-                    yield from self.pieces(decisions, size) if self.pieces else [decisions]
+                    for rows in self.pieces(decisions, size) if self.pieces else [decisions]:
+                        if len(kept := rows.where(self.only(rows)) if self.only else rows):
+                            yield kept
 
     def _kept(self, decisions: Decisions) -> Decisions:
         if len(self.dropped):

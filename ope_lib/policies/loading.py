@@ -30,13 +30,20 @@ _HELPERS = re.compile(
 
 
 def load_skops(path: str) -> Any:
+    try:
+        return skops_model(Path(path).read_bytes(), path)
+    except OSError as error:
+        raise DataError(f"Cannot read {path} as a skops file: {error.strerror}.") from None
+
+
+def skops_model(content: bytes, path: str) -> Any:
     import skops.io
 
     try:
-        unknown = skops.io.get_untrusted_types(file=path)
+        unknown = skops.io.get_untrusted_types(data=content)
         foreign = [name for name in unknown if not _is_model_code(name)]
         if not foreign:
-            return skops.io.load(path, trusted=unknown)
+            return skops.io.loads(content, trusted=unknown)
     except Exception as error:
         raise DataError(f"Cannot read {path} as a skops file: {private(error, 400)}") from None
     raise DataError(

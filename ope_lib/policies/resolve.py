@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -17,7 +18,10 @@ from ope_lib.policies.tables import Joiner
 from ope_lib.study.specs import FORMS, Spec
 
 
+@dataclass(frozen=True)
 class Resolver(Joiner):
+    load_policy: Callable[[str], Any] = field(default=str, kw_only=True)  # from where models are
+
     def source(self, given: Any, owner: str) -> Source:
         """`owner` starts the message if it cannot be used, as in "Candidate 'new'"."""
         try:
@@ -55,6 +59,8 @@ class Resolver(Joiner):
                 )
             case "skops":
                 return self._from_object(loading.load_skops(spec.argument))
+            case "learned":
+                return self._from_object(self.load_policy(spec.argument))
             case "python":
                 return self._from_object(loading.load_object(spec.argument))
         rule = scores.softmax if spec.kind == "softmax" else scores.epsilon_greedy
@@ -71,6 +77,9 @@ class Resolver(Joiner):
     def _from_object(self, given: Any) -> Source:
         if isinstance(given, Source):
             return given
+        if hasattr(given, "as_source"):
+            source: Source = given.as_source(self)
+            return source
         if hasattr(given, "predict"):
             return code.from_classifier(given, self.log, self.study)
         if callable(given):

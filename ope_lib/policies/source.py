@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from datetime import datetime
 
 import numpy as np
 import pandas as pd
@@ -92,6 +93,8 @@ class Source:
     logged_only = False  # gives the probability of the logged action and of no other
     explores = False  # may pick any open action; the gate has yet to learn which those are
     always_valid = False  # so the gate has nothing to check
+    learned = False  # by `learn`, from some log
+    trained_until: datetime | None = None  # so it is not judged on earlier rows
 
     def choose(self, decisions: Decisions) -> ActionValues:
         raise NotImplementedError

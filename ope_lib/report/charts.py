@@ -1,4 +1,4 @@
-"""The report's four kinds of chart. Shape and words repeat whatever colour says."""
+"""The report's charts. Shape and words repeat whatever colour says."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ from ope_lib.report.canvas import (
     ticks,
     width_of,
 )
-from ope_lib.result_fields import Interval
+from ope_lib.result_fields import CurvePoint, Interval
 from ope_lib.words.text import plain
 
 # Colour, marker and the marker's filling.
@@ -123,6 +123,21 @@ def calibration(predicted: list[float], observed: list[float]) -> Axes:
     axes.plot(limits, limits, color=GREY, linewidth=1, linestyle="--", label="a perfect model")
     _legend(axes)
     _caption(axes, "Predicted mean")
+    return axes
+
+
+@chart
+def qini(curve: Sequence[CurvePoint]) -> Axes:
+    spend = [point.spend for point in curve]
+    gain, low, high = np.array([[value for _, value in point.gain] for point in curve], float).T
+    random = np.array([point.at_random for point in curve], float)
+    axes = _upright_canvas(padded([*np.nan_to_num([low, high, random]).flat]), right=20)
+    scale(axes.xaxis, *padded([*spend]))
+    axes.fill_between(spend, low, high, color=BLUE, alpha=0.15, linewidth=0)
+    axes.plot(spend, gain, color=BLUE, label="targeted")
+    axes.plot(spend, random, color=GREY, linewidth=1, linestyle="--", label="at random")
+    _legend(axes)
+    _caption(axes, "Mean cost of a decision")
     return axes
 
 

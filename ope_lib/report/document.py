@@ -9,6 +9,7 @@ from ope_lib.report.blocks import Block, Code, Document, Section, Table, Text
 from ope_lib.report.decision import comparison, decision, notes
 from ope_lib.report.evidence import evidence, gate_sections
 from ope_lib.report.findings import findings, interval_note, rows_note
+from ope_lib.report.learned import learning
 from ope_lib.report.origins import origins
 from ope_lib.result_fields import ResultFields
 from ope_lib.words.text import label
@@ -32,6 +33,7 @@ def _document(stored: str) -> Document:
     result = ResultFields.model_validate_json(stored)
     if detailed := findings(result)[:MOST_DETAILED]:
         sections = [
+            learning(result),
             decision(result),
             comparison(result),
             evidence(result, detailed),

@@ -26,6 +26,7 @@ from ope_lib.report.findings import (
     metric_title,
     rows_note,
 )
+from ope_lib.report.learned import answer, drawn
 from ope_lib.result_fields import ResultFields
 from ope_lib.words import formatting
 from ope_lib.words.text import label, plain, some
@@ -42,6 +43,11 @@ _STYLES = {
 
 def print_result(result: ResultFields, console: Console) -> None:
     screen = _Screen(console)
+    if result.learning:
+        for line in answer(result):
+            screen.say(line, "bold")
+        for line in [*drawn(result.learning), *result.learning.shortcuts, ""]:
+            screen.say(line, indent=2)
     if result.metrics:
         _estimates(result, screen)
     else:

@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
+from ope_lib.arrays import Floats
 from ope_lib.errors import DataError, listing
 from ope_lib.files import drafted, local
 from ope_lib.log.labels import Labels
@@ -46,6 +47,14 @@ def action_score_table(batch: ScoredBatch, index: pd.Index | None) -> pd.DataFra
     """Γ(b) = q(x,b) + 1[b = a] (r − q(x,a)) / p. It is NaN where b was not eligible."""
     if batch.opens is not None or batch.checked.schema.amounts:
         raise DataError("Action scores are for single, discrete actions. Use ope_lib.scores.")
+    actions, table = batch.checked.actions, action_tables(batch)[1]
+    if batch.decisions.eligible is not None:
+        table[~batch.decisions.allows(Labels(np.arange(len(actions))[None], actions))] = np.nan
+    return pd.DataFrame(table, _labels(batch, index), actions)
+
+
+def action_tables(batch: ScoredBatch) -> tuple[Floats, Floats]:
+    """q and Γ of the first reward, rows × actions."""
     metric = batch.study.row_metrics[0]
     actions, taken = batch.checked.actions, (np.arange(len(batch)), batch.logged)
     every, table = np.arange(len(actions))[None], np.empty((len(batch), len(actions)))
@@ -56,10 +65,9 @@ def action_score_table(batch: ScoredBatch, index: pd.Index | None) -> pd.DataFra
         raise DataError(
             f"The predictions lack {listing(actions[lacking], 5)}. Give every action's."
         )
-    table[taken] += (batch.decisions.rewards[metric] - table[taken]) / batch.propensity
-    if batch.decisions.eligible is not None:
-        table[~batch.decisions.allows(Labels(every, actions))] = np.nan
-    return pd.DataFrame(table, _labels(batch, index), actions)
+    scores = table.copy()
+    scores[taken] += (batch.decisions.rewards[metric] - table[taken]) / batch.propensity
+    return table, scores
 
 
 def claim_table(file: str | Path, inputs: object) -> Path:

@@ -28,6 +28,7 @@ from pydantic import (
     model_serializer,
     model_validator,
 )
+from pydantic.fields import FieldInfo
 
 from ope_lib.errors import DataError, suggest
 from ope_lib.limits import MAX_CANDIDATES
@@ -155,6 +156,16 @@ def _option(default: Any, description: str, metavar: str, **limits: Any) -> Any:
 def _served(default: Any, description: str) -> Any:
     """An option of a study that runs again and again. It has no flag."""
     return Field(default, description=description, json_schema_extra={"served": True})
+
+
+def _learning(default: Any, description: str, metavar: str, **limits: Any) -> Any:
+    """An option that only `learn` reads."""
+    extra: dict[str, Any] = {"metavar": metavar, "learning": True}
+    return Field(default, description=description, json_schema_extra=extra, **limits)
+
+
+def _as_costs(value: object) -> object:
+    return value if isinstance(value, str) and "=" not in value else as_mapping(value)
 
 
 class Study(BaseModel):
@@ -328,6 +339,28 @@ class Study(BaseModel):
             "COL[=LOSS]",
         )
     )
+    trained_until: Annotated[dict[str, Time], BeforeValidator(as_mapping)] = _option(
+        {}, "When a candidate's training data ended. Earlier rows are left out.", "NAME=TIME"
+    )
+
+    # Learning a policy
+    policy_class: Input = _learning(
+        "auto",
+        "'auto', 'tree:DEPTH', 'greedy' or 'score:COL'; from Python, any scikit-learn estimator.",
+        "CLASS",
+    )
+    cost: Annotated[dict[str, float | str] | str, BeforeValidator(_as_costs)] = _learning(
+        {}, "An action's cost, as a number or a column; or a prefix of columns.", "ACTION=COST"
+    )
+    budget: FiniteFloat | None = _learning(
+        None, "The most that a decision may cost, on average.", "NUMBER", ge=0
+    )
+    explore: float = _learning(
+        0.0, "The share of decisions in which the policy picks at random.", "SHARE", ge=0, lt=1
+    )
+    holdout: float | None = _learning(
+        None, "The share of the log that judges the policy.", "SHARE", ge=0.01, le=0.99
+    )
 
     # Computing
     jobs: int | None = _option(None, "Number of threads; by default one per core.", "N", ge=1)
@@ -338,6 +371,9 @@ class Study(BaseModel):
 
     # Serving
     schedule: str | None = _served(None, "When to run, as a cron expression in the time zone.")
+    relearn: str | None = _served(
+        None, "When to learn the study's 'learned:' candidate again, as a cron expression."
+    )
     window: str | None = _served(
         None, "The data of one run: 'month', 'week', 'day', or a part of a day such as '6h'."
     )
@@ -350,6 +386,13 @@ class Study(BaseModel):
     notify: Names = _served([], "Prefect notification blocks, each as TYPE/NAME.")
     allow: Inputs = _served([], "Folders whose files a run's form may name as candidates.")
     allow_columns: Names = _served([], "Other columns, or globs, that a run's form may name.")
+
+    @classmethod
+    def of_a_run(cls, learning: bool = False) -> dict[str, FieldInfo]:
+        """The options that one evaluation reads, or one run of `learn`."""
+        hidden = {"served"} if learning else {"served", "learning"}
+        marks: dict[str, Any] = {n: f.json_schema_extra or {} for n, f in cls.model_fields.items()}
+        return {n: field for n, field in cls.model_fields.items() if not hidden & marks[n].keys()}
 
     @classmethod
     def build(cls, **options: Any) -> Self:
@@ -488,6 +531,9 @@ class Study(BaseModel):
             raise ValueError(f"The baseline {self.baseline!r} is not a candidate. {hint}")
         if self.baseline is not None and len(self.policies) == 1:
             raise ValueError("The baseline is the only candidate. Add one to compare with it.")
+        for name in self.trained_until.keys() - self.policies.keys():
+            hint = suggest(name, self.policies)
+            raise ValueError(f"trained_until names {name!r}, which is not a candidate. {hint}")
         if self.interval == "bound" and self.reward_range is None:
             raise ValueError("A finite-sample bound needs the reward's range: --reward-range 0,1.")
         if not self.metric_names:

@@ -70,6 +70,14 @@ class Options(TypedDict, total=False):
     lower_is_better: str | Iterable[str | int]
     higher_is_better: str | Iterable[str | int]
     guardrails: str | Iterable[str] | Mapping[str, float | str | None]
+    trained_until: Mapping[str, date | str]
     jobs: int | None
     cluster: Any
     scratch: str | PathLike[str] | None
+
+class LearningOptions(Options, total=False):
+    policy_class: Any
+    cost: str | Mapping[Any, float | str]
+    budget: float | None
+    explore: float
+    holdout: float | None

@@ -23,21 +23,23 @@ _ACCEPTED = {
     "guardrails": "str | Iterable[str] | Mapping[str, float | str | None]",
     "scratch": "str | PathLike[str] | None",
     "pair_features": "Any",
+    "trained_until": "Mapping[str, date | str]",
+    "cost": "str | Mapping[Any, float | str]",
 }
 
 
-def keywords() -> dict[str, tuple[str, Any]]:
+def keywords(learning: bool = False) -> dict[str, tuple[str, Any]]:
     """Each option of a single run, with its type and its default."""
     found: dict[str, tuple[str, Any]] = {"study": ("Study | str | PathLike[str] | None", None)}
-    for name, field in Study.model_fields.items():
-        if name not in ("log", "policies") and field.json_schema_extra != {"served": True}:
+    for name, field in Study.of_a_run(learning).items():
+        if name not in ("log", "policies"):
             kind = _spelled(field.annotation)
             found[name] = _ACCEPTED.get(name) or _ACCEPTED.get(kind, kind), field.default
     return found
 
 
 def shows_options(function: F) -> F:
-    own, options = inspect.signature(function), keywords()
+    own, options = inspect.signature(function), keywords(learning=function.__name__ == "learn")
     parameters = [each for each in own.parameters.values() if each.kind != each.VAR_KEYWORD]
     parameters += [
         inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=default, annotation=kind)

@@ -21,6 +21,7 @@ FORMS = {
     "softmax": "softmax:TEMPERATURE:SCORES",
     "vw": "vw:PATH",
     "skops": "skops:PATH",
+    "learned": "learned:DIR",
     "python": "python:FILE.py:NAME",
 }
 _OVER_SCORES = {"greedy", "epsilon-greedy", "softmax"}
@@ -72,7 +73,7 @@ class Spec:
         """The same spec, with the file that it names, if any, changed."""
         if self.kind in _OVER_SCORES:
             return replace(self, argument=str(Spec.parse(self.argument).with_path(change)))
-        if self.kind in ("file", "vw", "skops"):
+        if self.kind in ("file", "vw", "skops", "learned"):
             return replace(self, argument=change(self.argument))
         home, _, name = self.argument.rpartition(":")
         if self.kind == "python" and home.endswith(".py"):

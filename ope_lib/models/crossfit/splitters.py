@@ -60,6 +60,30 @@ class ForwardInTime:
         return folds < scored
 
 
+@dataclass(frozen=True, eq=False)
+class HeldOut:
+    """Sets aside a random share of the units or, in a split by time with none, the latest rows."""
+
+    seed: int
+    lowest: int  # of the held units' scrambled keys
+    since: float | None
+
+    @classmethod
+    def of(
+        cls, study: Study, share: float, units: Keys | None, time: Span, unit: str | None
+    ) -> HeldOut:
+        seed, lowest = 2**30 + study.seed, int((1 - share) * 2**64)
+        if units is not None:  # so that the share is exact
+            lowest = int(np.sort(scramble(units, seed))[int((1 - share) * len(units))])
+        by_time = study.split == "time" and unit is None
+        return cls(seed, lowest, time.high - share * (time.high - time.low) if by_time else None)
+
+    def holds(self, decisions: Decisions) -> Bools:
+        if self.since is not None:
+            return decisions.time >= self.since
+        return scramble(decisions.unit_keys, self.seed) >= np.uint64(self.lowest)
+
+
 def choose_splitter(study: Study, units: Keys | None, time: Span) -> Splitter:
     if study.split == "time":
         return ForwardInTime.of(np.array([time.low, time.high]), study.folds)

@@ -1,0 +1,244 @@
+"""The steps that learn a policy on part of a log, and judge it on the rest."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime
+from functools import partial, reduce
+
+import pandas as pd
+
+from ope_lib import pipeline
+from ope_lib.arrays import Bools
+from ope_lib.errors import DataError
+from ope_lib.gate.profile import add, profile_job
+from ope_lib.gate.rule import Validator
+from ope_lib.gate.units import count_units
+from ope_lib.learning.evidence import gather_evidence
+from ope_lib.learning.fitting import Fitted, fit_policies
+from ope_lib.learning.learned import Learned
+from ope_lib.learning.options import LEARNED, checked_options, costs_of, known_before, score_column
+from ope_lib.learning.policy import Applied, Policy
+from ope_lib.learning.rules import Predicted
+from ope_lib.learning.spending import measure_spending
+from ope_lib.log.decisions import Decisions
+from ope_lib.log.table import jobs
+from ope_lib.models.crossfit.nuisances import Nuisances
+from ope_lib.models.crossfit.splitters import HeldOut
+from ope_lib.models.crossfit.training import Training
+from ope_lib.parallel import one_blas_thread, side_by_side
+from ope_lib.parallel import run as run_jobs
+from ope_lib.pipeline import IN_PROCESS, Gated, Runner
+from ope_lib.policies.source import ActionValues, Source
+from ope_lib.result import Result
+from ope_lib.result_fields import Learning, TreeLine
+from ope_lib.scoring.batch import Scorer
+from ope_lib.settings.estimators import choose_estimators, suited
+from ope_lib.settings.setting import Setting
+from ope_lib.study import Study, describe
+from ope_lib.study.specs import FORMS, Spec
+
+HELD_OUT = 0.25  # at the least
+MOST_SCORES = 5_000_000  # rows × actions that are learned from
+
+
+@dataclass(frozen=True, eq=False)
+class Parted:
+    """A gated log's two parts, which share no unit."""
+
+    training: Gated
+    held_out: Gated
+    blank: Policy  # with no rules yet
+    ranking: str | None  # the column, where the policy is to follow one
+
+
+def learn(study: Study, run: Runner = IN_PROCESS) -> Learned:
+    with pipeline.workspace(study) as scratch:
+        parted = run(hold_out, pipeline.gate(checked_options(study), scratch, run))
+        gated, folds = parted.training, study.folds
+        training = run(pipeline.sample, gated)
+        # The fold after the last has no rows, so its models see them all.
+        fits = side_by_side(
+            "Fitting",
+            lambda n: run(pipeline.fit_fold, gated.setting, training, n),
+            range(folds + 1),
+            study,
+        )
+        models = list(fits)
+        fitted = run(fit_policy, parted, training, models)
+        judged = _with_policies(parted, fitted, training, models[-1])
+        fit = pipeline.cross_fit(judged, run)
+        result, _ = pipeline.conclude(judged, fit, run)
+        return run(describe_policy, judged, fit.scorer, fitted, training, result)
+
+
+def hold_out(gated: Gated) -> Parted:
+    checked, log = gated.checked, gated.log
+    study, profile, actions = checked.study, checked.profile, checked.schema.open_actions
+    ranking = score_column(study)
+    if not (study.features or study.pair_features or ranking):
+        raise DataError("A policy needs something to tell rows apart by. Name it with --features.")
+    last = datetime.fromtimestamp(profile.time.high + 1e-3, UTC) if study.time else None
+    blank = Policy(
+        actions.tolist(),
+        costs=costs_of(study, log, actions),
+        eligible=study.eligible,
+        pair_features=[
+            each if Spec.parse(each).kind not in FORMS else None for each in study.pair_features
+        ],
+        trained_until=last.isoformat() if last else None,
+    )
+    most = min(study.train_rows, max(100, MOST_SCORES // len(actions)))
+    share = study.holdout or max(HELD_OUT, 1 - most / profile.used)
+    splitter = HeldOut.of(
+        study, share, checked.buckets.members, profile.time, checked.schema.unit_name
+    )
+    estimator = study.reward_model if isinstance(study.policy_class, str) else study.policy_class
+    plain = study.but(
+        policies={},
+        baseline=None,
+        trained_until={},
+        segment=[],
+        split="unit",
+        fitting="plain",
+        reward_model=estimator,
+        predictions=None,
+        train_rows=most,
+    )
+    training = replace(
+        checked,
+        schema=replace(checked.schema, study=plain),
+        inputs=replace(checked.inputs, policies={}, predictions={}),
+        actions=actions,
+    )
+    setting = Setting(plain, choose_estimators(Setting, plain.but(estimators=[]), {}))
+    return Parted(
+        _part(
+            replace(gated, checked=training, setting=setting), lambda rows: ~splitter.holds(rows)
+        ),
+        _part(gated, splitter.holds),
+        blank,
+        ranking and known_before(ranking, study, log),
+    )
+
+
+def fit_policy(parted: Parted, training: Training, models: list[Nuisances]) -> Fitted:
+    gated, study = parted.training, parted.training.checked.study
+    assert training.sample is not None
+    sampled = training.sample.arrays["key"]
+    schema = replace(gated.checked.schema, only=lambda rows: pd.Index(rows.row_keys).isin(sampled))
+    own = replace(training, checked=replace(gated.checked, schema=schema))
+    scorer = gated.setting.scorer(own, models[:-1], gated.log.placed_parts, gated.scratch)
+    metric = study.row_metrics[0]
+    sign, columns = -1 if metric in study.lower_is_better else 1, filter(None, [parted.ranking])
+    blank = Applied(parted.blank, gated.checked.inputs.pair_features)
+    with one_blas_thread():
+        evidence = gather_evidence(own, scorer, gated.log.placed_parts, blank, sign, [*columns])
+        predicted = [
+            Predicted(training.design.context, each["reward", metric], sign, evidence.caution)
+            for each in (models[-1], models[evidence.fold.min()])
+        ]
+        asked = replace(schema, study=parted.held_out.checked.study)
+        return fit_policies(evidence, asked, parted.blank, predicted, parted.ranking)
+
+
+def describe_policy(
+    judged: Gated, scorer: Scorer, fitted: Fitted, training: Training, result: Result
+) -> Learned:
+    policy, study = fitted.policies[LEARNED], judged.checked.study
+    sign = -1 if study.row_metrics[0] in study.lower_is_better else 1
+    found = Learning(
+        policy_class=fitted.policy_class,
+        tried={name: sign * value for name, value in fitted.tried.items()},
+        rows=len(training.sample or ()),
+        best_action=_lines(fitted.policies["best action"])[0][0].action or "",
+        trees=_lines(policy),
+        shares=policy.shares,
+        shortcuts=[
+            text for tree in getattr(policy.rules, "trees", [])[:1] for text in tree.shortcuts
+        ],
+        explore=policy.explore,
+        budget=study.budget,
+    )
+    if policy.costs:
+        found.spend, found.curve = measure_spending(scorer, judged.log.placed_parts, fitted)
+    result.learning, result.rows.trained = found, found.rows
+    result.rows.left_out["kept for learning"] = training.checked.profile.used
+    for metric, outcome in result.metrics.items():
+        if outcome.model and isinstance(
+            judged.checked.inputs.predictions.get(metric), _Predictions
+        ):
+            outcome.model.name = describe(study.reward_model).strip("<>")
+    policies = result.provenance.study.pop("policies", {})
+    result.provenance.study |= {"policies": policies} if policies.pop(LEARNED) and policies else {}
+    return Learned(policy, result)
+
+
+def _lines(policy: Policy) -> list[list[TreeLine]]:
+    return [
+        [
+            TreeLine(
+                depth=len(path),
+                condition=path[-1] if path else None,
+                action=None if node.split else tree.actions[node.action],
+                share=node.share,
+            )
+            for path, node in tree.root.descend()
+        ]
+        for tree in getattr(policy.rules, "trees", [])
+    ]
+
+
+def _part(gated: Gated, only: Callable[[Decisions], Bools]) -> Gated:
+    """As if the log had these rows alone. They have passed the gate, and keep its actions."""
+    checked, parts = gated.checked, gated.log.placed_parts
+    schema, result = replace(checked.schema, only=only), gated.result.model_copy(deep=True)
+    work = partial(profile_job, schema, checked.inputs, [], Validator())
+    profile = reduce(add, run_jobs("Parting", work, jobs(parts), checked.study))
+    units, buckets = (
+        count_units(schema, parts, profile.used, gated.scratch)
+        if profile.used
+        else (0, checked.buckets)
+    )
+    if units < 2:
+        raise DataError(
+            f"The log has {result.rows.units:,} independent units, too few to learn from some and "
+            "judge on others. Log more, or check --unit and --holdout."
+        )
+    result.rows.used, result.rows.units = profile.used, units
+    # The rewards' range is the whole log's: a part may have no event at all.
+    profile = replace(profile, rewards=checked.profile.rewards)
+    checked = replace(checked, schema=schema, profile=profile, buckets=buckets)
+    return replace(gated, checked=checked, result=result)
+
+
+class _Predictions(Source):
+    """A reward model that never saw the held-out rows, and has seen more than they are."""
+
+    def __init__(self, predicted: Predicted, blank: Applied) -> None:
+        self.predicted, self.blank = predicted, blank
+        self.columns, self.width = [*predicted.columns, *blank.columns], blank.width
+
+    def choose(self, decisions: Decisions) -> ActionValues:
+        values = self.predicted.values(self.blank.situation(decisions))
+        return ActionValues.dense(self.blank.actions, values)
+
+
+def _with_policies(parted: Parted, fitted: Fitted, training: Training, models: Nuisances) -> Gated:
+    gated, checked = parted.held_out, parted.held_out.checked
+    study, inputs = checked.study, checked.inputs
+    ours = {n: Applied(p, inputs.pair_features, own_log=True) for n, p in fitted.policies.items()}
+    policies = ours | {name: each for name, each in inputs.policies.items() if name not in ours}
+    study = study.but(policies=dict.fromkeys(policies, LEARNED) | study.policies)
+    reusable = study.fitting == "plain" and isinstance(study.policy_class, str)
+    predictions = {
+        key[1]: _Predictions(Predicted(training.design.context, model), ours[LEARNED])
+        for key, model in models.items()
+        if key[0] == "reward" and reusable and checked.actions.equals(training.checked.actions)
+    }
+    inputs = replace(inputs, policies=policies, predictions=predictions | inputs.predictions)
+    checked = replace(checked, schema=replace(checked.schema, study=study), inputs=inputs)
+    kind = type(gated.setting)
+    setting = kind(study, suited(choose_estimators(kind, study, policies), checked))
+    return replace(gated, checked=checked, setting=setting)
