@@ -19,9 +19,10 @@ from ope_lib.errors import DataError, listing
 from ope_lib.gate.side_tables import STRAYS, own_clock, row_digests
 from ope_lib.log.decisions import Schema, numbers_and_blanks
 from ope_lib.log.groups import by_group
+from ope_lib.log.join import Joined
 from ope_lib.log.kinds import Clock
 from ope_lib.log.labels import to_keys
-from ope_lib.log.spill import database
+from ope_lib.log.spill import database, new_file
 from ope_lib.log.table import PART_ROWS, Batch, Table, fold
 from ope_lib.result_fields import Check
 from ope_lib.study import Study
@@ -48,6 +49,9 @@ _PAIRED = """
         SELECT key, min(row) AS row, arg_min(decided, row) AS decided FROM log
         WHERE key <> 0 AND decided + $horizon <= $end GROUP BY key
     ) JOIN events USING (key)
+"""
+_AMOUNTS = """
+    SELECT row, row AS key, digest AS place, COLUMNS('^(value|blank)') FROM paired WHERE within
 """
 # What the events must do, the entries of those that do not, and the remedy.
 _FAULTS = {
@@ -138,14 +142,8 @@ def sum_events(schema: Schema, log: Table, events: Table, scratch: Path) -> Summ
             checks.append(too_young(f"{known}, so no decision has", study))
         paired = int(one("SELECT count(*) FROM paired"))
         within = int(one("SELECT count(*) FROM paired WHERE within"))
-        amounts = connection.sql(
-            "SELECT row, row AS key, digest AS place, COLUMNS('^(value|blank)') "
-            "FROM paired WHERE within"
-        )
-        # Not DuckDB's sum, whose last digits depend on how its threads took turns.
-        empty = amounts.limit(0).df()
-        batches = chain([empty], (each.to_pandas() for each in amounts.to_arrow_reader(PART_ROWS)))
-        sums = by_group(batches, within * len(amounts.columns), partial(_sums, study), scratch)
+        connection.sql(_AMOUNTS).write_parquet(file := new_file(scratch))
+    sums = _by_decision(file, study, scratch)
     note = (
         f"Of {counted(events.rows, 'event')}, {within:,} came within {study.horizon} of a "
         f"decision and were summed, {paired - within:,} came later, and "
@@ -163,6 +161,16 @@ def too_young(subject: str, study: Study) -> Check:
         remedy="Wait for the events, or shorten the horizon. If they are complete up to a later "
         "time, state that with --as-of; in a served study, set a longer `delay`.",
     )
+
+
+def _by_decision(file: str, study: Study, scratch: Path) -> Joined:
+    """Not DuckDB's sum, whose last digits depend on how its threads took turns."""
+    import pyarrow.parquet as pq
+
+    with pq.ParquetFile(file, pre_buffer=False) as amounts:
+        batches = chain([amounts.schema_arrow.empty_table()], amounts.iter_batches(PART_ROWS))
+        values = amounts.metadata.num_rows * amounts.metadata.num_columns
+        return by_group((b.to_pandas() for b in batches), values, partial(_sums, study), scratch)
 
 
 def _sums(study: Study, events: pd.DataFrame) -> pd.DataFrame:
