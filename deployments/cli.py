@@ -97,7 +97,7 @@ def build_parser() -> ArgumentParser:
         "--scores", metavar="FILE", help="Write each row's scores to this .parquet or .csv file."
     )
     evaluate.add_argument(
-        "--require", choices=["better"], help="Exit with 4 unless every candidate is better."
+        "--require", choices=["better"], help="Exit with 4 unless all are better, or the pick is."
     )
     add_study_flags(evaluate)
 
@@ -123,6 +123,17 @@ def build_parser() -> ArgumentParser:
         "--require", choices=["better"], help="Exit with 4 unless the learned policy is better."
     )
     add_study_flags(learn, learning=True)
+
+    plan = command(
+        "plan",
+        "planning:plan",
+        "Find how long the next log must be, and how to log it.",
+        usage="ope plan LOG... --policy NAME=SPEC --detect LIFT [options]\n"
+        "       ope plan --rate RATE --actions N --detect LIFT [options]",
+        epilog=_EPILOG,
+    )
+    _add_run_flags(plan)
+    add_study_flags(plan)
 
     demo = command("demo", "demo:demo", "Simulate a log, evaluate it, and compare with the truth.")
     demo.add_argument(

@@ -3,5 +3,6 @@
 import ope_lib.tasks  # noqa: F401  (turns telemetry off before Prefect is imported)
 from ope_lib.flows.evaluation import evaluate_flow, validate_flow
 from ope_lib.flows.learning import learn_flow
+from ope_lib.flows.planning import plan_flow
 
-__all__ = ["evaluate_flow", "learn_flow", "validate_flow"]
+__all__ = ["evaluate_flow", "learn_flow", "plan_flow", "validate_flow"]

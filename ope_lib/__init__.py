@@ -7,7 +7,7 @@ from ope_lib.errors import DataError
 
 if TYPE_CHECKING:
     from ope_lib.backtesting import backtest
-    from ope_lib.evaluation import action_scores, evaluate, learn, scores, validate
+    from ope_lib.evaluation import action_scores, evaluate, learn, plan, scores, validate
     from ope_lib.learning.storage import load_policy
     from ope_lib.learning.trees import best_tree
     from ope_lib.models.regressor import RewardRegressor
@@ -26,6 +26,7 @@ __all__ = [
     "evaluate",
     "learn",
     "load_policy",
+    "plan",
     "scores",
     "validate",
 ]
@@ -34,6 +35,7 @@ __all__ = [
 _HOMES = {
     "action_scores": "evaluation",
     "scores": "evaluation",
+    "plan": "evaluation",
     "backtest": "backtesting",
     "best_tree": "learning.trees",
     "evaluate": "evaluation",

@@ -10,6 +10,7 @@ import pandas as pd
 from ope_lib import learner, pipeline
 from ope_lib.errors import DataError, listing
 from ope_lib.learning.learned import Learned
+from ope_lib.planning.plan import Plan
 from ope_lib.result import GateError, Result
 from ope_lib.scoring.batch import ScoredBatch
 from ope_lib.scoring.export import action_score_table, score_table
@@ -46,6 +47,12 @@ def validate(log: Any = None, policies: Policies = None, **options: Unpack[Optio
             return pipeline.gate(study, scratch).result
         except GateError as failure:
             return failure.result
+
+
+@shows_options
+def plan(log: Any = None, policies: Policies = None, **options: Unpack[Options]) -> Plan:
+    """How many rows detect the lift `detect`, and which logging policy needs the fewest."""
+    return pipeline.plan(make_study(log=log, policies=policies, **options))
 
 
 @shows_options

@@ -19,6 +19,7 @@ from ope_lib.redact import throughout
 
 RESULT, REPORT, SUITE = "result.json", "report.html", "gate-suite.json"
 POLICY, SQL, SQL_HEADING = "policy.json", "policy.sql", "/* A policy learned by ope. */"
+PLAN_FILES = PLAN, PLAN_PAGE, LOGGER = "plan.json", "plan.html", "logger.py"
 
 # How to tell a file of ours by its first bytes.
 _SIGNS = {
@@ -26,6 +27,9 @@ _SIGNS = {
     REPORT: rb"(?is)content=\"default-src 'none'.*off-policy evaluation",
     POLICY: rb'\A\{\s*"ope_policy":',
     SQL: rb"\A" + re.escape(SQL_HEADING.encode()),
+    PLAN: rb'\A\{\s*"rows": ?\d+,\s*"days":',
+    PLAN_PAGE: rb"(?is)content=\"default-src 'none'.*off-policy evaluation",
+    LOGGER: rb'\A"""The logging policy that `ope plan` recommends',
 }
 
 

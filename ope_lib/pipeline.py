@@ -15,6 +15,7 @@ import numpy as np
 
 from ope_lib.arrays import Ints
 from ope_lib.audit.diagnostic import Diagnostic
+from ope_lib.conclude import selection
 from ope_lib.conclude.assemble import assemble
 from ope_lib.conclude.candidate import ScoredLog, judge_candidate
 from ope_lib.errors import DataError
@@ -33,11 +34,14 @@ from ope_lib.log.table import Job, Table, split
 from ope_lib.models.crossfit.nuisances import Nuisances, TrainingFold
 from ope_lib.models.crossfit.training import Training
 from ope_lib.models.reward import check_choice
+from ope_lib.outputs import PLAN_FILES, OutputFolder
 from ope_lib.parallel import on_one_worker, one_blas_thread, side_by_side
+from ope_lib.planning.pilot import from_log, from_rate
+from ope_lib.planning.plan import Plan, make_plan
 from ope_lib.policies.inputs import Inputs
 from ope_lib.policies.resolve import Resolver
 from ope_lib.result import Result
-from ope_lib.result_fields import PolicyResult
+from ope_lib.result_fields import PlanFields, PolicyResult, Selection
 from ope_lib.scoring.batch import Scorer
 from ope_lib.scoring.export import claim_table, score_table, write_tables
 from ope_lib.scoring.totals import Totals, total_shard
@@ -129,7 +133,29 @@ def conclude(gated: Gated, fit: CrossFit, run: Runner = IN_PROCESS) -> tuple[Res
     with one_blas_thread():
         result = assemble(gated.result, scored, candidates, fit.trained)
     result.notes += gated.setting.notes
+    if checked.study.select:
+        result.selection = run(select, scored, result)
+    if checked.study.detect:
+        result.plan, refusal = run(plan_next_log, gated, scored, result)
+        result.notes += refusal
     return result, scored
+
+
+def plan(study: Study, run: Runner = IN_PROCESS, out: str | Path | None = None) -> Plan:
+    if out:
+        OutputFolder.claim(out, PLAN_FILES, dict(study))
+    if study.detect is None:
+        raise DataError("Give the lift to detect, as in --detect 5% or --detect 0.01.")
+    if not study.log:
+        fields = make_plan(from_rate(study))
+    elif (result := evaluate(study, run)).plan is None:
+        raise DataError(result.notes[-1])
+    else:
+        fields = result.plan
+    found = Plan(**dict(fields))
+    if out:
+        found.save(out)
+    return found
 
 
 def read(study: Study, scratch: Path) -> Table:
@@ -210,6 +236,22 @@ def score_shard(setting: Setting, scorer: Scorer, shard: Job, number: int) -> To
 def estimate(scored: ScoredLog, candidate: str) -> dict[str, PolicyResult]:
     with one_blas_thread():
         return judge_candidate(scored, candidate)
+
+
+def select(scored: ScoredLog, result: Result) -> Selection:
+    with one_blas_thread():
+        return selection.select(scored, result)
+
+
+def plan_next_log(
+    gated: Gated, scored: ScoredLog, result: Result
+) -> tuple[PlanFields | None, list[str]]:
+    """Or else why there is none, which is no reason to withhold the verdicts."""
+    try:
+        with one_blas_thread():
+            return make_plan(from_log(scored, result, gated.log.placed_parts)), []
+    except DataError as refusal:
+        return None, [f"There is no plan. {refusal}"]
 
 
 def with_candidates(study: Study) -> Study:

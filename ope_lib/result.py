@@ -27,9 +27,12 @@ class Result(ResultFields):
 
     @property
     def all_better(self) -> bool:
-        """Whether every candidate is better on every metric that is not a guardrail."""
+        """Whether every candidate, or else the selected one, is better on every goal."""
         goals = [metric for metric in self.metrics.values() if not metric.guardrail]
         verdicts = {policy.verdict for metric in goals for policy in metric.policies.values()}
+        if self.selection:
+            honest = self.selection.honest
+            verdicts = {honest[m].verdict for m in honest if not self.metrics[m].guardrail}
         return self.gate.passed and verdicts == {"better"}
 
     def policy(self, name: str | None = None, metric: str | None = None) -> PolicyResult:
@@ -41,6 +44,10 @@ class Result(ResultFields):
         outcome = _pick("metric", metric, self.metrics)
         if name is not None and name == self.baseline:
             raise DataError(f"{name!r} is the baseline. Its value is the metric's `baseline`.")
+        if name == "selected" and self.selection:
+            if self.selected is None:
+                raise DataError("None was selected: each candidate is unreliable or vetoed.")
+            return _pick("metric", metric or self.selection.metric, self.selection.honest)
         return _pick("candidate", name, outcome.policies)
 
     def to_dict(self) -> dict[str, Any]:

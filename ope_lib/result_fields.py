@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, BaseModel, field_serializer, model_validator
+from pydantic import AfterValidator, BaseModel, computed_field, field_serializer, model_validator
 
 from ope_lib.redact import public, throughout
 
@@ -253,6 +253,47 @@ class Learning(BaseModel):
     curve: list[CurvePoint] = []
 
 
+class Selection(BaseModel):
+    metric: str  # the goal that the pick is best on
+    pick: str | None = None
+    not_ruled_out: list[str] = []  # the others that may be the best, the likeliest first
+    barred: dict[str, str] = {}  # why each of these could not be picked
+    honest: dict[str, PolicyResult] = {}  # by metric: the pick, with its luck taken out
+
+
+class LogSize(BaseModel):
+    rows: int
+    days: Number = None
+    units: int | None = None
+
+
+class Logging(LogSize):
+    """A logger, and the log that it needs."""
+
+    share: float  # of decisions that it does not leave to production
+    shares: dict[str, float]  # by the policy that it follows; in the rest, it picks evenly
+    cost: Number  # in the metric's units, for each decision
+    most: Number  # that the cost could be
+
+
+class PlanFields(LogSize):
+    """The size is that of a log like the pilot."""
+
+    name: str
+    metric: str
+    value: Number  # production's, unless it could be 0
+    lift: float
+    power: float
+    rows_range: tuple[int, int] | None = None  # that the pilot's own noise allows
+    uniform: list[Logging] = []  # by share of exploration
+    targeted: list[Logging] = []  # likewise, exploring only what the candidates would do
+    allowed_cost: Number = None
+    recommended: Logging | None = None
+    epsilon_greedy: Logging | None = None  # the best within the same cost
+    ab_test: LogSize
+    notes: list[str] = []
+
+
 class Provenance(BaseModel):
     study: dict[str, Any] = {}  # the options that differ from their defaults
     fingerprint: str | None = None  # of the values used, whatever format held them
@@ -273,8 +314,15 @@ class ResultFields(BaseModel):
     unit: str | None = None
     action_count: int = 0
     notes: list[str] = []  # what was assumed, rescaled or left out
+    selection: Selection | None = None
+    plan: PlanFields | None = None
     provenance: Provenance = Provenance()
     learning: Learning | None = None
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def selected(self) -> str | None:
+        return self.selection.pick if self.selection else None
 
     @field_serializer("notes", when_used="json")
     def _without_cells(self, notes: list[str]) -> Any:

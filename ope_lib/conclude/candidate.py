@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
+from ope_lib.arrays import Floats
 from ope_lib.audit import mean_weight
 from ope_lib.audit.diagnostic import Diagnostic
 from ope_lib.audit.tails import enough_beyond
@@ -15,6 +16,7 @@ from ope_lib.conclude.sensitivity import Exposure, KnownCause
 from ope_lib.conclude.slices import slices
 from ope_lib.conclude.verdict import Goal, apply_guardrails, decide
 from ope_lib.inference.intervals import fieller, simultaneous, within
+from ope_lib.inference.joint import joint_level
 from ope_lib.result_fields import Check, Diagnostics, Estimate, Interval, PolicyResult
 from ope_lib.scoring.batch import PERIODS, Scorer
 from ope_lib.scoring.compound import Compound, arm_of
@@ -31,12 +33,34 @@ class ScoredLog:
     totals: Totals
     diagnostics: Sequence[type[Diagnostic]]
     ranges: dict[str, tuple[float, float]]  # by metric: what a policy's value can be
+    _levels: dict[str, list[float]] = field(default_factory=dict)
 
     def case(self, policy: str, metric: str) -> Case:
         return Case(self.scorer, self.totals, policy, metric)
 
     def arm(self, policy: str, metric: str) -> Arm:
         return arm_of(self.case(policy, metric))
+
+    def influence(self, metric: str, lift: bool = True) -> Floats:
+        """Candidates × buckets: on each one's lift, or else on its value."""
+        arms = (self.arm(name, metric) for name in self.scorer.checked.study.contenders)
+        scores = (arm.score() - arm.baseline.score() if lift else arm.score() for arm in arms)
+        return np.array([score.influence() for score in scores])
+
+    def level(self, metric: str, arm: Arm, rival: Arm | None = None) -> float:
+        """At which all candidates' lifts hold at once or, with a `rival`, all pairs' differences.
+
+        The buckets' correlation is not that of a finite-sample bound, nor of periods' shocks.
+        """
+        study, count = arm.case.study, len(arm.case.study.contenders)
+        if count == 1 or study.interval == "bound" or arm.shocks(rival or arm.baseline):
+            return simultaneous(study.level, count * (count - 1) // 2 if rival else count)
+        if metric not in self._levels:
+            lifts = self.influence(metric)
+            self._levels[metric] = [
+                joint_level(lifts, study.level, pairs) for pairs in (False, True)
+            ]
+        return self._levels[metric][rival is not None]
 
     def value(self, arm: Arm) -> Interval:
         return within(arm.value(arm.case.study.level), *self.range(arm))
@@ -87,8 +111,7 @@ class _Audit:
 def _judge(
     scored: ScoredLog, arm: Arm, goal: Goal, audit: _Audit, figures: Diagnostics
 ) -> PolicyResult:
-    case, study, rivals = arm.case, arm.case.study, arm.case.study.contenders
-    level = simultaneous(study.level, len(rivals))
+    case, level = arm.case, scored.level(goal.metric, arm)
     estimates = {
         name: _estimate(
             scored, replace(arm, estimator=case.scorer.estimators.reported[name]), level
@@ -124,7 +147,7 @@ def _judge(
     if caveat := arm.estimator.caveat:
         reasons.append(("estimator", f"The estimate is {arm.estimator.name}. {caveat}"))
     sliced, clipping = slices(arm) if arm.sliced else {}, None if compound else case.get(Clipping)
-    pair_level = simultaneous(study.level, len(rivals) * (len(rivals) - 1) // 2)
+    others = {name: arm.rival(name) for name in case.study.contenders if name != case.policy}
     covered = not any((check.name, check.status) == (mean_weight.NAME, "fail") for check in checks)
     return PolicyResult(
         estimator=arm.estimator.name,
@@ -142,7 +165,7 @@ def _judge(
         diagnostics=figures,
         audit=checks,
         versus={
-            name: arm.less(arm.rival(name), pair_level) for name in rivals if name != case.policy
+            n: arm.less(other, scored.level(goal.metric, arm, other)) for n, other in others.items()
         },
         clipping=clipping.curve(case) if clipping else [],
         periods=sliced.pop(PERIODS, []),

@@ -114,9 +114,7 @@ def decide(goal: Goal, lift: Interval, checks: list[Check], rows: int, level: fl
 
 def apply_guardrails(found: dict[str, PolicyResult], goals: dict[str, Goal]) -> None:
     """A guardrail turns `better` into `inconclusive` if it is, or may be, harmed too much."""
-    vetoes = [
-        veto for m, goal in goals.items() if goal.guardrail and (veto := _veto(goal, found[m]))
-    ]
+    vetoes = [why for m, goal in goals.items() if goal.guardrail and (why := veto(goal, found[m]))]
     for metric, policy in found.items():
         if vetoes and policy.verdict == "better" and not goals[metric].guardrail:
             policy.verdict, policy.reasons = "inconclusive", [*vetoes, *policy.reasons]
@@ -124,7 +122,7 @@ def apply_guardrails(found: dict[str, PolicyResult], goals: dict[str, Goal]) -> 
             policy.next_step = "Hold it back until the guardrail is shown to be safe."
 
 
-def _veto(goal: Goal, policy: PolicyResult) -> str | None:
+def veto(goal: Goal, policy: PolicyResult) -> str | None:
     name, tolerated, gain = f"The guardrail {goal.metric!r}", goal.tolerated, goal.gain(policy.lift)
     if policy.verdict == "unreliable" or gain is None:
         return f"{name} cannot be judged. {policy.reasons[0]}"

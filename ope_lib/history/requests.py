@@ -16,7 +16,7 @@ from ope_lib.study.specs import FORMS, Spec
 
 LONGEST_SPEC = 500
 
-_RULES, _OF_A_TABLE = {"uniform", "always"}, {"file", "vw"}
+_RULES, _OF_A_TABLE = {"uniform", "always", "mix"}, {"file", "vw"}
 _OF_COLUMNS = {"column", "probs", "logged"}
 
 
@@ -25,8 +25,8 @@ def requested(
 ) -> Study:
     """The study with these in place of its own. What is left empty stays as it is."""
     study = served.study
-    policies = dict(_candidate(served, text) for text in candidates)
-    if len(policies) < len(candidates):
+    named = [each for text in candidates for each in _candidates(served, text)]
+    if len(policies := dict(named)) < len(named):
         raise DataError("Two candidates have the same name. Give each its own.")
     changes: dict[str, Any] = {"reward_model": model} if model else {}
     if policies and study.baseline:
@@ -67,11 +67,11 @@ def _for_metrics(study: Study, metrics: list[str]) -> dict[str, Any]:
     return changes
 
 
-def _candidate(served: Served, text: str) -> tuple[str, str]:
-    """`text` names one of the study's candidates, or is NAME=SPEC."""
-    known = served.study.policies
-    if (name := text.strip()) in known:
-        return name, known[name]
+def _candidates(served: Served, text: str) -> list[tuple[str, str]]:
+    """`text` names one of the study's candidates or sweeps, or is NAME=SPEC."""
+    known, name = served.study.policies, text.strip()
+    if own := [name] if name in known else [n for n in known if n.startswith(f"{name}[")]:
+        return [(each, known[each]) for each in own]
     if len(text) > LONGEST_SPEC or "://" in text:
         raise DataError(f"A run's candidate holds no URL, and at most {LONGEST_SPEC} characters.")
     name, equals, written = (part.strip() for part in text.partition("="))
@@ -80,7 +80,11 @@ def _candidate(served: Served, text: str) -> tuple[str, str]:
             f"The study has no candidate {text!r}. {suggest(text, known)} "
             "To try another, write it as NAME=SPEC."
         )
-    spec = Spec.parse(written)
+    specs = Study.build(policies={name: written}).policies  # a sweep's are checked one by one
+    return [(each, _checked(served, each, Spec.parse(spec))) for each, spec in specs.items()]
+
+
+def _checked(served: Served, name: str, spec: Spec) -> str:
     spec.check()
     if spec.innermost.kind in FORMS.keys() - _RULES - _OF_A_TABLE - _OF_COLUMNS:
         raise DataError(
@@ -88,7 +92,7 @@ def _candidate(served: Served, text: str) -> tuple[str, str]:
         )
     if column := column_of(spec):
         _check_column(served.study, column)
-    return name, str(spec.with_path(lambda path: _allowed(served, path)))
+    return str(spec.with_path(lambda path: _allowed(served, path)))
 
 
 def column_of(spec: Spec) -> str | None:

@@ -39,6 +39,7 @@ _IRRELEVANT = {
     ),  # a series names its own
     *("lower_is_better", "higher_is_better", "min_lift", "level"),  # applied to the sum
     *("name", "segment", "estimators", "seed", "jobs", "cluster", "scratch", "store"),
+    *("select", "detect", "power", "max_cost", "daily_rows"),
     *("id", "drop_invalid", "suite", "fail_on", "encoding"),  # whether a window passes
     *("policy_class", "cost", "budget", "explore", "holdout", "relearn", "trained_until"),
     *("start", "end", "as_of", "schedule", "window", "delay", "notify", "allow", "allow_columns"),
@@ -135,12 +136,14 @@ class Served:
             re.sub(f'(?<=[":]){re.escape(folder)}', "", json.dumps(parts, sort_keys=True))
         )
 
-    def _identity(self, candidate: str) -> tuple[str, str]:
-        """Its spec, wherever the study's folder lies, and its version."""
+    def _identity(self, candidate: str, whole: bool = True) -> tuple[str, str]:
+        """Its spec, wherever the study's folder lies, and its version. A mix has its parts' too."""
         folder, version = f"{self.path.parent}{os.sep}", self.study.version
         spec = Spec.parse(self.study.policies[candidate])
         spec = spec.with_path(lambda path: path.removeprefix(folder))
-        return str(spec), version if isinstance(version, str) else version.get(candidate, "")
+        parts = sorted(spec.shares.keys() & self.study.policies.keys()) if whole else []
+        text = "".join([str(spec), *(str(self._identity(name, False)) for name in parts)])
+        return text, version if isinstance(version, str) else version.get(candidate, "")
 
 
 def load_all(files: Sequence[str]) -> list[Served]:

@@ -9,6 +9,7 @@ from ope_lib.errors import DataError, listing
 from ope_lib.policies.resolve import Resolver
 from ope_lib.policies.source import Source
 from ope_lib.study import Study
+from ope_lib.study.specs import Spec
 
 
 @dataclass(frozen=True, eq=False)
@@ -21,9 +22,17 @@ class Inputs:
     @classmethod
     def resolve(cls, resolver: Resolver) -> Inputs:
         study = resolver.study
+        parts = {
+            name: resolver.source(given, f"Candidate {name!r}")
+            for name, given in study.policies.items()
+            if not (isinstance(given, str) and Spec.parse(given).shares)
+        }
         return cls(
-            {n: resolver.source(given, f"Candidate {n!r}") for n, given in study.policies.items()},
-            {n: resolver.source(given, f"Logger {n!r}") for n, given in study.loggers.items()},
+            {
+                name: parts.get(name) or resolver.source(given, f"Candidate {name!r}", parts)
+                for name, given in study.policies.items()
+            },
+            {n: resolver.source(each, f"Logger {n!r}", parts) for n, each in study.loggers.items()},
             {m: resolver.values(given, "Predictions") for m, given in _by_metric(study).items()},
             [resolver.values(prefix, "Pair features") for prefix in study.pair_features],
         )

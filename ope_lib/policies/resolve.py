@@ -12,7 +12,7 @@ import pandas as pd
 from ope_lib.errors import DataError, listing, suggest
 from ope_lib.log.formats import read_table
 from ope_lib.log.table import Batch, Table, fold
-from ope_lib.policies import code, loading, scores, simple
+from ope_lib.policies import code, loading, mixture, scores, simple
 from ope_lib.policies.source import Source, action_names
 from ope_lib.policies.tables import Joiner
 from ope_lib.study.specs import FORMS, Spec
@@ -22,10 +22,15 @@ from ope_lib.study.specs import FORMS, Spec
 class Resolver(Joiner):
     load_policy: Callable[[str], Any] = field(default=str, kw_only=True)  # from where models are
 
-    def source(self, given: Any, owner: str) -> Source:
-        """`owner` starts the message if it cannot be used, as in "Candidate 'new'"."""
+    def source(self, given: Any, owner: str, parts: dict[str, Source] | None = None) -> Source:
+        """`owner` starts the message if it cannot be used, as in "Candidate 'new'". `parts` are
+        the candidates that a mix may name."""
         try:
-            return self._from_spec(given) if isinstance(given, str) else self._from_object(given)
+            return (
+                self._from_spec(given, parts)
+                if isinstance(given, str)
+                else self._from_object(given)
+            )
         except DataError as error:
             raise type(error)(f"{owner}: {error}") from None
 
@@ -35,7 +40,7 @@ class Resolver(Joiner):
             given = f"{'column' if self.study.continuous else 'probs'}:{given}"
         return replace(self, of_values=not self.study.continuous).source(given, owner)
 
-    def _from_spec(self, text: str) -> Source:
+    def _from_spec(self, text: str, parts: dict[str, Source] | None) -> Source:
         spec = Spec.parse(text)
         spec.check()
         match spec.kind:
@@ -51,6 +56,8 @@ class Resolver(Joiner):
                 return self._prefixed(spec.argument)
             case "file":
                 return self.joined(self._read(spec.argument))
+            case "mix":
+                return mixture.Mixture(spec.shares, parts or {})
             case "vw":
                 from ope_lib.policies.vw import from_predictions
 

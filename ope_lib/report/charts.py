@@ -77,13 +77,18 @@ def forest(marks: Sequence[Mark], axis: str, guide: Guide | None = None) -> Axes
 
 
 @chart
-def series(marks: Sequence[Mark], axis: str, guide: Guide, zero: bool = False) -> Axes:
+def series(
+    marks: Sequence[Mark], axis: str, guide: Guide, zero: bool = False, joined: bool = False
+) -> Axes:
     """Intervals from left to right, as over time."""
     limits = _limits(marks, [guide.value, 0 if zero else None])
     axes = _upright_canvas(limits, right=26)
     axes.axhline(guide.value, color=GREY, linewidth=1, linestyle="--", label=plain(guide.label, 40))
     if zero:
         axes.axhline(0, color=INK, linewidth=0.8)
+    if joined:
+        points = [None if mark.look in _DOUBTFUL else mark.interval.point for mark in marks]
+        axes.plot(np.array(points, float), color=GREY, linewidth=1)
     _intervals(axes, marks, limits, across=False)
     labels = [plain(mark.label, 20) for mark in marks]
     every = ceil(len(marks) * (width_of(labels) + 10) / (WIDTH * axes.get_position().width))

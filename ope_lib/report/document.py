@@ -6,11 +6,13 @@ import json
 from functools import lru_cache
 
 from ope_lib.report.blocks import Block, Code, Document, Section, Table, Text
+from ope_lib.report.choice import choice
 from ope_lib.report.decision import comparison, decision, notes
 from ope_lib.report.evidence import evidence, gate_sections
 from ope_lib.report.findings import findings, interval_note, rows_note
 from ope_lib.report.learned import learning
 from ope_lib.report.origins import origins
+from ope_lib.report.plan import plan_section
 from ope_lib.result_fields import ResultFields
 from ope_lib.words.text import label
 
@@ -34,8 +36,10 @@ def _document(stored: str) -> Document:
     if detailed := findings(result)[:MOST_DETAILED]:
         sections = [
             learning(result),
+            choice(result),
             decision(result),
             comparison(result),
+            *([plan_section(result.plan)] if result.plan else []),
             evidence(result, detailed),
             origins(result, detailed),
         ]

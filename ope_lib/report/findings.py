@@ -7,9 +7,10 @@ from collections import Counter
 from dataclasses import dataclass
 
 from ope_lib.redact import public, redact
+from ope_lib.report.plan import plan_sentences
 from ope_lib.result_fields import Check, MetricResult, PolicyResult, ResultFields
 from ope_lib.words import formatting
-from ope_lib.words.text import counted, label, plain, quoted
+from ope_lib.words.text import counted, label, plain, quoted, some
 
 ESTIMATED = (
     "The propensities are estimated, not logged. Verdicts hold only if the features cover all "
@@ -194,7 +195,7 @@ def summary(result: ResultFields, most: int = 4) -> list[str]:
         first = [plain(public(check.message, check.example)) for check in result.gate.failures[:1]]
         return [gate_note(result), *first]
     found = findings(result)
-    lines = [f"{each.brief}." for each in found[:most]]
+    lines = pick_lines(result)[:1] + [f"{each.brief}." for each in found[:most]]
     if rest := found[most:]:
         lines.append(f"The rest: {tally(rest)}.")
     return lines + _qualifications(result)
@@ -208,9 +209,29 @@ def in_brief(result: ResultFields) -> list[str]:
         lines.append(found.brief + (f" ({asked})." if asked else "."))
         if found.policy.verdict in ("inconclusive", "unreliable"):
             lines += [f"  {reason}" for reason in found.reasons]
-    lines += _qualifications(result)
+    lines += pick_lines(result) + _qualifications(result)
+    lines += plan_sentences(result.plan) if result.plan else []
     lines += [check.text for check in flagged(result)]
     return [plain(redact(line)) for line in [*lines, *left_out(result)]]
+
+
+def pick_lines(result: ResultFields) -> list[str]:
+    if (selection := result.selection) is None:
+        return []
+    if selection.pick is None:
+        return ["None is selected: each candidate is unreliable, or vetoed by a guardrail."]
+    policy, others = selection.honest[selection.metric], selection.not_ruled_out
+    lift = formatting.with_span(policy.lift, signed=True)
+    lines = [
+        f"Selected: {quoted(selection.pick)}, {policy.verdict} on {quoted(selection.metric)}. "
+        f"With the luck of being picked taken out, its lift is {lift}.",
+        f"Cannot be ruled out: {some(list(map(label, others)))}."
+        if others
+        else "No other that could be picked is as good.",
+    ]
+    if barred := list(map(label, selection.barred)):
+        lines.append(f"Unreliable or vetoed, and so passed over: {some(barred)}.")
+    return lines
 
 
 def flagged(result: ResultFields) -> list[Check]:

@@ -47,7 +47,7 @@ def _template(name: str, escape: Callable[[str], str]) -> Template:
     return environment.get_template(name)
 
 
-def render_html(result: ResultFields) -> str:
+def render_html(result: ResultFields | Document) -> str:
     """One file that fetches nothing and runs no script."""
     return render(result, "report.html", html.escape)
 

@@ -24,9 +24,11 @@ from ope_lib.report.findings import (
     interval_note,
     left_out,
     metric_title,
+    pick_lines,
     rows_note,
 )
 from ope_lib.report.learned import answer, drawn
+from ope_lib.report.plan import plan_sentences
 from ope_lib.result_fields import ResultFields
 from ope_lib.words import formatting
 from ope_lib.words.text import label, plain, some
@@ -52,6 +54,10 @@ def print_result(result: ResultFields, console: Console) -> None:
         _estimates(result, screen)
     else:
         screen.say(gate_note(result), "bold")
+    for place, line in enumerate(pick_lines(result)):
+        screen.say(line, "" if place else "bold", gap=not place)
+    for place, line in enumerate(plan_sentences(result.plan) if result.plan else []):
+        screen.say(line, gap=not place)
     for check in flagged(result):
         screen.say(f"{check.status}: {check.name}", _STYLES[check.status], gap=True)
         screen.say(check.text, indent=2)

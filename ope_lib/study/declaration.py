@@ -31,10 +31,10 @@ from pydantic import (
 from pydantic.fields import FieldInfo
 
 from ope_lib.errors import DataError, suggest
-from ope_lib.limits import MAX_CANDIDATES
 from ope_lib.redact import redact, redact_sql, throughout
 from ope_lib.study.durations import duration
 from ope_lib.study.expressions import TAILS, Expression, parse
+from ope_lib.study.specs import swept
 
 
 def describe(value: object) -> str:
@@ -127,6 +127,13 @@ def _as_duration(value: object) -> object:
     return f"{value / timedelta(hours=1):.12g}h" if isinstance(value, timedelta) else value
 
 
+def _as_amount(value: object) -> float | str:
+    with suppress(ValueError):
+        if 0 < (size := float((text := str(value).strip()).removesuffix("%"))) < math.inf:
+            return f"{size!r}%".replace(".0%", "%") if text.endswith("%") else size
+    raise ValueError("give a size above 0, such as 0.01 or 5%, also where lower is better")
+
+
 def _as_folder(value: object) -> object:
     if not isinstance(path := _path_as_text(value), str | None) or "://" in (path or ""):
         raise ValueError("give the path of one local folder")
@@ -146,6 +153,7 @@ Named = Annotated[dict[str, Input], BeforeValidator(as_mapping), AfterValidator(
 Column = Annotated[str, Field(min_length=1)]
 Limit = Annotated[str, Field(pattern=r"^[<>]=[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d{1,2})?$")]
 Time = Annotated[datetime | None, BeforeValidator(_as_time)]
+Amount = Annotated[float | str, BeforeValidator(_as_amount)]
 Folder = Annotated[str | None, BeforeValidator(_as_folder)]
 
 
@@ -177,8 +185,8 @@ class Study(BaseModel):
 
     name: str = _option("study", "The study's name, shown on its reports.", "NAME")
     log: Inputs = _option([], "Files, folders, globs or URLs that hold the log.", "LOG")
-    policies: Named = _option(
-        {}, "The candidates, by name.", "NAME=SPEC", max_length=MAX_CANDIDATES
+    policies: Annotated[Named, AfterValidator(swept)] = _option(
+        {}, "The candidates, by name.", "NAME=SPEC"
     )
 
     # The log's columns
@@ -342,6 +350,7 @@ class Study(BaseModel):
     trained_until: Annotated[dict[str, Time], BeforeValidator(as_mapping)] = _option(
         {}, "When a candidate's training data ended. Earlier rows are left out.", "NAME=TIME"
     )
+    select: bool = Field(False, description="Pick the best candidate, and value it without luck.")
 
     # Learning a policy
     policy_class: Input = _learning(
@@ -360,6 +369,18 @@ class Study(BaseModel):
     )
     holdout: float | None = _learning(
         None, "The share of the log that judges the policy.", "SHARE", ge=0.01, le=0.99
+    )
+
+    # Planning the next log
+    detect: Amount | None = _option(None, "The lift that the next log is to detect.", "LIFT|N%")
+    power: float = _option(0.8, "The chance of detecting it.", "CHANCE", ge=0.5, lt=1)
+    max_cost: Amount = _option("1%", "The reward that exploring may cost a decision.", "COST|N%")
+    daily_rows: FiniteFloat | None = _option(
+        None, "Rows logged in a day; by default as in the pilot.", "N", gt=0
+    )
+    rate: float | None = _option(None, "With no pilot: production's rate.", "RATE", gt=0, lt=1)
+    disagreement: float = _option(
+        1.0, "With no pilot: the share of decisions that a candidate changes.", "SHARE", gt=0, le=1
     )
 
     # Computing
@@ -534,6 +555,12 @@ class Study(BaseModel):
         for name in self.trained_until.keys() - self.policies.keys():
             hint = suggest(name, self.policies)
             raise ValueError(f"trained_until names {name!r}, which is not a candidate. {hint}")
+        if self.select and "selected" in self.policies:
+            raise ValueError("The name 'selected' is for the pick. Give the candidate another.")
+        if self.select and set(self.metric_names) <= set(self.guardrails):
+            raise ValueError("To select, name a goal beside the guardrails.")
+        if self.log and (self.rate or self.disagreement < 1):
+            raise ValueError("rate and disagreement are for a plan with no log. Leave them out.")
         if self.interval == "bound" and self.reward_range is None:
             raise ValueError("A finite-sample bound needs the reward's range: --reward-range 0,1.")
         if not self.metric_names:

@@ -12,7 +12,7 @@ from ope_lib.errors import DataError
 from ope_lib.files import expanded, local
 from ope_lib.limits import MAX_ACTIONS
 from ope_lib.study import Study, as_mapping
-from ope_lib.study.specs import Spec
+from ope_lib.study.specs import Spec, swept
 
 _PATHS = (
     "log",
@@ -80,7 +80,9 @@ def read_options(path: Path) -> dict[str, Any]:
             options[key] = [item.strip() for item in text.split(",")]
     for key in options.keys() & {"policies", "loggers"}:
         with suppress(ValueError):  # which the Study reports
-            options[key] = as_mapping(options[key])
+            options[key] = named = as_mapping(options[key])
+            if key == "policies" and isinstance(named, dict):  # a list may be of paths
+                options[key] = swept(named)
     options |= {key: _each(options[key], locate) for key in _PATHS if key in options}
     options |= {key: _each(options[key], locate_spec) for key in _SPECS if key in options}
     return {"name": path.stem, **options}

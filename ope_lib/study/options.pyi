@@ -71,6 +71,13 @@ class Options(TypedDict, total=False):
     higher_is_better: str | Iterable[str | int]
     guardrails: str | Iterable[str] | Mapping[str, float | str | None]
     trained_until: Mapping[str, date | str]
+    select: bool
+    detect: float | str | None
+    power: float
+    max_cost: float | str
+    daily_rows: float | None
+    rate: float | None
+    disagreement: float
     jobs: int | None
     cluster: Any
     scratch: str | PathLike[str] | None

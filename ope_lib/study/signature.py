@@ -25,6 +25,7 @@ _ACCEPTED = {
     "pair_features": "Any",
     "trained_until": "Mapping[str, date | str]",
     "cost": "str | Mapping[Any, float | str]",
+    "detect": "float | str | None",
 }
 
 

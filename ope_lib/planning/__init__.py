@@ -1,0 +1,1 @@
+"""Plan the next log: how long it must be, and which logging policy makes it shortest."""

@@ -1,0 +1,35 @@
+"""A policy that follows one of the study's candidates, drawn at random."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from ope_lib.errors import DataError, suggest
+from ope_lib.log.decisions import Decisions
+from ope_lib.log.labels import Labels, in_order
+from ope_lib.policies.source import ActionValues, Source
+
+
+class Mixture(Source):
+    def __init__(self, shares: dict[str, float], candidates: Mapping[str, Source]) -> None:
+        for name in shares:
+            if name not in candidates or candidates[name].logged_only:
+                raise DataError(
+                    f"A mix needs {name!r} to be a candidate with every action's probability, "
+                    f"and no mix itself. {suggest(name, candidates.keys() - {name})}"
+                )
+        self._parts = [(candidates[name], share) for name, share in shares.items()]
+        self.columns = [column for source, _ in self._parts for column in source.columns]
+        self.width = 4 * sum(source.width for source, _ in self._parts)
+        self.explores = any(source.explores for source, _ in self._parts)
+
+    def choose(self, decisions: Decisions) -> ActionValues:
+        """The parts' entries side by side: an action that is listed twice has their sum."""
+        answers = [(decisions.ask(source), share) for source, share in self._parts]
+        names = in_order({name for answer, _ in answers for name in answer.actions.names})
+        codes = [np.broadcast_to(a.actions.codes_in(names), a.values.shape) for a, _ in answers]
+        with np.errstate(all="ignore"):  # the gate names the part that is at fault
+            values = [a.values * (share / a.sums[:, None]) for a, share in answers]
+        return ActionValues(Labels(np.hstack(codes), names), np.hstack(values), shared=False)
