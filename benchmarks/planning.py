@@ -77,7 +77,7 @@ def measure(pilots, logs, logger=None, rivals=0, pilot=EVEN, rate=None, harmful=
         saving = plan.epsilon_greedy.rows / plan.recommended.rows
         found.append((size.rows, np.mean(better), saving))
     rows, power, saving = np.array(found).T
-    return f"{rows.mean():8,.0f} rows  {power.mean():6.1%}  {saving.min():.1f} times at least"
+    return rows.mean(), power.mean(), saving.min()
 
 
 if __name__ == "__main__":
@@ -88,4 +88,5 @@ if __name__ == "__main__":
     args = parser.parse_args()
     print("Planned rows; their power; and how many more epsilon-greedy needs at the same cost")
     for name in args.cases:
-        print(f"{name:18}", measure(args.pilots, args.logs, **CASES[name]), flush=True)
+        rows, power, saving = measure(args.pilots, args.logs, **CASES[name])
+        print(f"{name:18}{rows:8,.0f} rows{power:8.1%}  at least {saving:.1f} times", flush=True)

@@ -15,7 +15,7 @@ CASES = {"placebo": (False, 0.0), "one is better": (False, 0.06), "a sweep": (Tr
 
 
 def draw(sweep, gain, seed):
-    """A log, its candidates and their true lifts. Each row's first pick earns more than the rest."""
+    """A log, its candidates and their true lifts. The first one's picks earn the most."""
     random, rows = np.random.default_rng(seed), np.arange(ROWS)
     picks = random.integers(ACTIONS, size=(CANDIDATES, ROWS))
     chance = RATE + gain * (np.eye(ACTIONS)[picks[0]] * ACTIONS - 1) / (ACTIONS - 1)

@@ -28,6 +28,7 @@ _LOGGER = '''\
 import random
 
 SHARES = {shares!r}
+SPEC = {spec!r}  # the same, for --loggers or --policy
 
 
 def probabilities(answers):
@@ -58,8 +59,9 @@ class Plan(PlanFields):
     def save(self, folder: str | Path) -> None:
         """Write plan.json, plan.html and, if one is recommended, logger.py."""
         files = {PLAN: self.to_json(), PLAN_PAGE: render_html(plan_document(self))}
-        if self.recommended:
-            files[LOGGER] = _LOGGER.format(shares=self.recommended.shares)
+        if best := self.recommended:
+            spec = "mix:" + ",".join(f"{name}={share}" for name, share in best.shares.items())
+            files[LOGGER] = _LOGGER.format(shares=best.shares, spec=spec)
         OutputFolder.claim(local(folder), PLAN_FILES).write(files)
 
 
