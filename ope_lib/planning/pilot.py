@@ -216,7 +216,7 @@ def _mixtures(
     variance = np.array([hurdle.variance for hurdle in hurdles])
     shared = variance - (square - mean**2)
     error = np.array([list(map(_variance_error, each)) for each in arms])
-    clear = bool(scorer.checked.schema.unit_name and not by_unit) & (shared > 2 * error * variance)
+    clear = bool(scorer.checked.schema.unit_name and not by_unit) & (shared > error * variance)
     scale = (variance - shared * clear) / (rest + terms**2 @ (1 / propensity) + TINY)
     lifts = [arm.less(arm.baseline, hurdles[0].level) for arm in arms[0]]
     ends = [[0, 0, 0], *([each.point, *each.ends] for each in lifts), _uniform(first, *uniform)]

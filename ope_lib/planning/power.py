@@ -7,7 +7,7 @@ from bisect import bisect_left
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import chdtri, ndtr, ndtri, stdtrit
+from scipy.special import chdtri, ndtr, stdtrit
 
 from ope_lib.arrays import Floats
 from ope_lib.audit.events import FEWEST_EVENTS, FEWEST_WEIGHTED_EVENTS
@@ -55,7 +55,10 @@ class Traffic:
     def _power(self, hurdle: Hurdle, rows: int, study: Study) -> Floats:
         """Where a log has times, periods that differ, if only by chance, widen the interval."""
         total = (hurdle.variance + hurdle.drift)[:, None]
-        reach = ndtri((1 + hurdle.level) / 2) * np.sqrt(hurdle.variance)[:, None]
+        reach = (
+            stdtrit(rows / self.unit_rows - 1, (1 + hurdle.level) / 2)
+            * np.sqrt(hurdle.variance)[:, None]
+        )
         if study.time and self.daily:
             counts = (math.ceil(rows / self.daily / days) for days in (1 / 24, 1, 7, 30.4, 365))
             degrees = next((count for count in counts if count <= MOST_PERIODS), MOST_PERIODS) - 1

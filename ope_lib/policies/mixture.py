@@ -13,6 +13,8 @@ from ope_lib.policies.source import ActionValues, Source
 
 
 class Mixture(Source):
+    always_valid = True  # the gate checks its parts
+
     def __init__(self, shares: dict[str, float], candidates: Mapping[str, Source]) -> None:
         for name in shares:
             if name not in candidates or candidates[name].logged_only:

@@ -122,7 +122,8 @@ def decisions_for(
     """In batches that have the sources' columns, and are small enough for their answers."""
     sources = list(sources)
     width += sum(source.width for source in sources)
-    if schema.study.eligible is None and any(s.explores and not s.always_valid for s in sources):
+    listing = (s.explores and (s.width > 1 or not s.always_valid) for s in sources)  # not `uniform`
+    if schema.study.eligible is None and any(listing):
         width += 4 * len(schema.open_actions)
     return schema.decisions(job, [*columns, *(c for s in sources for c in s.columns)], width)
 

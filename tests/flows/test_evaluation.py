@@ -16,7 +16,7 @@ from sklearn.linear_model import Ridge
 
 import ope_lib
 from ope_lib import DataError, GateError, Result, Study, pipeline
-from ope_lib.flows import evaluate_flow, validate_flow
+from ope_lib.flows import evaluate_flow, plan_flow, validate_flow
 from ope_lib.gate.gx import validator
 from ope_lib.log import table
 from ope_lib.tasks import publishing
@@ -267,3 +267,11 @@ def test_unreadable_input_is_one_line_and_exit_code_2(prefect_server, tmp_path):
     done = ope("validate", "absent.csv", env=prefect_server.env, cwd=tmp_path)
     assert (done.returncode, done.stdout) == (2, "")
     assert done.stderr == "ope: There is no file 'absent.csv'. Check the path.\n"
+
+
+def test_a_pick_and_a_plan_are_tasks_and_the_plan_is_published(api, tmp_path):
+    asked = study(policies={"a": "always:{A,B}"}, select=True, detect="10%")
+    state = plan_flow(asked, tmp_path, return_state=True)
+    assert state.result() == ope_lib.plan(study=asked)
+    assert {"select", "plan next log", "publish"} <= finished_tasks(api, state, 15).keys()
+    assert json.loads((tmp_path / "plan.json").read_text())["rows"] == state.result().rows

@@ -95,7 +95,9 @@ def test_a_clear_winner_keeps_its_value(tmp_path):
 
 def test_the_best_of_placebos_has_no_lift():
     results = [
-        ope_lib.evaluate(log_of([0.3] * 5, 600, seed), {"a": "always:{0,1,2,3,4}"}, select=True)
+        ope_lib.evaluate(
+            log_of([0.3] * 5, 600, seed), {"a": "always:{0,1,2,3,4}"}, select=True, folds=2
+        )
         for seed in range(40)
     ]
     assert np.mean([each.policy(each.selected).lift.point for each in results]) > 0.04

@@ -19,11 +19,11 @@ OPTIONS = {"policies": POLICIES, "baseline": "old", "detect": 0.03}
 def test_from_a_rate_by_hand():
     plan = ope_lib.plan(rate=0.1, actions=4, detect="10%", daily_rows=1000)
     old, new = 0.1 * 0.9, 0.11 * 0.89
-    assert plan.rows == pytest.approx(SQUARE * 4 * (old + new) / 0.01**2, abs=1)
+    assert plan.rows == pytest.approx(SQUARE * 4 * (old + new) / 0.01**2, rel=1e-4)
     assert plan.days == plan.rows / 1000
     assert plan.ab_test.rows == pytest.approx(SQUARE * 2 * (old + new) / 0.01**2, abs=2)
     tenth = next(each for each in plan.uniform if each.share == 0.1)
-    assert tenth.rows == pytest.approx(SQUARE * (old / 0.925 + new / 0.025) / 0.01**2, abs=1)
+    assert tenth.rows == pytest.approx(SQUARE * (old / 0.925 + new / 0.025) / 0.01**2, rel=1e-4)
     assert (tenth.cost, tenth.most) == (None, pytest.approx(0.075 * 0.1))
     assert plan.recommended.share == pytest.approx(0.01, abs=2e-5)
 
@@ -80,7 +80,7 @@ def test_exploration_keeps_to_the_eligible_actions():
 
 def test_a_margin_more_candidates_and_a_guardrail_each_ask_for_more_rows():
     rows = ope_lib.plan(PILOT, **OPTIONS).rows
-    assert ope_lib.plan(PILOT, **OPTIONS, min_lift=0.015).rows == pytest.approx(4 * rows, abs=4)
+    assert ope_lib.plan(PILOT, **OPTIONS, min_lift=0.015).rows == pytest.approx(4 * rows, rel=1e-3)
     more = OPTIONS | {"policies": POLICIES | {"r": "column:rival{1,2}"}}
     assert 1.3 < ope_lib.plan(PILOT, **more).rows / rows < 1.5
     guarded = {"guardrails": {"kept": 0.003}, "higher_is_better": "kept"}
@@ -89,7 +89,7 @@ def test_a_margin_more_candidates_and_a_guardrail_each_ask_for_more_rows():
 
 
 def test_a_ratio_is_planned_for_the_pilots_logger_alone():
-    log = PILOT.assign(two=2.0)
+    log = PILOT.assign(two=np.resize([1.99, 2.01], 20_000))
     plan = ope_lib.plan(log, **OPTIONS, metrics={"m": "2 * sum(reward) / sum(two)"})
     assert plan.rows == pytest.approx(ope_lib.plan(PILOT, **OPTIONS).rows, rel=0.1)
     assert (plan.uniform, plan.recommended) == ([], None)
