@@ -40,6 +40,7 @@ from ope_lib.study import Study, describe
 from ope_lib.study.specs import FORMS, Spec
 
 HELD_OUT = 0.25  # at the least
+ROWS_PER_ACTION = 36  # held out, so that chance seldom leaves too few for a verdict
 MOST_SCORES = 5_000_000  # rows × actions that are learned from
 
 
@@ -90,7 +91,8 @@ def hold_out(gated: Gated) -> Parted:
         trained_until=last.isoformat() if last else None,
     )
     most = min(study.train_rows, max(100, MOST_SCORES // len(actions)))
-    share = study.holdout or max(HELD_OUT, 1 - most / profile.used)
+    enough = min(ROWS_PER_ACTION * len(actions) / profile.used, 0.5)
+    share = study.holdout or max(HELD_OUT, enough, 1 - most / profile.used)
     splitter = HeldOut.of(
         study, share, checked.buckets.members, profile.time, checked.schema.unit_name
     )

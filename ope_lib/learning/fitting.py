@@ -64,7 +64,7 @@ def fit_policies(
     )
 
     if choice.startswith("tree"):
-        trees = search.tree(int(choice[5:]))
+        trees = search.simplified(search.tree(int(choice[5:])))
         learned, spend = of_trees(trees), spend_of(trees)
     else:
         prices = within(budget, by_price, steep)

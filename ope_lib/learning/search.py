@@ -11,9 +11,12 @@ import numpy as np
 from ope_lib.arrays import Bools, Floats, Ints
 from ope_lib.lazy import lazy
 from ope_lib.learning.budget import Mix, Plan, R, spend_of, steep_price, within
+from ope_lib.learning.choosing import pick
 from ope_lib.learning.evidence import Evidence
 from ope_lib.learning.rules import Situation, best_at, mixed
 from ope_lib.learning.trees import Grid, Tree, best_tree
+from ope_lib.learning.trees.conditions import Below
+from ope_lib.learning.trees.grid import Ordered
 from ope_lib.log.kinds import Clock, Kinds
 from ope_lib.log.table import Batch
 from ope_lib.models.crossfit.people import FEWEST_PEOPLE
@@ -22,7 +25,7 @@ SINGLE, GREEDY = "tree:0", "greedy"
 SMALLEST_LEAF = 0.005  # of the rows
 TRIAL_BINS, TRIAL_EFFORT = 64, 1e8  # `auto` searches many times
 EFFORT, PRICED_EFFORT = 2e10, 2e9
-TIE = 0.5  # standard errors
+ONE_TREE = 0.9  # the share of a mix's gain that a single tree must keep, to take its place
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,6 +60,44 @@ class Search:
             return self.plan(tree, tree.predict(seen.batch, seen.eligible), evidence.scores, rows)
 
         return best
+
+    def simplified(self, mix: Mix[Tree]) -> Mix[Tree]:
+        """One tree in place of a mix of two, if moving a threshold meets the budget as well."""
+        if len(mix) == 1:
+            return mix
+        moved = (
+            self._moved(plan.rule, place)
+            for _, plan in mix
+            for place in range(len(plan.rule.splits))
+        )
+        best = max([mix[0][1], *filter(None, moved)], key=lambda plan: plan.value)
+        cheapest = self.trees(0)(self.steep).value
+        gain = sum(share * plan.value for share, plan in mix) - cheapest
+        return [(1.0, best)] if best.value - cheapest >= ONE_TREE * gain else mix
+
+    def _moved(self, tree: Tree, place: int) -> Plan[Tree] | None:
+        """With the best threshold for one split that keeps the budget."""
+        tree, evidence, seen = tree.model_copy(deep=True), self.evidence, self.evidence.situation
+        condition = tree.splits[place].condition
+        at = tree.features.index(condition.column)
+        feature, codes = self._grid.features[at], self._grid.codes[at]
+        if not (isinstance(condition, Below) and isinstance(feature, Ordered) and feature.size > 2):
+            return None
+        sums = []  # by bin: of the scores and the costs, were all rows below, and were none
+        for condition.threshold in (None, -1e308):
+            chosen = tree.predict(seen.batch, seen.eligible)[:, None]
+            taken = (np.take_along_axis(t, chosen, 1)[:, 0] for t in (evidence.scores, seen.cost))
+            sums.append(
+                [np.bincount(codes, evidence.weight * each, feature.size) for each in taken]
+            )
+        below, above = np.array(sums)
+        value, spend = ((below - above).cumsum(1) + above.sum(1, keepdims=True))[:, 1:-1]
+        cut = int(np.where(spend <= self.budget, value, -np.inf).argmax())
+        condition.threshold = feature.threshold(cut)
+        tree.recount(seen.batch, evidence.weight)
+        tree.shortcuts = [*tree.shortcuts, "A threshold was moved to meet the budget."]
+        fits = spend[cut] <= self.budget and min(n.rows for _, n in tree.leaves) >= self._crowd
+        return Plan(tree, float(value[cut]), float(spend[cut])) if fits else None
 
     def best_action(self) -> Tree:
         """Of those that keep the budget, if any does."""
@@ -93,19 +134,12 @@ class Search:
                     np.vecdot(table, evidence.scores),
                     np.vecdot(table, evidence.predicted),
                 )
-        return self._pick(tried), {name: value(name) for name in tried}
-
-    def _pick(self, tried: dict[str, tuple[Floats, Floats]]) -> str:
-        weight = self.evidence.weight
-        best = max(tried, key=lambda name: float(weight @ tried[name][0]))
-        for name in tried:
-            loss = tried[best][0] - tried[name][0]
-            error = np.linalg.norm(
-                np.bincount(self.evidence.bucket, weight * (loss - weight @ loss))
-            )
-            if weight @ loss <= TIE * error:
-                return name
-        return best
+        seen = evidence.situation
+        highest = seen.cost.max(0, initial=0, where=seen.eligible)
+        costs_differ = self.budget is not None and bool(
+            ((seen.cost < highest) & seen.eligible).any()
+        )
+        return pick(evidence, tried, costs_differ), {name: value(name) for name in tried}
 
     def _out_of_fold(self, name: str) -> Floats | None:
         """Each row's probabilities, by rules fitted on other folds. None if they overspend."""

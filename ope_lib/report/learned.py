@@ -31,7 +31,9 @@ def answer(result: ResultFields) -> list[str]:
         )
     if found.policy_class == "tree:0":
         if found.tried:
-            lines.append("Personalising does not pay here: no policy that reads features beat it.")
+            lines.append(
+                "Personalising does not pay here: nothing that reads features did clearly better."
+            )
         return lines
     rivals = {
         "random": "the same spend at random",

@@ -39,16 +39,17 @@ class Ordered:
     def size(self) -> int:
         return len(self.lowest) + 1
 
+    def threshold(self, cut: int) -> float:
+        """Above the filled bin at this place."""
+        units = TIME_UNITS if self.kind == "time" else ()
+        return round_between(float(self.highest[cut]), float(self.lowest[cut + 1]), units)
+
     def condition(self, side: Bools, counts: Ints) -> tuple[Below, Bools]:
         """What sets the bins of `side` apart from the rest, and the bins in which it holds."""
         filled = np.flatnonzero(counts[1:])
         holds = side == side[1 + filled[0]]
         below, above = filled[holds[1 + filled]], filled[~holds[1 + filled]]
-        threshold = None
-        if len(above):
-            cut = (below[-1] + above[0] - 1) // 2
-            units = TIME_UNITS if self.kind == "time" else ()
-            threshold = round_between(float(self.highest[cut]), float(self.lowest[cut + 1]), units)
+        threshold = self.threshold((below[-1] + above[0] - 1) // 2) if len(above) else None
         gaps = holds[0] if counts[0] else 2 * counts[holds].sum() > counts.sum()
         return Below(kind=self.kind, column=self.column, threshold=threshold, gaps=gaps), holds
 

@@ -8,7 +8,7 @@ from typing import Any, Self
 import numpy as np
 from pydantic import BaseModel, NonNegativeInt, model_validator
 
-from ope_lib.arrays import Bools, Ints
+from ope_lib.arrays import Bools, Floats, Ints
 from ope_lib.errors import DataError, suggest
 from ope_lib.learning.trees.conditions import Condition, as_batch, quoted
 from ope_lib.log.kinds import NO_CLOCK, Clock
@@ -60,8 +60,11 @@ class Tree(BaseModel):
     @property
     def columns(self) -> list[str]:
         """The features that its splits read."""
-        splits = (node.split for _, node in self.root.descend() if node.split)
-        return list(dict.fromkeys(split.condition.column for split in splits))
+        return list(dict.fromkeys(split.condition.column for split in self.splits))
+
+    @property
+    def splits(self) -> list[Split]:
+        return [node.split for _, node in self.root.descend() if node.split]
 
     @property
     def leaves(self) -> list[tuple[tuple[str, ...], Node]]:
@@ -82,6 +85,15 @@ class Tree(BaseModel):
         eligible = np.asarray(eligible, bool)
         allowed = eligible[np.arange(len(chosen)), chosen]
         return np.where(allowed, chosen, first_eligible(eligible, self.fallback))
+
+    def recount(self, batch: Batch, share: Floats, node: Node | None = None) -> None:
+        """Renew each node's `rows` and `share`, after a change to a condition."""
+        node = node or self.root
+        node.rows, node.share = len(batch), float(share.sum())
+        if node.split:
+            holds = node.split.condition.holds(batch, self.clock)
+            self.recount(batch.where(holds), share[holds], node.split.yes)
+            self.recount(batch.where(~holds), share[~holds], node.split.no)
 
     def rules(self) -> list[str]:
         return [

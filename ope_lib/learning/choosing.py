@@ -1,0 +1,49 @@
+"""Choose a class of policy, from what each would have done on rows that it did not see."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from ope_lib.arrays import Floats
+from ope_lib.learning.evidence import Evidence
+
+# In standard errors:
+TIE = 0.5
+CLEAR = 2.0  # the lead that personalising needs where the model finds no one who differs
+DIFFERS = 1.3
+TRUST = 0.6  # the model's say beside the scores, which alone are too noisy to choose by
+TRIFLE = 0.02  # of the gain over a random action
+
+
+def pick(evidence: Evidence, tried: dict[str, tuple[Floats, Floats]], costs_differ: bool) -> str:
+    """The first that ties with the best. `tried` has each row's score, and its prediction."""
+    weight, differ = evidence.weight, costs_differ or _rows_differ(evidence)
+    trust = TRUST * differ
+    value = {n: float(weight @ ((1 - trust) * s + trust * q)) for n, (s, q) in tried.items()}
+    best = max(value, key=value.__getitem__)
+    gain = value[best] - weight @ evidence.predicted.mean(1, where=evidence.situation.eligible)
+
+    def ties(name: str, errors: float) -> bool:
+        error = _error(evidence, tried[best][0] - tried[name][0])
+        return bool(value[best] - value[name] <= max(errors * error, TRIFLE * gain))
+
+    return next(n for place, n in enumerate(tried) if ties(n, TIE if place or differ else CLEAR))
+
+
+def _rows_differ(evidence: Evidence) -> bool:
+    """Whether actions do better where the model says that they stand out, as grf tests it."""
+    weight, eligible = evidence.weight, evidence.situation.eligible
+
+    def interaction(table: Floats) -> Floats:
+        table = table - table.mean(1, where=eligible, keepdims=True)
+        means = weight @ (table * eligible) / np.maximum(weight @ eligible, 1e-300)
+        centred: Floats = (table - means) * eligible
+        return centred
+
+    agreement = np.vecdot(interaction(evidence.predicted), interaction(evidence.scores))
+    return bool(weight @ agreement > DIFFERS * _error(evidence, agreement))
+
+
+def _error(evidence: Evidence, values: Floats) -> float:
+    centred = evidence.weight * (values - evidence.weight @ values)
+    return float(np.linalg.norm(np.bincount(evidence.bucket, centred)))
