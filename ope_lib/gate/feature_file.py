@@ -140,6 +140,8 @@ def with_features(
     notes = [*log.notes, *table.notes]
     if found < log.rows:
         notes += _lacking(log, ours, table, theirs, found, scratch)
+    if not time:
+        notes.append(f"{table.name} has no dates, so is taken to be known before every decision.")
     features = Features(frozenset(columns), files, entries)
     return replace(
         log,

@@ -53,6 +53,27 @@ _PAIRED = """
 _AMOUNTS = """
     SELECT row, row AS key, digest AS place, COLUMNS('^(value|blank)') FROM paired WHERE within
 """
+# The decisions before the first event, and how many of them would have had one by then, going by
+# the later ones. The longest pause of the first week is allowed for, since shops close.
+_MISSED = """
+    WITH begun AS (
+        SELECT any_value(first) AS first, coalesce(max(pause), 0) AS pause FROM (
+            SELECT first, time - lag(time) OVER (ORDER BY time) AS pause
+            FROM events, (SELECT min(time) AS first FROM events) WHERE time < first + $week
+        )
+    ), mature AS (
+        SELECT first - pause - decided AS gap, decided >= first AS later
+        FROM log, begun WHERE decided + $horizon <= $end
+    ), delays AS (
+        SELECT delay, count(*) OVER (ORDER BY delay) AS sooner FROM (
+            SELECT min(time - decided) AS delay FROM paired, begun
+            WHERE within AND decided >= first GROUP BY row
+        )
+    )
+    SELECT (SELECT first FROM begun), count(*), max(gap),
+        coalesce(sum(sooner), 0) / nullif((SELECT count(*) FROM mature WHERE later), 0)
+    FROM (SELECT gap FROM mature WHERE gap > 0) ASOF LEFT JOIN delays ON gap > delay
+"""
 # What the events must do, the entries of those that do not, and the remedy.
 _FAULTS = {
     "have a time": (
@@ -206,19 +227,14 @@ def _begun_late(
     connection: DuckDBPyConnection, events: Table, study: Study, end: float
 ) -> Iterator[Check]:
     """Events that are kept for a time leave older decisions with none, or only their slow ones."""
-    sql = """
-        SELECT any_value(first), count(*) FILTER (decided + $horizon < first), count(*),
-            (SELECT count(DISTINCT row) FROM paired WHERE within)
-        FROM log, (SELECT min(time) AS first FROM events) WHERE decided + $horizon <= $end
-    """
-    given = {"horizon": study.horizon_seconds, "end": end}
-    first, before, mature, rewarded = connection.execute(sql, given).fetchall()[0]
-    if before and before * rewarded >= _FEWEST_MISSED * (mature - before):
+    given = {"horizon": study.horizon_seconds, "end": end, "week": 8 * _DAY}
+    first, before, gap, missed = connection.execute(_MISSED, given).fetchall()[0]
+    if before and (gap > study.horizon_seconds if missed is None else missed >= _FEWEST_MISSED):
         yield Check(
             name="events cover the log",
             status="fail",
-            message=f"{events.name} begins at {_written(first, study)}, after the horizon of "
-            f"{counted(before, 'decision')} had ended. Their events seem to be lost.",
+            message=f"{events.name} begins at {_written(first, study)}, long after "
+            f"{counted(before, 'decision')}. Their first events seem to be lost.",
             remedy="Export the earlier events too, or leave those decisions out with --start.",
             rows=before,
         )

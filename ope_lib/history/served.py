@@ -47,6 +47,7 @@ _IRRELEVANT = {
 # With known propensities, the default estimators are unbiased whatever their model.
 _OF_MODELS = {
     *("features", "action_features", "pair_features", "known_before", "predictions"),
+    *("feature_file", "feature_key", "feature_time"),
     *("reward_model", "propensity_model", "fitting", "folds", "split", "train_rows"),
 }
 # All that the series of release 0.1 were named after.

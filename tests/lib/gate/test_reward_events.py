@@ -161,10 +161,17 @@ def test_a_stray_time_does_not_move_the_end():
     assert evaluate(stray, log).metrics == evaluate(events, log).metrics
 
 
-def test_events_that_have_expired_are_missed():
+@pytest.mark.parametrize("first", ["2026-03-10", "2026-03-06", "2026-03-03"])
+def test_events_that_have_expired_are_missed(first):
     events, log = slow_and_fast(0)
-    with pytest.raises(GateError, match=r"begins at 2026-03-10.*seem to be lost"):
-        evaluate(events[events.time > "2026-03-10"], log)
+    with pytest.raises(GateError, match=rf"begins at {first}.*seem to be lost"):
+        evaluate(events[events.time > first], log)
+
+
+def test_events_that_wait_for_the_shop_to_open_are_not():
+    events, log = slow_and_fast(0)
+    opening = events.time.dt.floor("D") + pd.Timedelta(hours=12)
+    assert evaluate(events.assign(time=events.time.clip(lower=opening)), log).rows.used > 0
 
 
 def test_a_served_window_waits_for_its_horizon_and_sees_late_events(tmp_path):
