@@ -19,16 +19,15 @@ CASES = {
     "three candidates": {"logger": "recommended", "rivals": 2},
     "users": {"logger": "recommended", "unit": "user"},
     "days": {"logger": "recommended", "time": "time", "daily_rows": 500},
-    "a cost": {"logger": "recommended", "lower_is_better": "reward"},
-    "a harmful one": {"logger": "recommended", "harmful": True},
     "no baseline": {"pilot": {"old": 0.5, "uniform": 0.5}, "baseline": None},
     "no pilot": {"rate": RATE},
 }
 
 
-def draw(rows, shares, seed, unit=False, cost=False, harmful=False, daily=500):
+def draw(rows, shares, seed, unit=False, harmful=False, daily=500):
     """Production's pick earns RATE, and any third action less. Each candidate changes a fifth of
-    the picks, its own fifth, for a lift of LIFT. Users have 20 rows, and differ in that lift."""
+    the picks, its own fifth, for a lift of LIFT. Users have 20 rows, and differ in that lift.
+    A `harmful` candidate's picks earn as little as any."""
     random = np.random.default_rng(seed)
     old, fifth = random.integers(ACTIONS, size=rows), random.integers(5, size=rows)
     names = ["new", "rival1", "rival2"]
@@ -43,22 +42,20 @@ def draw(rows, shares, seed, unit=False, cost=False, harmful=False, daily=500):
         (action == (old + 1) % ACTIONS) & (fifth < 3 * (not harmful)), LIFT / DIFFER + taste, -0.1
     )
     reward = random.random(rows) < RATE + np.where(action == old, 0, gain)
-    log = pd.DataFrame(picks).assign(action=action, reward=(reward != cost) * 1.0)
+    log = pd.DataFrame(picks).assign(action=action, reward=reward * 1.0)
     log["propensity"] = chances[np.arange(rows), action].clip(max=1)
     log["time"] = pd.Timestamp("2026-03-02") + pd.to_timedelta(np.arange(rows) / daily, "D")
     return log.assign(user=user) if unit else log
 
 
-def measure(pilots, logs, logger=None, rivals=0, pilot=EVEN, rate=None, harmful=False, **options):
+def measure(pilots, logs, logger=None, rivals=0, pilot=EVEN, rate=None, **options):
     policies = POLICIES | {f"rival{n + 1}": f"column:rival{n + 1}" for n in range(rivals)}
     options = {"policies": policies, "baseline": "old"} | options
-    world, detect = {"unit": "unit" in options, "cost": "lower_is_better" in options}, LIFT
+    world, detect = {"unit": "unit" in options}, LIFT
     if options["baseline"] is None:  # the logger loses what it explores
         options["policies"] = {"new": "column:new"}
         detect += 0.5 * (0.1 * (ACTIONS - 1.6) - 0.6 * LIFT / DIFFER) / ACTIONS
-    if harmful:  # so that the cost binds; the verdict to reach is `worse`
-        detect = 0.1 * DIFFER
-    world["harmful"], found = harmful, []
+    found = []
     for seed in range(pilots):
         if rate:
             plan = ope_lib.plan(rate=rate, actions=ACTIONS, disagreement=DIFFER, detect=detect)
@@ -70,9 +67,7 @@ def measure(pilots, logs, logger=None, rivals=0, pilot=EVEN, rate=None, harmful=
             for n in range(logs)
         )
         better = [
-            ope_lib.evaluate(log, **options).policy("new").verdict
-            == ("worse" if harmful else "better")
-            for log in fresh
+            ope_lib.evaluate(log, **options).policy("new").verdict == "better" for log in fresh
         ]
         saving = plan.epsilon_greedy.rows / plan.recommended.rows
         found.append((size.rows, np.mean(better), saving))
@@ -90,3 +85,6 @@ if __name__ == "__main__":
     for name in args.cases:
         rows, power, saving = measure(args.pilots, args.logs, **CASES[name])
         print(f"{name:18}{rows:8,.0f} rows{power:8.1%}  at least {saving:.1f} times", flush=True)
+    pilot = draw(PILOT_ROWS, EVEN, 0, harmful=True)
+    plan = ope_lib.plan(pilot, POLICIES, baseline="old", detect=LIFT)
+    print(f"A harmful candidate: {plan.epsilon_greedy.rows / plan.recommended.rows:.1f} times")

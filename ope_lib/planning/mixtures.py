@@ -17,7 +17,7 @@ from ope_lib.arrays import Bools, Floats
 from ope_lib.inference.joint import joint_level
 from ope_lib.planning.power import Hurdle
 
-TINY = 1e-30
+NEVER = 1e-30  # stands for a share or a probability of 0
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,17 +26,18 @@ class Mixtures:
 
     chances: Floats  # rows × parts: of the row's action
     weight: Floats  # of each row, so that a weighted sum is a mean of sums over all actions
-    terms: Floats  # hurdles × candidates × rows: c, times the root of the weight
+    terms: Floats  # hurdles × candidates × rows: c √weight, with good as positive
     fixed: Floats  # hurdles × candidates
     loss: Floats  # 2 × parts: in reward, for each decision; the estimate and the most, or NaN
 
     def hurdles(self, like: list[Hurdle], shares: Floats, level: float) -> list[Hurdle]:
-        noise = self.terms / np.sqrt(self._logger(shares))
+        logger = self._logger(shares)
+        noise = self.terms / np.sqrt(logger)
+        variances = np.maximum(self.fixed + np.vecdot(noise, noise), 0)
+        thirds = noise**3 @ (self.weight * logger + NEVER) ** -0.5
         return [
-            replace(hurdle, variance=np.maximum(variance, 0), level=joint_level(each, level))
-            for hurdle, each, variance in zip(
-                like, noise, self.fixed + np.vecdot(noise, noise), strict=True
-            )
+            replace(hurdle, variance=variance, third=third, level=joint_level(each, level))
+            for hurdle, each, variance, third in zip(like, noise, variances, thirds, strict=True)
         ]
 
     def weight_square(self, shares: Floats) -> float:
@@ -52,17 +53,19 @@ class Mixtures:
         chances, price = self.chances[:, used], np.maximum(self.loss[1, used], 0) / allowed
         need = np.array([[hurdle.distance**-2] for hurdle in hurdles])
         squares = (self.terms**2 * need[..., None]).reshape(-1, len(chances))
-        fixed = (np.maximum(self.fixed + [each.drift for each in hurdles], 0) * need).ravel() + TINY
+        fixed = (
+            np.maximum(self.fixed + [each.drift for each in hurdles], 0) * need
+        ).ravel() + NEVER
 
         # The variables are a bound on the log of every variance, then each share's log-odds.
         def slack(x: Floats) -> Floats:
             shares = softmax(np.r_[0, x[1:]])
-            variance = fixed + squares @ (1 / (chances @ shares + TINY))
+            variance = fixed + squares @ (1 / (chances @ shares + NEVER))
             return np.asarray(np.r_[x[0] - np.log(variance), 1 - price @ shares])
 
         def slopes(x: Floats) -> Floats:
             shares = softmax(np.r_[0, x[1:]])
-            inverse = 1 / (chances @ shares + TINY)
+            inverse = 1 / (chances @ shares + NEVER)
             gain = (
                 squares @ (chances * inverse[:, None] ** 2) / (fixed + squares @ inverse)[:, None]
             )
@@ -83,11 +86,11 @@ class Mixtures:
         best = softmax(np.r_[0, found.x[1:]])
         best[best < 1e-3 * best[1:].max()] = 0
         best /= max(price @ best, 1)
-        place = 10.0 ** (2 - np.floor(np.log10(best + TINY)))  # down to three digits
+        place = 10.0 ** (2 - np.floor(np.log10(best + NEVER)))  # down to three digits
         shares = np.zeros(len(used))
         shares[used] = np.floor(best * place) / place
         shares[0] = round(1 - shares[1:].sum(), 12)
         return shares
 
     def _logger(self, shares: Floats) -> Floats:
-        return self.chances @ shares + TINY
+        return self.chances @ shares + NEVER

@@ -20,8 +20,8 @@ from ope_lib.inference.score import ratio
 from ope_lib.log.labels import scramble
 from ope_lib.log.merge import merge_all
 from ope_lib.log.table import Job
-from ope_lib.planning.mixtures import TINY, Mixtures
-from ope_lib.planning.power import Hurdle, Traffic, amount
+from ope_lib.planning.mixtures import Mixtures
+from ope_lib.planning.power import TINY, Hurdle, Traffic, amount
 from ope_lib.policies.simple import Uniform
 from ope_lib.result import Result
 from ope_lib.scoring.batch import ScoredBatch
@@ -66,28 +66,31 @@ def from_rate(study: Study) -> Pilot:
         )
     goal = Goal.of(study, metric, 1)
     lift = _lift(study, goal, rate, rate, (rate - differ * rate, rate + differ * (1 - rate)))
-    before, there, after = (r * (1 - r) for r in rate + goal.sign * lift * np.r_[0, 1 / differ, 1])
-    # A row each: production's action where the two differ, the candidate's, and where they agree.
-    chances = np.array([[1, 0, 1 / count], [0, 1, 1 / count], [1, 1, 1 / count]])
-    weight, worst = np.r_[differ, differ, 1 - differ], rate if goal.sign > 0 else 1 - rate
-    terms = np.sqrt(weight * [before, there, 0])
+    there, after = rate + goal.sign * lift / differ, rate + goal.sign * lift
+    # Where the two differ, each one's action with an event and without; then where they agree.
+    chances = np.c_[[1, 1, 0, 0, 1], [0, 0, 1, 1, 1], np.full(5, 1 / count)]
+    weight = np.r_[differ * np.clip([rate, 1 - rate, there, 1 - there], 0, 1), 1 - differ]
+    terms = goal.sign * np.sqrt(weight) * [rate - 1, rate, 1 - rate, -rate, 0]
+    worst = rate if goal.sign > 0 else 1 - rate
     loss = np.array([[0, np.nan, np.nan], [0, differ * worst, (1 - 1 / count) * worst]])
-    mixtures = Mixtures(chances, weight, terms[None, None], np.zeros((1, 1)), loss)
-    hurdle = Hurdle(lift - goal.margin, np.r_[count * terms @ terms], np.zeros(1), study.level)
-    traffic = Traffic(study.daily_rows, min(rate, 1 - rate))
-    return Pilot(study, metric, rate, lift, [hurdle], count, traffic, before + after, mixtures)
+    mixtures = Mixtures(chances, weight, terms[None, None], np.array([[-(lift**2)]]), loss)
+    blank = Hurdle(lift - goal.margin, np.zeros(1), np.zeros(1), np.zeros(1), study.level)
+    hurdles = mixtures.hurdles([blank], np.r_[0, 0, 1], study.level)
+    traffic, live = (
+        Traffic(study.daily_rows, min(rate, 1 - rate)),
+        rate - rate**2 + after - after**2,
+    )
+    return Pilot(study, metric, rate, lift, hurdles, count, traffic, live, mixtures)
 
 
 def from_log(scored: ScoredLog, result: Result, log: Job) -> Pilot:
     study, profile = scored.scorer.checked.study, scored.scorer.checked.profile
-    goal, *limits = goals = _goals(study, result)
+    goal, *_ = goals = _goals(study, result)
     arms = [[scored.arm(name, g.metric) for name in study.contenders] for g in goals]
     first, rows, base = arms[0][0], profile.used, result.metrics[goal.metric].baseline
     value = base.point if base.ends[0] > 0 or base.ends[1] < 0 else None
     lift = _lift(study, goal, value, base.point or 0, scored.range(first))
-    hurdles = [_hurdle(arms[0], lift - goal.margin, 1)]
-    for limit, each in zip(limits, arms[1:], strict=True):
-        hurdles.append(_hurdle(each, limit.tolerated or 0, 1 + limit.either_way))
+    hurdles = [_hurdle(each, g, lift) for each, g in zip(arms, goals, strict=True)]
     for name, variance in zip(study.contenders, hurdles[0].variance, strict=True):
         if math.sqrt(variance) <= 1e3 * goal.noise:
             raise DataError(f"Candidate {name!r} does as {goal.against} does, so it has no lift.")
@@ -108,7 +111,7 @@ def from_log(scored: ScoredLog, result: Result, log: Job) -> Pilot:
     by_unit = any(map(_drawn_by_unit, arms[0]))
     mixtures = None
     if _one_plain_draw(scored, goals):
-        mixtures = _mixtures(arms, hurdles, goal, by_unit, log)
+        mixtures = _mixtures(arms, hurdles, goals, by_unit, log)
     return Pilot(
         study,
         goal.metric,
@@ -160,7 +163,7 @@ def _lift(
     return lift
 
 
-def _hurdle(arms: list[Arm], distance: float, sides: int) -> Hurdle:
+def _hurdle(arms: list[Arm], goal: Goal, lift: float) -> Hurdle:
     study, rows = arms[0].case.study, arms[0].case.scorer.checked.profile.used
     influence = np.array([(arm.score() - arm.baseline.score()).influence() for arm in arms])
     floors = [min(arm.least_variance(arm.baseline)) for arm in arms]
@@ -171,9 +174,9 @@ def _hurdle(arms: list[Arm], distance: float, sides: int) -> Hurdle:
             total, degrees = varied[0].variance, varied[0].degrees
             if total * degrees > variance[place] * chdtri(degrees, CLEAR_DRIFT):
                 drift[place] = total - variance[place]
-    return Hurdle(
-        distance, variance * rows, drift * rows, joint_level(influence, study.level), sides
-    )
+    third, level = goal.sign * (influence**3).sum(1) * rows**2, joint_level(influence, study.level)
+    distance = goal.tolerated or lift - goal.margin
+    return Hurdle(distance, variance * rows, third, drift * rows, level, 1 + goal.either_way)
 
 
 def _variance_error(arm: Arm) -> float:
@@ -203,7 +206,7 @@ def _one_plain_draw(scored: ScoredLog, goals: list[Goal]) -> bool:
 
 
 def _mixtures(
-    arms: list[list[Arm]], hurdles: list[Hurdle], goal: Goal, by_unit: bool, log: Job
+    arms: list[list[Arm]], hurdles: list[Hurdle], goals: list[Goal], by_unit: bool, log: Job
 ) -> Mixtures:
     first = arms[0][0]
     scorer, rows = first.case.scorer, first.case.scorer.checked.profile.used
@@ -220,10 +223,11 @@ def _mixtures(
     scale = (variance - shared * clear) / (rest + terms**2 @ (1 / propensity) + TINY)
     lifts = [arm.less(arm.baseline, hurdles[0].level) for arm in arms[0]]
     ends = [[0, 0, 0], *([each.point, *each.ends] for each in lifts), _uniform(first, *uniform)]
-    losses = -goal.sign * np.array(ends, float).T
+    losses = -goals[0].sign * np.array(ends, float).T
     loss = np.array([losses[0], losses[1:].max(0)])
     fixed = shared * clear + scale * rest
-    return Mixtures(chances.T, weight, terms * np.sqrt(abs(scale))[..., None], fixed, loss)
+    terms *= (np.sqrt(abs(scale)) * [[goal.sign] for goal in goals])[..., None]
+    return Mixtures(chances.T, weight, terms, fixed, loss)
 
 
 def _measure(

@@ -109,7 +109,10 @@ def _add_loggers(plan: PlanFields, pilot: Pilot, mixtures: Mixtures) -> None:
         plan.notes.append(f"No logger is recommended. {error}")
         return
     best = mixtures.soonest(pilot.hurdles, allowed, uniform[1:] == 0)
-    plan.recommended = logging(best)
+    if (soonest := logging(best)).rows == MOST_ROWS:
+        plan.notes.append("No logger is recommended: max_cost allows too little exploring.")
+        return
+    plan.recommended = soonest
     if explored := best[1:].sum():
         others = np.r_[0, best[1:] / explored]
         plan.targeted = [

@@ -18,7 +18,7 @@ from ope_lib.inference.shocks import ALARM, ALARM_PER_DEGREE
 from ope_lib.models.crossfit.slices import MOST_PERIODS
 from ope_lib.study import Study
 
-MOST_ROWS = 10**15
+MOST_ROWS, TINY = 10**15, 1e-100
 HEADROOM = 2  # over what the audit asks for, so that a log passes it however the draws fall
 _QUANTILES = (np.arange(200) + 0.5) / 200
 
@@ -29,6 +29,7 @@ class Hurdle:
 
     distance: float  # from the true lift
     variance: Floats  # of the lift, times the number of rows
+    third: Floats  # its third moment likewise, with good as positive
     drift: Floats  # the further variance that comes of the lift changing between periods
     level: float  # of each interval
     sides: int = 1
@@ -55,10 +56,13 @@ class Traffic:
     def _power(self, hurdle: Hurdle, rows: int, study: Study) -> Floats:
         """Where a log has times, periods that differ, if only by chance, widen the interval."""
         total = (hurdle.variance + hurdle.drift)[:, None]
-        reach = (
-            stdtrit(rows / self.unit_rows - 1, (1 + hurdle.level) / 2)
-            * np.sqrt(hurdle.variance)[:, None]
+        cut = stdtrit(rows / self.unit_rows - 1, (1 + hurdle.level) / 2)
+        # With few events, the standard error moves with the estimate, and the interval leans.
+        skew = hurdle.third[:, None] / (total**1.5 * math.sqrt(rows) + TINY) * (hurdle.sides == 1)
+        reach = (cut + np.maximum(-skew, 0) * (2 * cut**2 + 1) / 6) * np.sqrt(
+            hurdle.variance[:, None]
         )
+        spread = np.sqrt(total) * np.maximum(1 - cut * skew / 2, 0.5)
         if study.time and self.daily:
             counts = (math.ceil(rows / self.daily / days) for days in (1 / 24, 1, 7, 30.4, 365))
             degrees = next((count for count in counts if count <= MOST_PERIODS), MOST_PERIODS) - 1
@@ -69,7 +73,7 @@ class Traffic:
                 wide = np.maximum(reach, t * np.sqrt(between))
                 reach = np.where(between > alarm * hurdle.variance[:, None], wide, reach)
         with np.errstate(divide="ignore"):
-            misses = ndtr((reach - hurdle.distance * math.sqrt(rows)) / np.sqrt(total))
+            misses = ndtr((reach - hurdle.distance * math.sqrt(rows)) / spread)
         return np.asarray(np.maximum(1 - hurdle.sides * misses, 0).mean(1))
 
 
