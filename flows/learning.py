@@ -8,7 +8,6 @@ from ope_lib import learner
 from ope_lib.flows.evaluation import failures_delivered
 from ope_lib.flows.tracked import tracked_flow
 from ope_lib.history.served import Served
-from ope_lib.history.visits import window_of
 from ope_lib.learning.learned import Learned
 from ope_lib.outputs import POLICY, SQL, OutputFolder
 from ope_lib.study import Study
@@ -31,17 +30,14 @@ def learn_flow(study: Study, out: str | Path | None = None) -> Learned:
 
 @tracked_flow("ope-relearn")
 def relearn_flow(study: str) -> None:
-    """Learn the study's policy again, from all complete windows. Only later ones will judge it.
+    """Learn the study's policy again, from the windows so far. Only later ones will judge it.
 
     Args:
         study: The name of a served study.
     """
     served = Served.named(study)
     with faults_announced(served):
-        window = window_of(served, None, None, runtime.flow_run.scheduled_start_time)
-        end = window and window.end.astimezone(served.calendar.zone)
-        alone = served.study.but(policies={}, baseline=None, trained_until={}, end=end)
-        _learn(alone, served.relearned)
+        _learn(served.relearning(runtime.flow_run.scheduled_start_time), served.relearned)
 
 
 def _learn(study: Study, out: str | Path | None) -> Learned:

@@ -14,6 +14,7 @@ from ope_lib.arrays import Bools
 from ope_lib.errors import DataError
 from ope_lib.gate.profile import add, profile_job
 from ope_lib.gate.rule import Validator
+from ope_lib.gate.training_time import opening
 from ope_lib.gate.units import count_units
 from ope_lib.learning.evidence import gather_evidence
 from ope_lib.learning.fitting import Fitted, fit_policies
@@ -21,7 +22,7 @@ from ope_lib.learning.learned import Learned
 from ope_lib.learning.options import LEARNED, checked_options, costs_of, known_before, score_column
 from ope_lib.learning.policy import Applied, Policy
 from ope_lib.learning.rules import Predicted
-from ope_lib.learning.spending import measure_spending
+from ope_lib.learning.spending import measure_spending, with_random
 from ope_lib.log.decisions import Decisions
 from ope_lib.log.table import jobs
 from ope_lib.models.crossfit.nuisances import Nuisances
@@ -71,6 +72,11 @@ def learn(study: Study, run: Runner = IN_PROCESS) -> Learned:
         judged = _with_policies(parted, fitted, training, models[-1])
         fit = pipeline.cross_fit(judged, run)
         result, _ = pipeline.conclude(judged, fit, run)
+        result.notes += [
+            f"Candidate {name!r} is left out: it may have been learned from these rows."
+            for name in study.policies
+            if name not in judged.checked.inputs.policies
+        ]
         return run(describe_policy, judged, fit.scorer, fitted, training, result)
 
 
@@ -80,6 +86,8 @@ def hold_out(gated: Gated) -> Parted:
     ranking = score_column(study)
     if not (study.features or study.pair_features or ranking):
         raise DataError("A policy needs something to tell rows apart by. Name it with --features.")
+    if (goal := study.row_metrics[0]) in study.guardrails:
+        raise DataError(f"{goal!r} is a guardrail. Name the reward to learn for first.")
     last = datetime.fromtimestamp(profile.time.high + 1e-3, UTC) if study.time else None
     blank = Policy(
         actions.tolist(),
@@ -89,13 +97,12 @@ def hold_out(gated: Gated) -> Parted:
             each if Spec.parse(each).kind not in FORMS else None for each in study.pair_features
         ],
         trained_until=last.isoformat() if last else None,
+        learned_from=opening(log, [study.action, *study.reward_columns[:1], *study.features[:5]]),
     )
     most = min(study.train_rows, max(100, MOST_SCORES // len(actions)))
     enough = min(ROWS_PER_ACTION * len(actions) / profile.used, 0.5)
     share = study.holdout or max(HELD_OUT, enough, 1 - most / profile.used)
-    splitter = HeldOut.of(
-        study, share, checked.buckets.members, profile.time, checked.schema.unit_name
-    )
+    splitter = HeldOut.of(checked, log.placed_parts, share)
     estimator = study.reward_model if isinstance(study.policy_class, str) else study.policy_class
     plain = study.but(
         policies={},
@@ -142,7 +149,10 @@ def fit_policy(parted: Parted, training: Training, models: list[Nuisances]) -> F
             for each in (models[-1], models[evidence.fold.min()])
         ]
         asked = replace(schema, study=parted.held_out.checked.study)
-        return fit_policies(evidence, asked, parted.blank, predicted, parted.ranking)
+        fitted, at_random = fit_policies(evidence, asked, parted.blank, predicted, parted.ranking)
+    if not parted.blank.costs:
+        return fitted
+    return with_random(parted.held_out.checked, gated.log.placed_parts, fitted, at_random)
 
 
 def describe_policy(
@@ -162,6 +172,7 @@ def describe_policy(
         ],
         explore=policy.explore,
         budget=study.budget,
+        sql=policy.to_sql() is not None,
     )
     if policy.costs:
         found.spend, found.curve = measure_spending(scorer, judged.log.placed_parts, fitted)

@@ -195,7 +195,7 @@ def validate(
     if rewards and study.horizon:
         schema = inspection.check_events(schema, rewards)
     inputs = Inputs.resolve(Resolver(log, study, scratch, load_policy=load_policy))
-    schema = after_training(schema, inputs.policies, inspection.result.notes)
+    schema = after_training(schema, log, inputs.policies, inspection.result.notes)
     setting = kind(schema.study, choose_estimators(kind, study, inputs.policies))
     repeated = repeated_ids(schema, log, scratch)
     repeated = repeated if known_ids is None else np.union1d(repeated, known_ids)

@@ -247,6 +247,7 @@ class Learning(BaseModel):
     trees: list[list[TreeLine]] = []
     shares: list[float] = []  # of each tree, or each price, where a budget mixes two
     shortcuts: list[str] = []  # each way in which the tree's search fell short of exact
+    sql: bool = False  # whether SQL can express it
     explore: float = 0
     budget: Number = None
     spend: dict[str, Interval] = {}  # the mean cost of each policy and of production

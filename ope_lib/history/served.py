@@ -8,6 +8,7 @@ import os
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from datetime import datetime
 from pathlib import Path
 from typing import Any
 
@@ -99,6 +100,13 @@ class Served:
     def relearned(self) -> str:
         """The folder of the candidate that is learned again."""
         return _learned(self.study)[0]
+
+    def relearning(self, now: datetime) -> Study:
+        """It stops where evaluation has got to, so that it takes no window from any candidate."""
+        records = self.store.records()
+        ends = [old.window.end for old in records if old.window and old.status == "evaluated"]
+        end = max(ends, default=self.calendar.due(now).start).astimezone(self.calendar.zone)
+        return self.study.but(policies={}, baseline=None, trained_until={}, select=False, end=end)
 
     def series(self, candidate: str, metric: str) -> str:
         """The same for all windows whose evidence may be added up."""

@@ -40,7 +40,7 @@ def within(
         return [(1.0, rich)]
     poor, rich = (rich, best_at(-steep)) if rich.spend <= budget else (best_at(steep), rich)
     for _ in range(MOST_STEPS):
-        if poor.spend >= (1 - NEGLIGIBLE) * budget:
+        if poor.spend >= (1 - NEGLIGIBLE * (not in_full)) * budget:
             return [(1.0, poor)]
         if rich.spend <= budget:
             return [(1.0, rich)]

@@ -8,7 +8,8 @@ import numpy as np
 import pandas as pd
 
 from ope_lib.arrays import Bools, Floats, Ints
-from ope_lib.learning.policy import Applied
+from ope_lib.errors import DataError
+from ope_lib.learning.policy import Applied, Policy
 from ope_lib.learning.rules import Caution, Situation
 from ope_lib.log.table import Batch, Job
 from ope_lib.models.crossfit.nuisances import fit_logger
@@ -22,6 +23,7 @@ CAUTION = 0.5  # standard errors
 LOGGER_ROWS = 10_000
 THIN = 0.25  # of an even share: a propensity below this, in THIN_ROWS of an even policy's rows
 THIN_ROWS = 0.1
+FEWEST_UNPAID = 20  # rows that would have had a cost, were it known before the action
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,6 +57,7 @@ def gather_evidence(
         batches.append(seen.batch)
     *joined, pairs = zip(*parts, strict=True)
     predicted, scores, propensity, eligible, cost = map(np.concatenate, joined)
+    _refuse_paid_costs(blank.policy, cost, eligible, examples.action)
     frame = pd.concat([each.frame[list(dict.fromkeys(wanted))] for each in batches])
     marks = {each.decimal for each in batches}
     rows = Batch(frame, np.arange(len(frame)), marks.pop() if len(marks) == 1 else None)
@@ -70,6 +73,20 @@ def gather_evidence(
         training.sample.arrays["fold"],
         caution,
     )
+
+
+def _refuse_paid_costs(policy: Policy, cost: Floats, eligible: Bools, logged: Ints) -> None:
+    for action, column in ((a, c) for a, c in policy.costs.items() if isinstance(c, str)):
+        place = policy.actions.index(action)
+        rows, paid = (
+            np.bincount(logged, marks[:, place], len(policy.actions))
+            for marks in (eligible, cost > 0)
+        )
+        if np.any((paid == 0) & (rows * paid[place] > FEWEST_UNPAID * rows[place])):
+            raise DataError(
+                f"Column {column!r} is 0 wherever another action was taken, so it holds what was "
+                f"paid. Give what {action!r} would have cost in every row, or one amount."
+            )
 
 
 def _caution(training: Training, propensity: Floats, offered: Ints) -> Caution:

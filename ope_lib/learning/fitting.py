@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -10,7 +11,7 @@ from ope_lib.arrays import Bools
 from ope_lib.errors import DataError
 from ope_lib.learning.budget import Mix, spend_of, steep_price, within
 from ope_lib.learning.evidence import Evidence
-from ope_lib.learning.options import BEST_ACTION, LEARNED, RANDOM
+from ope_lib.learning.options import BEST_ACTION, LEARNED
 from ope_lib.learning.policy import Policy
 from ope_lib.learning.rules import Greedy, Predicted, Ranked, Trees
 from ope_lib.learning.search import GREEDY, Search
@@ -28,13 +29,17 @@ class Fitted:
     policies: dict[str, Policy]
     policy_class: str
     tried: dict[str, float]  # each class's value, less that of the simplest, if `auto` chose
-    curve: list[tuple[Policy, Policy]]  # at each spend: by rank, and at random
+    curve: list[Policy]  # that give actions in order of gain for their cost, up to each spend
+    blind: Sequence[Policy] = ()  # that spend the same at random
 
 
 def fit_policies(
     evidence: Evidence, schema: Schema, blank: Policy, models: list[Predicted], ranking: str | None
-) -> Fitted:
-    """`models` are the one fitted on all the evidence, and the one that left out its first fold."""
+) -> tuple[Fitted, Callable[[float], Policy]]:
+    """Also gives the best way to spend any amount without reading features.
+
+    `models` are the one fitted on all the evidence, and the one that left out its first fold.
+    """
     study, seen = schema.study, evidence.situation
     choice = study.policy_class if isinstance(study.policy_class, str) else GREEDY
     budget = _left_for_rules(evidence, study.budget, study.explore)
@@ -57,35 +62,28 @@ def fit_policies(
     if budget is not None and not (ranking or smooth):
         scores, rows = models[1], evidence.fold == evidence.fold.min()
     values = scores.values(seen) if blank.costs else evidence.predicted
-    by_price, at_random, steep = (
-        search.prices(values, rows),
-        search.trees(0),
-        steep_price(values, seen.cost),
-    )
+    by_price, steep = search.prices(values, rows), steep_price(values, seen.cost)
 
     if choice.startswith("tree"):
         trees = search.simplified(search.tree(int(choice[5:])))
-        learned, spend = of_trees(trees), spend_of(trees)
+        if budget is not None and spend_of(trees) > budget * (1 + 1e-9):
+            raise DataError(f"No {choice} keeps the budget. Raise it, or use the class greedy.")
+        learned = of_trees(trees)
     else:
-        prices = within(budget, by_price, steep)
-        learned, spend = of_prices(prices), spend_of(prices)
-    if budget is not None and spend > budget * (1 + 1e-9) and choice.startswith("tree"):
-        raise DataError(f"No {choice} keeps the budget. Raise it, or use --policy-class greedy.")
-    single = Trees([search.best_action()])
-    policies = {LEARNED: learned, BEST_ACTION: replace(learned, rules=single, shares=[1.0])}
-    if budget is not None:
-        policies[RANDOM] = of_trees(within(spend, at_random, search.steep, in_full=True))
-    curve = []
+        learned = of_prices(within(budget, by_price, steep))
+    single = replace(learned, rules=Trees([search.best_action()]), shares=[1.0])
+    curve, blind = [], search.trees(0)
     if blank.costs and (least := by_price(steep).spend) < (most := by_price(0.0).spend):
-        for amount in np.linspace(least, most, CURVE_POINTS).tolist():
-            ranked = within(amount, by_price, steep)
-            random = within(spend_of(ranked), at_random, search.steep, in_full=True)
-            curve.append((of_prices(ranked, 0), of_trees(random, 0)))
+        spends = np.linspace(least, most, CURVE_POINTS).tolist()
+        curve = [of_prices(within(spend, by_price, steep), 0) for spend in spends]
     simplest = next(iter(tried.values()), 0.0)
-    name = (
-        choice if isinstance(study.policy_class, str) else describe(study.policy_class).strip("<>")
+    fitted = Fitted(
+        {LEARNED: learned, BEST_ACTION: single},
+        choice if isinstance(study.policy_class, str) else describe(study.policy_class).strip("<>"),
+        {name: value - simplest for name, value in tried.items()},
+        curve,
     )
-    return Fitted(policies, name, {key: value - simplest for key, value in tried.items()}, curve)
+    return fitted, lambda spend: of_trees(within(spend, blind, search.steep, in_full=True), 0)
 
 
 def _left_for_rules(evidence: Evidence, budget: float | None, explore: float) -> float | None:

@@ -25,6 +25,10 @@ def checked_options(study: Study) -> Study:
     """Without the candidates that were learned before, which may have seen any of these rows."""
     if (setting := choose_setting(study)) is not Single:
         raise DataError(f"Policies are learned for single decisions, and not for {setting.name}.")
+    if study.select:
+        raise DataError("--select is not for learning, which chooses among classes by itself.")
+    if goals := [name for name in study.goal_columns if name not in study.guardrails]:
+        study = study if goals == study.goal_columns else study.but(reward=goals)
     if (goal := next(iter(study.expressions.values()))).aggregates:
         raise DataError(
             f"A policy is learned for a value of each row, and {goal} is one of the whole log. "
@@ -42,7 +46,7 @@ def checked_options(study: Study) -> Study:
     earlier = {
         name
         for name, given in study.policies.items()
-        if isinstance(given, str) and Spec.parse(given).kind == "learned"
+        if isinstance(given, str) and Spec.parse(given).innermost.kind == "learned"
     }
     policies = {name: given for name, given in study.policies.items() if name not in earlier}
     if taken := policies.keys() & {LEARNED, BEST_ACTION, RANDOM}:

@@ -22,7 +22,7 @@ from ope_lib.log.labels import Labels
 from ope_lib.log.table import Batch, Table, batch_rows
 from ope_lib.policies.action_dist import Lookup
 from ope_lib.policies.resolve import Resolver
-from ope_lib.policies.source import ActionValues, Source
+from ope_lib.policies.source import ActionValues, Opening, Source
 from ope_lib.redact import private
 from ope_lib.study import Study
 
@@ -39,6 +39,7 @@ class Policy:
     eligible: str | None = None  # the column
     pair_features: list[str | None] = field(default_factory=list)  # prefixes; None for a table
     trained_until: str | None = None  # ISO; just after the last row of its log
+    learned_from: Opening | None = None
 
     def __repr__(self) -> str:
         kind = "greedy" if isinstance(self.rules, Greedy) else "tree"
@@ -91,7 +92,7 @@ class Policy:
     def as_source(self, resolver: Resolver) -> Applied:
         study, log = resolver.study, resolver.log
         greedy = isinstance(self.rules, Greedy)
-        priced = isinstance(self.rules, Greedy) and any(self.rules.prices)
+        priced = isinstance(self.rules, Greedy) and self.rules.reads_costs
         pairs: Sequence[Any] = [f"probs:{prefix}" for prefix in self.pair_features if prefix]
         if greedy and None in self.pair_features:
             pairs = study.pair_features
@@ -113,11 +114,10 @@ class Policy:
 class Applied(Source):
     """A policy on one log."""
 
-    learned = True
-
     def __init__(self, policy: Policy, pairs: Sequence[Source], own_log: bool = False) -> None:
         self.policy, self.pairs, self.actions = policy, pairs, pd.Index(policy.actions, dtype="str")
         self.width = len(self.actions) * (3 + len(pairs))
+        self.learned_from = policy.learned_from
         self.always_valid = self.explores = own_log
         self.trained_until = (
             policy.trained_until and datetime.fromisoformat(policy.trained_until)

@@ -88,6 +88,10 @@ class Greedy:
     def columns(self) -> list[str]:
         return self.scores.columns
 
+    @property
+    def reads_costs(self) -> bool:
+        return any(self.prices) or isinstance(self.scores, Ranked)
+
     def choices(self, situation: Situation) -> list[Ints]:
         values = self.scores.values(situation)
         return [best_at(price, values, situation) for price in self.prices]

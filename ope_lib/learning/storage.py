@@ -6,7 +6,6 @@ import base64
 import dataclasses
 import io
 import json
-import re
 from functools import partial
 from importlib import import_module
 from pathlib import Path
@@ -25,17 +24,30 @@ from ope_lib.policies.loading import skops_model
 
 FORMAT = 1
 
-# Stored files hold these names: if one moves or its fields change, raise FORMAT and migrate.
-_CLASSES = re.compile(
-    r"ope_lib\.(models\.(?!crossfit)[\w.]+|learning\.(policy|rules)|log\.kinds):\w+"
-)
-_FUNCTIONS = {
-    *(f"numpy:{name}" for name in ("add", "multiply", "exp", "clip", "nan_to_num")),
-    *(f"ope_lib.models.encoding:{name}" for name in ("_labels", "_marked", "_nothing")),
-    *(f"ope_lib.models.encoding:{name}" for name in ("_projected", "_text", "_vectors")),
-    *(f"ope_lib.models.preprocessing:{name}" for name in ("_indicate", "_decode")),
-    "ope_lib.models.classifiers:_as_functions",
+# The classes and functions that a file may name. If one moves, or a field is renamed or dropped,
+# raise FORMAT and migrate; a new field needs a default.
+_PARTS = {
+    "numpy": "add multiply exp clip nan_to_num",
+    "ope_lib.learning.policy": "Policy",
+    "ope_lib.learning.rules": "Caution Predicted Ranked Greedy Trees",
+    "ope_lib.log.kinds": "Clock Kinds",
+    "ope_lib.models.additive.basis": "Basis Term Line Gap Levels Product Waves",
+    "ope_lib.models.additive.design": "AdditiveModel",
+    "ope_lib.models.classifiers": "Classifier _as_functions",
+    "ope_lib.models.components": "TextComponents VectorComponents",
+    "ope_lib.models.composite": "Constant Rescaled Composite",
+    "ope_lib.models.encoding": "Encoder Numbers Codes _labels _marked _nothing _projected _text "
+    "_vectors",
+    "ope_lib.models.fast_prediction.linear": "FastLinear",
+    "ope_lib.models.preprocessing": "AsCodes Layout _indicate _decode",
+    "ope_lib.models.propensity": "PropensityModel",
+    "ope_lib.models.scaling": "Scale",
+    "ope_lib.models.sklearn_adapter": "PlainModel",
+    "ope_lib.models.stack.kernel_ridge": "KernelRidge Expansion",
+    "ope_lib.models.stack.logistic": "Link Correction",
+    "ope_lib.models.stack.stacking": "Stack",
 }
+PARTS = [f"{module}:{name}" for module, names in _PARTS.items() for name in names.split()]
 _METHODS = {"Kinds.numbers", "Kinds.words", "Scale.standardise", "Scale.fill"}
 
 
@@ -133,15 +145,13 @@ def _built(stored: Any) -> Any:
                 return getattr(owner, name)
         case "skops":
             return skops_model(base64.b64decode(content), "The policy")
-        case "function" if content in _FUNCTIONS:
-            return _named(content)
-        case _ if _CLASSES.fullmatch(kind):
-            found = _named(kind)
-            if kind.startswith(f"{found.__module__}:") and dataclasses.is_dataclass(found):
-                return _named(kind)(**{name: _built(item) for name, item in content.items()})
-    raise ValueError(f"it holds a {kind} that is not among ope's own")
+        case "function" if content in PARTS:
+            return named(content)
+        case _ if kind in PARTS and dataclasses.is_dataclass(named(kind)):
+            return named(kind)(**{name: _built(item) for name, item in content.items()})
+    raise ValueError(f"it holds {content if kind == 'function' else kind}")
 
 
-def _named(name: str) -> Any:
+def named(name: str) -> Any:
     module, _, attribute = name.partition(":")
     return getattr(import_module(module), attribute)

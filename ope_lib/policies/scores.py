@@ -37,6 +37,7 @@ class FromScores(Source):
         self.scores, self.rule = scores, rule
         self.columns, self.width, self.keys = scores.columns, scores.width, scores.keys
         self.lists_every_action, self.table = scores.lists_every_action, scores.table
+        self.learned_from, self.trained_until = scores.learned_from, scores.trained_until
         self.explores = explores and not scores.lists_every_action
 
     def strays(self, foreign: list[str], known: set[str]) -> list[str]:

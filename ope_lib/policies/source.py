@@ -18,6 +18,8 @@ from ope_lib.log.labels import Labels, label_names, pad
 from ope_lib.log.numbers import to_numbers
 from ope_lib.log.table import Cells, Job
 
+Opening = tuple[list[str], int, str]  # of a log: some columns, a number of rows, and their digest
+
 
 @dataclass(frozen=True, eq=False)
 class ActionValues:
@@ -93,7 +95,7 @@ class Source:
     logged_only = False  # gives the probability of the logged action and of no other
     explores = False  # may pick any open action; the gate has yet to learn which those are
     always_valid = False  # so the gate has nothing to check
-    learned = False  # by `learn`, from some log
+    learned_from: Opening | None = None
     trained_until: datetime | None = None  # so it is not judged on earlier rows
 
     def choose(self, decisions: Decisions) -> ActionValues:

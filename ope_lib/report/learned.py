@@ -8,6 +8,7 @@ from ope_lib.words import formatting
 from ope_lib.words.text import counted, label, plain, quoted
 
 MOST_ACTIONS = 5
+OVERSPENT = 1.01  # times the budget
 
 
 def answer(result: ResultFields) -> list[str]:
@@ -24,9 +25,12 @@ def answer(result: ResultFields) -> list[str]:
     if found.explore:
         lines.append(f"It picks at random in {100 * found.explore:g}% of rows, as do its rivals.")
     if found.spend:
-        budget = "" if found.budget is None else f", against a budget of {found.budget:g}"
+        spend, budget = found.spend["learned"], ""
+        if found.budget is not None:
+            over = spend.ends[0] > found.budget * OVERSPENT
+            budget = f", {'which is over its' if over else 'against a'} budget of {found.budget:g}"
         lines.append(
-            f"It spends {formatting.number(found.spend['learned'].point, 3)} a decision{budget}. "
+            f"It spends {formatting.with_span(spend)} a decision{budget}. "
             f"Production spends {formatting.number(found.spend['production'].point, 3)}."
         )
     if found.policy_class == "tree:0":
@@ -65,6 +69,8 @@ def drawn(found: Learning) -> list[str]:
     for tree, share in zip(found.trees, found.shares, strict=False):
         heading = "All rows" if len(found.trees) == 1 else f"A random {share:.1%} of rows"
         lines += [plain(_branch(tree, place, heading)) for place in range(len(tree))]
+    if found.trees and not found.sql:
+        lines.append("There is no SQL for a tree that randomises, or that minds eligibility.")
     return lines
 
 

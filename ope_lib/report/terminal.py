@@ -48,8 +48,9 @@ def print_result(result: ResultFields, console: Console) -> None:
     if result.learning:
         for line in answer(result):
             screen.say(line, "bold")
-        for line in [*drawn(result.learning), *result.learning.shortcuts, ""]:
+        for line in [*drawn(result.learning), *result.learning.shortcuts]:
             screen.say(line, indent=2)
+        console.line()
     if result.metrics:
         _estimates(result, screen)
     else:

@@ -16,7 +16,7 @@ from sklearn.linear_model import Ridge
 
 import ope_lib
 from ope_lib import DataError, GateError, Result, Study, pipeline
-from ope_lib.flows import evaluate_flow, plan_flow, validate_flow
+from ope_lib.flows import evaluate_flow, learn_flow, plan_flow, validate_flow
 from ope_lib.gate.gx import validator
 from ope_lib.log import table
 from ope_lib.tasks import publishing
@@ -275,3 +275,12 @@ def test_a_pick_and_a_plan_are_tasks_and_the_plan_is_published(api, tmp_path):
     assert state.result() == ope_lib.plan(study=asked)
     assert {"select", "plan next log", "publish"} <= finished_tasks(api, state, 15).keys()
     assert json.loads((tmp_path / "plan.json").read_text())["rows"] == state.result().rows
+
+
+def test_learning_is_a_flow_that_saves_its_policy(api, tmp_path):
+    options = {"features": "age", "folds": 2, "cost": {"B": 1}, "budget": 0.5}
+    state = learn_flow(Study(log=night(0, lift=0.3), **options), tmp_path, return_state=True)
+    tasks = finished_tasks(api, state, 14)
+    assert {"hold out", "fit the policy", "estimate random", "save"} <= tasks.keys()
+    assert state.result().result.learning.spend["learned"].point == pytest.approx(0.5, abs=0.1)
+    assert ope_lib.load_policy(tmp_path).actions == ["A", "B"]

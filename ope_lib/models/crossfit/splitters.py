@@ -8,9 +8,11 @@ from typing import Protocol
 import numpy as np
 
 from ope_lib.arrays import Bools, Floats, Ints, Keys
+from ope_lib.gate.gate import Checked
 from ope_lib.log.decisions import Decisions
 from ope_lib.log.labels import scramble
 from ope_lib.log.merge import Span
+from ope_lib.log.table import Job
 from ope_lib.study import Study
 
 
@@ -69,14 +71,16 @@ class HeldOut:
     since: float | None
 
     @classmethod
-    def of(
-        cls, study: Study, share: float, units: Keys | None, time: Span, unit: str | None
-    ) -> HeldOut:
+    def of(cls, checked: Checked, log: Job, share: float) -> HeldOut:
+        study, units, since = checked.study, checked.buckets.members, None
         seed, lowest = 2**30 + study.seed, int((1 - share) * 2**64)
         if units is not None:  # so that the share is exact
             lowest = int(np.sort(scramble(units, seed))[int((1 - share) * len(units))])
-        by_time = study.split == "time" and unit is None
-        return cls(seed, lowest, time.high - share * (time.high - time.low) if by_time else None)
+        if study.split == "time" and checked.schema.unit_name is None:
+            step = 1 + checked.profile.used // 100_000
+            times = [rows.time[::step].copy() for rows in checked.schema.decisions(log)]
+            since = float(np.quantile(np.concatenate(times), 1 - share))
+        return cls(seed, lowest, since)
 
     def holds(self, decisions: Decisions) -> Bools:
         if self.since is not None:

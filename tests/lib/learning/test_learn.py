@@ -1,6 +1,7 @@
 import inspect
 import json
 import sqlite3
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -11,7 +12,10 @@ from sklearn.neighbors import KNeighborsRegressor
 
 import ope_lib
 from ope_lib import DataError
+from ope_lib.history.admission import EmptyWindow
 from ope_lib.learning.budget import Plan, spend_of, within
+from ope_lib.learning.storage import PARTS, named, policy_json
+from tests.nights import midnight, night, run, trend, write_night, write_study
 
 FIXTURES = Path(__file__).parents[2] / "fixtures" / "policy-1"
 FEATURES = ["x", "zone"]
@@ -63,7 +67,7 @@ def test_a_forest_that_recalls_pure_noise_is_not_called_better():
         assert learned.result.policy("learned").verdict == "inconclusive"
 
 
-def test_held_out_units_have_no_part_in_the_policy(tmp_path):
+def test_held_out_units_have_no_part_in_the_policy():
     log = mail_log(2000).assign(user_id=np.arange(2000) // 5)
     seen = []
 
@@ -77,8 +81,8 @@ def test_held_out_units_have_no_part_in_the_policy(tmp_path):
     assert held.sum() == 500
     assert not set(log.user_id[held]) & set(log.user_id[~held])
     log.loc[held, ["x", "zone", "reward"]] = [0.5, "moon", 7.0]
-    first.save(tmp_path / "a"), learn(log, **options).save(tmp_path / "b")
-    assert (tmp_path / "a/policy.json").read_text() == (tmp_path / "b/policy.json").read_text()
+    policies = first.policy, learn(log, **options).policy
+    assert len({policy_json(replace(each, learned_from=None)) for each in policies}) == 1
 
 
 def test_one_action_is_kept_where_it_suits_everyone():
@@ -122,6 +126,51 @@ def test_a_budget_goes_to_those_who_gain_most(policy_class):
         top = point.spend / 0.1
         assert point.gain.point == pytest.approx(top * (1.4 - top), abs=0.06)
         assert point.at_random == pytest.approx(top * 0.4, abs=0.04)
+
+
+@pytest.mark.parametrize("policy_class", ["tree:1", "greedy", "score:x"])
+@pytest.mark.parametrize(("budget", "explore"), [(None, 0), (5, 0.1), (0.3, 0), (0.3, 0.2)])
+def test_the_saved_policy_is_the_one_that_was_judged(policy_class, budget, explore, tmp_path):
+    log = mail_log(800).replace({"none": "hold"})
+    log["at"] = pd.date_range("2026-03-01", periods=800, freq="min")
+    options = {
+        "cost": {"mail": 1},
+        "budget": budget,
+        "explore": explore,
+        "policy_class": policy_class,
+    }
+    learned = learn(log, time="at", split="time", **options)
+    learned.save(tmp_path)
+    held, table = log[600:], ope_lib.load_policy(tmp_path).predict_proba(log[600:])
+    weight = np.where(held.action == "mail", table["mail"], table["hold"]) / 0.5
+    ips = learned.result.policy("learned").estimates["ips"].point
+    assert ips == pytest.approx(np.mean(weight * held.reward))
+
+
+def test_random_targeting_spends_the_same_on_the_rows_that_judge_it():
+    log = mail_log(effect=lambda x: 0 * x + 100)
+    learned = learn(log, policy_class="score:x", cost={"mail": 1}, budget=0.4, holdout=0.95)
+    found, lead = learned.result.learning, learned.result.policy("learned").versus["random"]
+    assert found.spend["random"].point == pytest.approx(found.spend["learned"].point)
+    assert lead.point == pytest.approx(0, abs=0.05)
+    assert [point.over_random.point for point in found.curve] == pytest.approx([0] * 11, abs=0.05)
+
+
+def test_a_served_policy_is_learned_again_and_judged_on_later_windows(tmp_path):
+    for day in range(4):
+        write_night(tmp_path, night(day))
+    options = {"features": "age", "reward_model": "linear", "schedule": "0 3 * * *"}
+    served = write_study(tmp_path, policies={"new": "learned:p"}, relearn="0 9 * * 1", **options)
+    ope_lib.learn(study=served.study, end="2026-03-02").save(served.relearned)
+    with pytest.raises(EmptyWindow):
+        run(served, 0)
+    run(served, 1, 2)
+    assert len(trend(served).series[0].points) == 2
+    again = ope_lib.learn(study=served.relearning(midnight(4)))
+    assert again.result.rows.used + again.result.learning.rows == 3 * 600
+    again.save(served.relearned)
+    run(served, 3)
+    assert len(trend(served).series[0].points) == 1
 
 
 def test_a_budget_randomises_where_rows_are_alike():
@@ -181,7 +230,12 @@ def test_row_weights_decide_which_action_is_best():
 
 def test_a_guardrail_holds_the_verdict_back():
     log = mail_log().assign(complaints=lambda log: (log.action == "mail") * 1.0)
-    learned = learn(log, guardrails=["complaints"], lower_is_better="complaints")
+    learned = learn(
+        log,
+        reward=["complaints", "reward"],
+        guardrails=["complaints"],
+        lower_is_better="complaints",
+    )
     assert learned.result.policy("learned").verdict == "inconclusive"
     assert learned.result.policy("learned", "complaints").verdict == "worse"
 
@@ -274,6 +328,12 @@ def test_policies_of_format_1_still_load(name):
     assert table["mail"].tolist() == pytest.approx([0.05, 0.95, 0.95])
 
 
+def test_every_part_that_format_1_may_hold_still_takes_its_fields():
+    for name, stored in json.loads((FIXTURES / "parts.json").read_text()).items():
+        assert name in PARTS
+        inspect.signature(named(name)).bind(**dict.fromkeys(stored))
+
+
 @pytest.mark.parametrize(
     "policy",
     [{"function": "os:getcwd"}, {"pathlib:Path": {}}, {"ope_lib.models.reward:partial": {}}, 3],
@@ -291,7 +351,10 @@ def test_a_learned_candidate_is_judged_only_on_later_rows(tmp_path):
     for given in (f"learned:{tmp_path}", learned.policy):
         result = ope_lib.evaluate(log, {"new": given}, time="at")
         assert (result.rows.used, result.policy().verdict) == (1000, "better")
-    assert "no time tells" in ope_lib.evaluate(log, {"new": learned.policy}).notes[0]
+    assert "no time tells" in ope_lib.evaluate(log[3000:], {"new": learned.policy}).notes[0]
+    log.to_csv(tmp_path / "grown.csv", index=False)
+    with pytest.raises(DataError, match="learned from this log"):
+        ope_lib.evaluate(tmp_path / "grown.csv", {"new": f"epsilon-greedy:0.1:learned:{tmp_path}"})
     stated = ope_lib.evaluate(log, {"a": "uniform"}, time="at", trained_until={"a": "2026-03-02"})
     assert stated.rows.used == 4000 - 24 * 60
 
@@ -307,6 +370,8 @@ def test_a_learned_candidate_is_judged_only_on_later_rows(tmp_path):
         ({"cost": {"mail": "reward"}}, "not known until"),
         ({"cost": {"mail": "zone"}}, "Column 'zone' holds"),
         ({"cost": {"mail": 1}, "budget": 0.1, "explore": 0.5}, "cheapest policy costs 0.25"),
+        ({"cost": {"mail": "paid"}}, "holds what was paid"),
+        ({"guardrails": ["reward"]}, "is a guardrail"),
         ({"features": []}, "--features"),
         ({"metrics": {"mean": "sum(reward) / count()"}}, "a value of each row"),
         ({"policies": {"random": "uniform"}}, "is taken"),
@@ -315,7 +380,7 @@ def test_a_learned_candidate_is_judged_only_on_later_rows(tmp_path):
 )
 def test_what_cannot_be_learned_is_refused(options, message):
     with pytest.raises(DataError, match=message):
-        learn(mail_log(200), **options)
+        learn(mail_log(200).assign(paid=lambda log: log.action == "mail"), **options)
 
 
 def test_only_learn_shows_its_options():
