@@ -45,19 +45,22 @@ def bounds(
             np.sqrt(np.maximum(spread * count / np.float64(count - 1), floor)) for floor in floors
         )
         skew = np.nan_to_num(np.vecdot(squares, influence) / spread**1.5)
-        expected = np.nan_to_num(third / np.maximum(below, above) ** 3)
+        widest = np.maximum(below, above)
+        expected = np.nan_to_num(third / widest**3)
         confirmed = np.clip(expected, np.minimum(skew, 0), np.maximum(skew, 0))
         # The part of the variance's error that goes with the estimate's is allowed for as skew.
         kurtosis = np.nan_to_num(np.vecdot(squares, squares) / spread**2) - confirmed**2
         degrees = np.maximum(2 / np.maximum(kurtosis - 1 / count, 1e-12), FEWEST_DEGREES)
         t, lean = stdtrit(np.minimum(degrees, count - 1), (1 + level) / 2), (2 * z**2 + 1) / 6
 
-        def reach(side: int) -> Any:
+        def reach(side: int, error: Any) -> Any:
             # Dividing agrees with the expansion, and is near the exact limit for a few events.
             shortening = 1 + lean / z * np.maximum(-side * confirmed, 0)
-            return (t + lean * np.maximum(side * skew, 0)) / shortening
+            # The rule of three: so many events of the expected size may have failed to occur.
+            unseen = -np.log1p(-level) * side * np.where(widest > 0, third / widest**2, 0)
+            return np.maximum(error * (t + lean * np.maximum(side * skew, 0)) / shortening, unseen)
 
-        return point, point - below * reach(-1), point + above * reach(1)
+        return point, point - reach(-1, below), point + reach(1, above)
 
 
 def fieller(top: Score, bottom: Score, known: Interval, level: float) -> Interval:

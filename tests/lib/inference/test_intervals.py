@@ -80,4 +80,12 @@ def test_a_confirmed_skew_gives_nearly_the_exact_limits_for_a_count(events):
     found = intervals.analytic(score, 0.95, third=events / rows**3)
     exact = stats.gamma.ppf([0.025, 0.975], events + 0.5)  # Jeffreys's
     assert np.multiply(found.ends, rows) == pytest.approx(exact, abs=0.35)
-    assert intervals.analytic(score, 0.95, third=-1.0) == intervals.analytic(score, 0.95)
+    opposed = intervals.analytic(score, 0.95, third=-events / rows**3)
+    assert opposed == intervals.analytic(score, 0.95)
+
+
+def test_no_failure_in_a_hundred_rows_gets_the_rule_of_three():
+    expected = 0.2  # failures, by the model
+    floors, third = (expected / 100**2, 0), -expected / 100**3
+    found = intervals.analytic(mean(np.ones(100)), 0.95, floors, third)
+    assert found.ends == pytest.approx((0.97, 1), abs=1e-4)
