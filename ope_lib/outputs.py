@@ -27,7 +27,7 @@ _SIGNS = {
     REPORT: rb"(?is)content=\"default-src 'none'.*off-policy evaluation",
     POLICY: rb'\A\{\s*"ope_policy":',
     SQL: rb"\A" + re.escape(SQL_HEADING.encode()),
-    PLAN: rb'\A\{\s*"rows": ?\d+,\s*"days":',
+    PLAN: rb'\A\{\s*"ope_plan":',
     PLAN_PAGE: rb"(?is)content=\"default-src 'none'.*off-policy evaluation",
     LOGGER: rb'\A"""The logging policy that `ope plan` recommends',
 }

@@ -277,7 +277,11 @@ class Logging(LogSize):
     most: Number  # that the cost could be
 
 
-class PlanFields(LogSize):
+class _PlanFormat(BaseModel):
+    ope_plan: int = 1  # the format, which comes first in plan.json
+
+
+class PlanFields(LogSize, _PlanFormat):
     """The size is that of a log like the pilot."""
 
     name: str

@@ -33,7 +33,7 @@ class ScoredLog:
     totals: Totals
     diagnostics: Sequence[type[Diagnostic]]
     ranges: dict[str, tuple[float, float]]  # by metric: what a policy's value can be
-    _levels: dict[str, list[float]] = field(default_factory=dict)
+    _levels: dict[tuple[str, bool, bool], float] = field(default_factory=dict)
 
     def case(self, policy: str, metric: str) -> Case:
         return Case(self.scorer, self.totals, policy, metric)
@@ -47,20 +47,20 @@ class ScoredLog:
         scores = (arm.score() - arm.baseline.score() if lift else arm.score() for arm in arms)
         return np.array([score.influence() for score in scores])
 
-    def level(self, metric: str, arm: Arm, rival: Arm | None = None) -> float:
-        """At which all candidates' lifts hold at once or, with a `rival`, all pairs' differences.
-
-        The buckets' correlation is not that of a finite-sample bound, nor of periods' shocks.
+    def level(self, metric: str, arm: Arm, rival: Arm | None = None, lift: bool = True) -> float:
+        """At which all candidates' lifts hold at once; or their values; or, with a `rival`, all
+        pairs' differences. The buckets' correlation is not that of a bound, nor of periods' shocks.
         """
         study, count = arm.case.study, len(arm.case.study.contenders)
-        if count == 1 or study.interval == "bound" or arm.shocks(rival or arm.baseline):
+        if count == 1 or study.interval == "bound" or (lift and arm.shocks(rival or arm.baseline)):
             return simultaneous(study.level, count * (count - 1) // 2 if rival else count)
-        if metric not in self._levels:
-            lifts = self.influence(metric)
-            self._levels[metric] = [
-                joint_level(lifts, study.level, pairs) for pairs in (False, True)
-            ]
-        return self._levels[metric][rival is not None]
+        if (key := (metric, lift, rival is not None)) not in self._levels:
+            self._levels[key] = joint_level(self.influence(metric, lift), study.level, key[2])
+        return self._levels[key]
+
+    def joint_value(self, metric: str, arm: Arm) -> Interval:
+        """With an interval that holds for all candidates at once."""
+        return within(arm.value(self.level(metric, arm, lift=False)), *self.range(arm))
 
     def value(self, arm: Arm) -> Interval:
         return within(arm.value(arm.case.study.level), *self.range(arm))
@@ -127,6 +127,8 @@ def _judge(
         checks += [check for check in audit.checks(part.case, own) if check not in checks]
     value, lift, relative, impossible = _possible(scored, arm, chosen, level)
     checks += impossible
+    if goal.limit is not None:  # or one of many would get within it by luck
+        value = scored.joint_value(goal.metric, arm)
     decision = decide(goal, lift, checks, int(case[Counts].action_rows.sum()), level)
     reasons, odds, known = decision.reasons, None, case.get(KnownCause)
     if decision.verdict != "unreliable" and (periods := _periods(arm, bool(decision.slack))):

@@ -15,8 +15,6 @@ from ope_lib.arrays import Bools, Floats
 from ope_lib.conclude.candidate import ScoredLog
 from ope_lib.conclude.verdict import Goal, veto
 from ope_lib.inference.buckets import folded
-from ope_lib.inference.intervals import within
-from ope_lib.inference.joint import joint_level
 from ope_lib.result import Result
 from ope_lib.result_fields import Estimate, Interval, PolicyResult, Selection
 from ope_lib.words import formatting
@@ -57,9 +55,7 @@ def select(scored: ScoredLog, result: Result) -> Selection:
         shift = held_out.moves(metric)[picks, splits].mean()
         if metric == goal.metric:  # a near tie on the goal may be far apart on another metric
             shift += goal.sign * (gain[picks].mean() - gain[best])
-        level = joint_level(scored.influence(metric, lift=False), study.level)
-        arm = scored.arm(names[best], metric)
-        value = within(arm.value(level), *scored.range(arm))
+        value = scored.joint_value(metric, scored.arm(names[best], metric))
         return _shifted(found[metric][names[best]], value, result.metrics[metric].baseline, shift)
 
     def beaten(name: str) -> bool:

@@ -83,7 +83,8 @@ class Mixtures:
             constraints={"type": "ineq", "fun": slack, "jac": slopes},
             options={"ftol": 1e-5},
         )
-        best = softmax(np.r_[0, found.x[1:]])
+        reached = found.x[0] - slack(found.x)[:-1].min()  # the solver may give up on the way
+        best = softmax(np.r_[0, (found.x if found.success or reached < start[0] else start)[1:]])
         best[best < 1e-3 * best[1:].max()] = 0
         best /= max(price @ best, 1)
         place = 10.0 ** (2 - np.floor(np.log10(best + NEVER)))  # down to three digits

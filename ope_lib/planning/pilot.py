@@ -32,7 +32,7 @@ from ope_lib.study import Study
 SAMPLED_VALUES = 6_000_000
 CLEAR_DRIFT = 0.01  # the chance of seeing it where the lift is steady
 SHARED_DRAW = 1.5  # weights whose unit totals vary this much more than chance were drawn together
-DAY = 86_400
+TICK, STRAY = 600, 0.005  # seconds; the share of rows at each end whose times are passed over
 
 
 @dataclass(frozen=True, eq=False)
@@ -99,12 +99,10 @@ def from_log(scored: ScoredLog, result: Result, log: Job) -> Pilot:
     if scored.range(first) == (0, 1):  # a rate's variance follows from its size
         rates = np.r_[base.point, (base.point or 0) + goal.sign * lift]
         live *= rates * (1 - rates) / (logger.value * (1 - logger.value))
-    # A pilot of less than a day says little of a day's traffic.
-    days = (profile.time.high - profile.time.low) / DAY if study.time else 0
     events = min(
         part.case[Production].events[None].min() for each in arms for part in each[0].parts
     )
-    daily = study.daily_rows or (rows / days if days > 0.9 else None)
+    daily = study.daily_rows or (_daily_rows(scored, log) if study.time else None)
     traffic = Traffic(daily, events / rows, rows / result.rows.units)
     square = max(rows / effective_rows(arm.case) for arm in arms[0])
     error = _variance_error(arms[0][hurdles[0].variance.argmax()])
@@ -125,6 +123,21 @@ def from_log(scored: ScoredLog, result: Result, log: Job) -> Pilot:
         error,
         by_unit,
     )
+
+
+def _daily_rows(scored: ScoredLog, log: Job) -> float | None:
+    """From the first rows' time to the last ones', which is right for dates alone too, and which
+    no stray time moves. Less than a day says little of a day's traffic."""
+    checked = scored.scorer.checked
+    counts = merge_all(
+        dict(zip(*np.unique(rows.time // TICK, return_counts=True), strict=True))
+        for rows in checked.schema.decisions(log)
+    )
+    ticks, sizes = np.array(sorted(counts.items())).T
+    first, last = (sizes.cumsum() / sizes.sum()).searchsorted([STRAY, 1 - STRAY])
+    days = (ticks[last] - ticks[first]) * TICK / 86_400
+    share = sizes[first:last].sum() / sizes.sum()
+    return float(checked.profile.used * share / days) if days > 0.85 else None
 
 
 def _goals(study: Study, result: Result) -> list[Goal]:

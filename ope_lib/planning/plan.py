@@ -113,6 +113,10 @@ def _add_loggers(plan: PlanFields, pilot: Pilot, mixtures: Mixtures) -> None:
         plan.notes.append("No logger is recommended: max_cost allows too little exploring.")
         return
     plan.recommended = soonest
+    plan.notes.append(
+        f"The other loggers' rows hold if the next log is evaluated with {names[0]!r} among the "
+        "candidates, as the baseline. Against the logger itself, the lift is another."
+    )
     if explored := best[1:].sum():
         others = np.r_[0, best[1:] / explored]
         plan.targeted = [
@@ -136,7 +140,8 @@ def _notes(pilot: Pilot) -> list[str]:
         f"The next log must have more units, each with about {pilot.traffic.unit_rows:.3g} rows as "
         "in the pilot.": pilot.traffic.unit_rows > 1,
         "The pilot's actions were drawn once for each unit, and the plan assumes that this goes "
-        "on.": pilot.drawn_by_unit,
+        "on: give logger.py a generator seeded with the unit's id.": pilot.drawn_by_unit,
+        f"Days are for {pilot.traffic.daily or 0:,.0f} rows a day.": pilot.traffic.daily,
         "The lift varies between periods, so it is the time that counts: the same rows in less "
         "time would not do.": any(hurdle.drift.any() for hurdle in pilot.hurdles),
         "The rows also show each guardrail within its limit, if it does not move.": pilot.hurdles[

@@ -223,8 +223,8 @@ def pick_lines(result: ResultFields) -> list[str]:
     policy, others = selection.honest[selection.metric], selection.not_ruled_out
     lift = formatting.with_span(policy.lift, signed=True)
     lines = [
-        f"Selected: {quoted(selection.pick)}, {policy.verdict} on {quoted(selection.metric)}. "
-        f"With the luck of being picked taken out, its lift is {lift}.",
+        f"Selected: {quoted(selection.pick)}, {policy.verdict} on {quoted(selection.metric)}. With "
+        f"the luck of being picked taken out, its lift over {against(result)} is {lift}.",
         f"Cannot be ruled out: {some(list(map(label, others)))}."
         if others
         else "No other that could be picked is as good.",

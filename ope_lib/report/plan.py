@@ -39,8 +39,8 @@ def plan_sentences(plan: PlanFields) -> list[str]:
         shares = sorted(best.shares.items(), key=lambda each: -each[1])
         parts = some([f"{quoted(name)} {100 * share:.4g}%" for name, share in shares], 8)
         said.append(
-            f"For a cost of at most {_cost(plan, plan.allowed_cost)}, the logger that decides "
-            f"soonest follows a policy drawn at random ({parts}). It needs {_size(best)}."
+            f"For a cost of at most {_cost(plan, plan.allowed_cost)}, the best mix of production "
+            f"and the candidates ({parts}) needs {_size(best)}."
         )
     if even := plan.epsilon_greedy:
         said.append(f"Epsilon-greedy within the same cost needs {_size(even)}.")
@@ -74,4 +74,4 @@ def _size(size: LogSize) -> str:
 def _cost(plan: PlanFields, cost: float | None) -> str:
     if cost is None:
         return MISSING
-    return percent(cost / abs(plan.value)) if plan.value else number(cost, 2)
+    return percent(round(cost / abs(plan.value), 9)) if plan.value else number(cost, 2)

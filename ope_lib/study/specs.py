@@ -42,7 +42,7 @@ def swept(policies: dict[str, Any]) -> dict[str, Any]:
             values = [value.strip() for value in listed[1].split(",")]
             named = [(f"{name}[{redact(value)}]", start + value + end) for value in values]
             if not all(values) or any(_LIST.search(spec) for _, spec in named[:MAX_CANDIDATES]):
-                raise ValueError(f"give {name!r} one list with no gaps, as in {{0.1,0.3,1}}")
+                raise ValueError(f"give {name!r} only one list, with no gaps, as in {{0.1,0.3,1}}")
         for each, spec in named:
             if each in found:
                 raise ValueError(f"the name {each!r} is given twice")

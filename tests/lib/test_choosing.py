@@ -155,3 +155,14 @@ def test_a_mix_is_worth_its_parts():
 def test_a_mix_needs_whole_shares_of_other_candidates(spec, message):
     with pytest.raises(DataError, match=message):
         ope_lib.evaluate(log_of([0.2, 0.5]), {"u": "uniform", "m": spec})
+
+
+def test_no_one_of_many_gets_within_a_limit_by_luck():
+    """Each waits 1 on average; by luck, the first action's rows show 2.3 standard errors less."""
+    log = log_of([0.3] * 10).assign(wait=NOISE[0, :3000])
+    waits = log.groupby("action").wait
+    log["wait"] = 1 + (log.wait - waits.transform("mean")) / waits.transform("std")
+    log.loc[log.action == 0, "wait"] -= 2.3 / np.sqrt((log.action == 0).sum())
+    options = {"guardrails": "wait<=1", "select": True}
+    assert ope_lib.evaluate(log, {"a": "always:0"}, **options).selected == "a"
+    assert ope_lib.evaluate(log, {"a": "always:{0,1,2,3,4,5,6,7,8,9}"}, **options).selected is None

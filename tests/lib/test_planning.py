@@ -146,3 +146,14 @@ def test_the_logger_that_is_written_out_makes_a_log_that_ope_takes(tmp_path, cap
     assert result.policy().verdict != "unreliable"
     assert main([*command, "--detect", "2"]) == 2
     assert not (tmp_path / "logger.py").exists()
+
+
+@pytest.mark.parametrize("times", ["exact", "dates", "one stray"])
+def test_days_follow_from_the_pilots_traffic(times):
+    log = draw(4000, EVEN, 0, daily=2000)
+    if times == "dates":
+        log["time"] = log.time.dt.floor("D")
+    if times == "one stray":
+        log.loc[7, "time"] = pd.Timestamp("2025-01-01")
+    plan = ope_lib.plan(log, **OPTIONS, time="time")
+    assert plan.days == pytest.approx(plan.rows / 2000, rel=0.01)
