@@ -76,19 +76,28 @@ def least_variance(terms: list[Term]) -> tuple[float, float]:
     """Of a value or of a difference: below its estimate, and above."""
     places = _places(terms)
     signs, counts = np.array([sign for _, _, sign in terms]), terms[0][0][Counts]
-    whole, apart, sides, by_unit = 0.0, 0.0, np.zeros(2), np.zeros_like(counts.by_bucket)
+    whole, sides = 0.0, np.zeros(2)
     for (case, logger, sign), place in zip(terms, places, strict=True):
         noise, own = case[Noise], int(not logger)
         scale, expected = noise.scales(counts)[own], noise.expected[own]
         whole += scale * sign * (expected[places] @ signs)
         sides += scale * np.array([expected[place] - noise.upward[own], noise.upward[own]])[::sign]
-        if noise.observed is not None and noise.residual is not None:
-            apart += sign * (noise.observed[own, places] @ signs)
-            by_unit += sign * (noise.residual if logger else case[Estimates].correction)
-    floors = np.minimum(max(whole, 0), 2 * sides) / counts.decisions**2
-    if apart > 0:  # a unit's rows may add to each other's noise, or cancel it
-        floors *= np.square(by_unit - counts.by_bucket * by_unit.sum() / counts.total).sum() / apart
+    floors = np.minimum(max(whole, 0), 2 * sides) * _design_effect(terms) / counts.decisions**2
     return floors[0], floors[1]
+
+
+def _design_effect(terms: list[Term]) -> float:
+    """A unit's rows may add to each other's noise, or cancel it."""
+    places, counts = _places(terms), terms[0][0][Counts]
+    signs = np.array([sign for _, _, sign in terms])
+    apart, by_unit = 0.0, np.zeros_like(counts.by_bucket)
+    for case, logger, sign in terms:
+        noise = case[Noise]
+        if noise.observed is not None and noise.residual is not None:
+            apart += sign * (noise.observed[int(not logger), places] @ signs)
+            by_unit += sign * (noise.residual if logger else case[Estimates].correction)
+    together = np.square(by_unit - counts.by_bucket * by_unit.sum() / counts.total).sum()
+    return float(together / apart) if apart > 0 else 1.0
 
 
 def expected_third_moment(terms: list[Term]) -> float:
@@ -103,7 +112,7 @@ def expected_third_moment(terms: list[Term]) -> float:
         scale, skewed = min(noise.scales(first[Counts])[own] / width**2, 1), noise.skewed[own]
         cubes = 4 * skewed[place] - 3 * skewed[places].sum()  # its part of (u − w')³
         third += sign * width**3 * 2 * scale**2 / (1 + scale) * cubes
-    return third / first[Counts].decisions ** 3
+    return third * _design_effect(terms) ** 2 / first[Counts].decisions ** 3
 
 
 def _places(terms: list[Term]) -> list[int]:
