@@ -21,6 +21,7 @@ from ope_lib.audit.diagnostic import (
 from ope_lib.inference.intervals import bounds
 from ope_lib.inference.score import ratio
 from ope_lib.result_fields import Check, Interval
+from ope_lib.scoring.contrasts import ROUNDING_ERROR
 from ope_lib.scoring.noise import Noise
 from ope_lib.scoring.statistics import (
     Counts,
@@ -43,6 +44,7 @@ class PredictionBalance(Diagnostic):
         gap, low, high = bounds(weighted - ratio(sums.q_target, case[Counts].by_bucket), 1 - ALARM)
         explained = case[Production].variance(rows) - case[Noise].squared_error / rows
         noise = math.sqrt(max(explained, 0)) * max(2 * ROUNDING, 3.3 * weight_noise(case))
+        noise += ROUNDING_ERROR * case.scorer.checked.profile.rewards[case.metric].largest
         if (low > 0 or high < 0) and abs(gap) > max(np.ptp(lift.ends) / 2, noise):
             yield found(
                 "predictions balanced",

@@ -19,10 +19,8 @@ from ope_lib.audit.diagnostic import (
     found,
     passed,
 )
-from ope_lib.gate.gate import Checked
 from ope_lib.inference.intervals import bounds
-from ope_lib.inference.score import ones, ratio
-from ope_lib.log.labels import in_order
+from ope_lib.inference.score import ratio
 from ope_lib.log.merge import Span
 from ope_lib.result_fields import Check, Interval
 from ope_lib.scoring.batch import Scores
@@ -50,13 +48,17 @@ class TwoActions(Diagnostic):
     @classmethod
     def of(cls, scores: Scores) -> Self | None:
         batch, checked = scores.batch, scores.batch.checked
-        if len(checked.profile.logged) != 2 or checked.schema.stated_propensity is not None:
+        if (
+            not (names := checked.profile.two_actions)
+            or checked.schema.stated_propensity is not None
+        ):
             return None
-        second, p = batch.logged == checked.actions.get_loc(_names(checked)[1]), batch.propensity
+        first, second = (batch.logged == checked.actions.get_loc(name) for name in names)
+        p, either = batch.propensity, (first | second) * 1.0
 
         def sums(probability: Floats) -> Floats:
             place = (probability * (len(KNOTS) - 1)).clip(0, len(KNOTS) - 1 - 1e-9)
-            knot, columns = place.astype(np.int64), (ones(len(p)), probability, second * 1.0)
+            knot, columns = place.astype(np.int64), (either, either * probability, second * 1.0)
             by, above = batch.split(knot, len(KNOTS)), place - knot
             spilled = np.array([by(above * column) for column in columns])
             return np.array([by(column) for column in columns]) - spilled + np.roll(spilled, 1, 1)
@@ -65,7 +67,7 @@ class TwoActions(Diagnostic):
         return cls(sums(np.where(second, p, 1 - p)), sums(p), Span(10.0**-places, 10.0**-places))
 
     def checks(self, case: Case, lift: Interval) -> Iterator[Check]:
-        names, column = _names(case.scorer.checked), case.study.propensity
+        names, column = case.scorer.checked.profile.two_actions, case.study.propensity
         rows, due, drawn = self.as_logged.sum(2)
         mirrored = np.array([*self.by_column[:2], self.by_column[0] - self.by_column[2]])
         readings = dict(zip(names, (mirrored, self.by_column), strict=True))
@@ -105,7 +107,3 @@ class TwoActions(Diagnostic):
         least = LEAST_SLOPE + step * variance.sum() / max(centred**2 @ rows, 1e-9)
         tilted = (low > 0 or high < 0) and abs(slope) > least and rows.sum() >= FEWEST_ROWS
         return np.asarray((WINDOWS[off] > 0).any(0) | tilted)
-
-
-def _names(checked: Checked) -> list[str]:
-    return list(in_order(checked.profile.logged))

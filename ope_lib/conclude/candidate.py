@@ -10,7 +10,7 @@ import numpy as np
 from ope_lib.arrays import Floats
 from ope_lib.audit import mean_weight
 from ope_lib.audit.diagnostic import Diagnostic
-from ope_lib.audit.tails import enough_beyond
+from ope_lib.audit.formulas import clear_of_zero, enough_beyond
 from ope_lib.conclude.breakdowns import Clipping, action_shifts, exploration
 from ope_lib.conclude.sensitivity import Exposure, KnownCause
 from ope_lib.conclude.slices import slices
@@ -117,11 +117,11 @@ def _judge(
             scored, replace(arm, estimator=case.scorer.estimators.reported[name]), level
         )
         for name in case[Estimates].scores
-        if arm.sliced or name == arm.estimator.name  # a tail has one estimator
+        if not (isinstance(arm, Compound) and arm.tails) or name == arm.estimator.name
     }
     chosen = estimates[arm.estimator.name]
     compound = isinstance(arm, Compound)
-    checks = list(enough_beyond(arm))
+    checks = [*enough_beyond(arm), *clear_of_zero(arm)]
     for part in arm.parts:
         own = part.less(part.baseline, level) if compound else chosen.lift
         checks += [check for check in audit.checks(part.case, own) if check not in checks]

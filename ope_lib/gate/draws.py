@@ -13,7 +13,7 @@ from ope_lib.arrays import Bools, Floats, Ints, Keys
 from ope_lib.lazy import lazy
 from ope_lib.log.decisions import Decisions, Schema
 from ope_lib.log.numbers import to_numbers
-from ope_lib.log.table import Batch, Job
+from ope_lib.log.table import Job
 
 # In any order of N rows, a random 16 √N hold about 128 pairs for each other row of a unit.
 ROWS_PER_ROOT, FEWEST_ROWS, MOST_ROWS = 16, 8_192, 65_536
@@ -222,10 +222,10 @@ def _sampled(
     left = min(rows, MOST_READ)
     share = np.clip(ROWS_PER_ROOT * rows**0.5, FEWEST_ROWS, MOST_ROWS) / left
     for decisions in schema.decisions([parts[i] for i in random.permutation(len(parts))], columns):
-        batch, count = decisions.batch, len(decisions)
+        count = len(decisions)
         if share < 1:
             kept = np.sort(random.choice(count, int(np.ceil(share * count)), False, shuffle=False))
-            batch = Batch(batch.frame.take(kept), batch.rows[kept], batch.decimal)
-        yield Decisions(schema, batch)
+            decisions = decisions.take(kept)
+        yield decisions
         if (left := left - count) <= 0:
             return

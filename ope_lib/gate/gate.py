@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from ope_lib.errors import listing
+from ope_lib.gate.metric_checks import metric_checks
 from ope_lib.gate.mismatch import action_checks
 from ope_lib.gate.profile import LogProfile, add, profile_job
 from ope_lib.gate.reward_events import YOUNG, sum_events
@@ -105,6 +106,7 @@ class Inspection:
 
         listed = profile.logged | profile.eligible | set(label_names(study.actions))
         checks = action_checks(study, inputs.policies, profile, listed)
+        checks += metric_checks(study, profile, listed)
         filled = study.horizon or study.missing_reward is not None
         if rewards and filled and profile.rewarded < rewards.rows:
             checks += unmatched_rewards(log, rewards, study, self.scratch)
@@ -122,7 +124,7 @@ class Inspection:
         result.notes += _notes(study, profile, inputs, rewards)
         if study.trials:
             schema, profile = self._in_pieces(schema, profile)
-        elif (self._asked_unit or "").lower() != "none":
+        if (self._asked_unit or "").lower() != "none":
             schema = replace(schema, found_unit=find_unit(schema, inputs, log, profile.used))
         result.unit = schema.unit_name
         result.notes += unit_notes(schema, self._asked_unit)

@@ -7,13 +7,13 @@ from dataclasses import dataclass, field
 import numpy as np
 import pandas as pd
 
-from ope_lib.arrays import Ints
+from ope_lib.arrays import Bools, Ints
 from ope_lib.errors import DataError
 from ope_lib.gate.rule import Column, Rule, Validator
 from ope_lib.limits import MAX_ACTIONS, MAX_GROUPS
 from ope_lib.log.decisions import Decisions, Schema
 from ope_lib.log.found_unit import DAY
-from ope_lib.log.labels import Labels
+from ope_lib.log.labels import Labels, in_order, label_names
 from ope_lib.log.merge import Span, merge
 from ope_lib.log.table import Job, require_one_currency
 from ope_lib.log.trials import piece_counts
@@ -21,6 +21,7 @@ from ope_lib.policies.inputs import Inputs
 from ope_lib.policies.source import ActionValues, decisions_for
 
 STRAY = 0.02  # of the rows, at either end
+FEW_ACTIONS = 16
 
 
 @dataclass(frozen=True)
@@ -46,6 +47,8 @@ class LogProfile:
     trials: int = 0  # that rows of counts stand for, and the pieces that they are read as
     pieces: int = 0
     logged: set[str] = field(default_factory=set)
+    few_actions: dict[str, int] = field(default_factory=dict)  # rows, in batches that have few
+    compared: dict[tuple[str, str], set[str]] = field(default_factory=dict)  # labels' spellings
     eligible: set[str] = field(default_factory=set)
     named: dict[str, set[str]] = field(default_factory=dict)  # the actions that a candidate lists
     support: dict[str, set[str]] = field(default_factory=dict)  # those to which it gives mass
@@ -61,6 +64,15 @@ class LogProfile:
     eligible_width: Span = Span(0, 0)
     loggers: dict[str, float] = field(default_factory=dict)  # the rows that each logged
     places: set[float] = field(default_factory=set)  # that rows have in their groups
+
+    @property
+    def two_actions(self) -> list[str]:
+        """If all rows but for a few strays have one of them."""
+        pair = sorted(self.few_actions, key=self.few_actions.__getitem__)[-2:]
+        rows = [self.few_actions[name] for name in pair]
+        most = sum(self.few_actions.values()) if self.trials else self.used
+        alone = len(pair) == 2 and most - sum(rows) <= min(rows[0] / 100, most / 500)
+        return list(in_order(pair)) if alone and len(self.logged) <= FEW_ACTIONS else []
 
     @property
     def usual_time(self) -> Span:
@@ -114,7 +126,7 @@ def _profile(
 ) -> LogProfile:
     found = LogProfile(len(rows), currencies=rows.batch.currencies)
     bad, repeated = np.zeros((2, len(rows)), bool)
-    unrewarded = rows.study.drop_invalid and np.isnan(list(rows.rewards.values())).all(0)
+    unrewarded = rows.study.drop_invalid and _serve_no_metric(rows)
     for rule, column in zip(rules, values, strict=True):
         if (broken := rule.broken(column)).any():
             place = int(broken.argmax())
@@ -133,9 +145,21 @@ def _profile(
     return found
 
 
+def _serve_no_metric(rows: Decisions) -> Bools:
+    parts = rows.study.metric_parts.values()
+    gaps = [np.isnan([rows.rewards[name] for name in each]).any(0) for each in parts]
+    return np.asarray(np.all(gaps, 0))
+
+
 def _describe(found: LogProfile, rows: Decisions, inputs: Inputs) -> None:
     schema = rows.schema
     found.used, found.logged = len(rows), set(rows.action.names.tolist())
+    if len(found.logged) <= FEW_ACTIONS:
+        counts = np.bincount(rows.action.codes, minlength=len(found.logged)).tolist()
+        found.few_actions = dict(zip(rows.action.names, counts, strict=True))
+    for column, label in (pair for e in rows.study.expressions.values() for pair in e.labels):
+        names, (wanted,) = rows.labels(column).names, label_names([label])
+        found.compared[column, wanted] = set(names[names.str.lower() == wanted.lower()])
     if rows.eligible is not None:
         found.eligible = set(rows.eligible.names.tolist())
         found.eligible_width = Span(0, rows.eligible.codes.shape[1])

@@ -18,12 +18,14 @@ import pandas as pd
 from ope_lib.errors import DataError, listing
 from ope_lib.gate.side_tables import STRAYS, own_clock, row_digests
 from ope_lib.log.decisions import Schema, numbers_and_blanks
+from ope_lib.log.found_unit import wall_time
 from ope_lib.log.groups import by_group
 from ope_lib.log.join import Joined
 from ope_lib.log.kinds import Clock
 from ope_lib.log.labels import to_keys
 from ope_lib.log.spill import database, new_file
 from ope_lib.log.table import PART_ROWS, Batch, Table, fold
+from ope_lib.log.times import likely_formats
 from ope_lib.result_fields import Check
 from ope_lib.study import Study
 from ope_lib.words.text import counted
@@ -33,6 +35,7 @@ if TYPE_CHECKING:
 
 YOUNG = "younger than the horizon"
 _DAY = 86_400
+_HOLIDAY = 4 * _DAY
 _FEWEST_MISSED = 15  # events that were to be expected, before their absence is no chance
 _TIME_NAME = re.compile(r"(.*[_.])?(time|timestamp|date|datetime|ts)([_.].*)?|.*_(at|on)")
 
@@ -53,26 +56,24 @@ _PAIRED = """
 _AMOUNTS = """
     SELECT row, row AS key, digest AS place, COLUMNS('^(value|blank)') FROM paired WHERE within
 """
-# The decisions before the first event, and how many of them would have had one by then, going by
-# the later ones. The longest pause of the first week is allowed for, since shops close.
+_SILENCES = """
+    SELECT lag(time) OVER (ORDER BY time) AS since, time AS until FROM events WHERE time <= $end
+    QUALIFY since IS NOT NULL ORDER BY until - since DESC LIMIT 2
+"""
+# The decisions in a silence, and how many would have had an event in it, going by the others.
 _MISSED = """
-    WITH begun AS (
-        SELECT any_value(first) AS first, coalesce(max(pause), 0) AS pause FROM (
-            SELECT first, time - lag(time) OVER (ORDER BY time) AS pause
-            FROM events, (SELECT min(time) AS first FROM events) WHERE time < first + $week
-        )
-    ), mature AS (
-        SELECT first - pause - decided AS gap, decided >= first AS later
-        FROM log, begun WHERE decided + $horizon <= $end
+    WITH mature AS (
+        SELECT $until - $pause - decided AS gap, decided > $since AND decided < $until AS silent
+        FROM log WHERE decided + $horizon <= $end
     ), delays AS (
         SELECT delay, count(*) OVER (ORDER BY delay) AS sooner FROM (
-            SELECT min(time - decided) AS delay FROM paired, begun
-            WHERE within AND decided >= first GROUP BY row
+            SELECT min(time - decided) AS delay FROM paired
+            WHERE within AND NOT (decided > $since AND decided < $until) GROUP BY row
         )
     )
-    SELECT (SELECT first FROM begun), count(*), max(gap),
-        coalesce(sum(sooner), 0) / nullif((SELECT count(*) FROM mature WHERE later), 0)
-    FROM (SELECT gap FROM mature WHERE gap > 0) ASOF LEFT JOIN delays ON gap > delay
+    SELECT count(*), max(gap),
+        coalesce(sum(sooner), 0) / nullif((SELECT count(*) FROM mature WHERE NOT silent), 0)
+    FROM (SELECT gap FROM mature WHERE silent AND gap > 0) ASOF LEFT JOIN delays ON gap > delay
 """
 # What the events must do, the entries of those that do not, and the remedy.
 _FAULTS = {
@@ -111,7 +112,7 @@ def event_clock(events: Table, study: Study) -> Clock:
         for name, cells in first.items()
         if name == events.find(str(study.time))
         or _TIME_NAME.fullmatch(fold(name))
-        or cells.dtype.kind == "M"
+        or likely_formats(cells)
     ]
     if len(times) != 1:
         raise DataError(
@@ -155,7 +156,8 @@ def sum_events(schema: Schema, log: Table, events: Table, scratch: Path) -> Summ
             )
         end = study.timestamp(study.as_of) if study.as_of else last
         connection.execute(_PAIRED, {"horizon": horizon, "end": end})
-        checks = [*_faults(connection, events), *_begun_late(connection, events, study, end)]
+        checks = [*_faults(connection, events), *_lost(connection, events, study, end)]
+        checks += _days_only(connection, log, study)
         young = int(one("SELECT count(*) FROM log WHERE decided + $h > $end", h=horizon, end=end))
         known = f"{'As stated' if study.as_of else f'By {events.name}'}, events are known up to "
         known += _written(end, study)
@@ -167,7 +169,7 @@ def sum_events(schema: Schema, log: Table, events: Table, scratch: Path) -> Summ
     sums = _by_decision(file, study, scratch)
     note = (
         f"Of {counted(events.rows, 'event')}, {within:,} came within {study.horizon} of a "
-        f"decision and were summed, {paired - within:,} came later, and "
+        f"decision by {clock.column!r} and were summed, {paired - within:,} came later, and "
         f"{events.rows - paired:,} had no decision that was used. {known}"
         + (f"; the last is of {_written(last, study)}." if study.as_of else ".")
     )
@@ -223,20 +225,50 @@ def _faults(connection: DuckDBPyConnection, events: Table) -> Iterator[Check]:
             )
 
 
-def _begun_late(
+def _lost(
     connection: DuckDBPyConnection, events: Table, study: Study, end: float
 ) -> Iterator[Check]:
-    """Events that are kept for a time leave older decisions with none, or only their slow ones."""
-    given = {"horizon": study.horizon_seconds, "end": end, "week": 8 * _DAY}
-    first, before, gap, missed = connection.execute(_MISSED, given).fetchall()[0]
-    if before and (gap > study.horizon_seconds if missed is None else missed >= _FEWEST_MISSED):
+    """Expired events leave older decisions with only their slow ones. So does a missing file."""
+    ((first,),) = connection.execute("SELECT min(time) FROM events").fetchall()
+    longest = connection.execute(_SILENCES, {"end": end}).fetchall()
+    pauses = [min(until - since, _HOLIDAY) for since, until in longest] or [0]  # shops close
+    silences = [(-np.inf, first, pauses[0])]
+    silences += [(since, until, pauses[-1]) for since, until in longest if until - since > _HOLIDAY]
+    for since, until, pause in silences:
+        given = {"since": since, "until": until, "pause": pause, "end": end}
+        given["horizon"] = horizon = study.horizon_seconds
+        before, gap, missed = connection.execute(_MISSED, given).fetchall()[0]
+        if before and (gap > horizon if missed is None else missed >= _FEWEST_MISSED):
+            span = "begins at" if since < 0 else f"has none from {_written(since, study)} to"
+            yield Check(
+                name="events cover the log",
+                status="fail",
+                message=f"{events.name} {span} {_written(until, study)}, long after "
+                f"{counted(before, 'decision')}. Their events seem to be lost.",
+                remedy="Export those events too, or leave those decisions out with --start.",
+                rows=before,
+            )
+            return
+
+
+def _days_only(connection: DuckDBPyConnection, log: Table, study: Study) -> Iterator[Check]:
+    """A short horizon that starts at midnight would cut off the slower events."""
+
+    def at_midnight(sql: str) -> bool:
+        times = connection.sql(sql).limit(PART_ROWS).df().iloc[:, 0].dropna().to_numpy(float)
+        return not (wall_time(times, study.timezone) % _DAY).any()
+
+    if study.horizon_seconds > _HOLIDAY or at_midnight("SELECT time FROM events"):
+        return
+    cell = next(log.batches([str(study.time)])).frame.iloc[0, 0]
+    if at_midnight("SELECT decided FROM log") and not (isinstance(cell, str) and ":" in cell):
         yield Check(
-            name="events cover the log",
+            name="decisions have a time of day",
             status="fail",
-            message=f"{events.name} begins at {_written(first, study)}, long after "
-            f"{counted(before, 'decision')}. Their first events seem to be lost.",
-            remedy="Export the earlier events too, or leave those decisions out with --start.",
-            rows=before,
+            message=f"Column {study.time!r} holds dates alone, too coarse for a horizon of "
+            f"{study.horizon}.",
+            remedy="Give the time of day, written as 00:00 if it is midnight, or take a horizon "
+            "of 5 days or more.",
         )
 
 

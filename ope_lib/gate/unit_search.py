@@ -22,6 +22,7 @@ from ope_lib.log.found_unit import DAY, HOUR, MINUTE, FoundUnit, wall_time
 from ope_lib.log.kinds import cell_width
 from ope_lib.log.numbers import to_numbers
 from ope_lib.log.table import BATCH_CELLS, Table
+from ope_lib.log.times import likely_formats, to_times
 from ope_lib.policies.inputs import Inputs
 
 MOST_COLUMNS, MOST_PAIRED, MOST_CLOCKS = 48, 6, 2
@@ -63,6 +64,7 @@ def _columns(schema: Schema, inputs: Inputs, log: Table) -> list[str]:
     study, met = schema.study, Counter[str]()
     taken = {*study.outcomes, *study.columns.values(), *study.embedding}
     taken |= {name for source in inputs.gated if len(source.columns) > 1 for name in source.columns}
+    taken -= {study.id} if study.trials else set()  # all the trials of a row may be one draw
     features = set(study.features)
     if schema.estimates_propensity or schema.amounts:  # the features may explain any sharing
         taken |= features
@@ -166,11 +168,17 @@ class _Search:
         """Outcomes and properties of the action share its draws too. Where the draws leave doubt,
         groups count only if their rewards go together, since only then do they matter."""
         draws, groups, count = self.draws, find.groups, find.count
-        if count * find.share < FEWEST_DRAWS and not (find.share >= EXACT and draws.lopsided):
+        arms = draws.action[groups >= 0][np.unique(groups[groups >= 0], return_index=True)[1]]
+        several = count > 4 and np.bincount(arms, minlength=draws.action.max() + 1).min() > 1
+        exact = find.share >= EXACT and (draws.lopsided or several)
+        if count * find.share < FEWEST_DRAWS and not exact:
             return False
         fractions = any(map(self._fractions, find.unit.columns))
         measured = fractions or agreement(pd.factorize(draws.reward)[0], groups) == 1
-        if (measured and count < FEWEST_AMOUNTS) or self._follows_action(groups, fractions):
+        named = all(np.isnan(self._numbers(name)).all() for name in find.unit.columns)
+        if measured and count < (MANY_GROUPS if named else FEWEST_AMOUNTS):
+            return False
+        if self._follows_action(groups, fractions):
             return False
         cuts_units = self.units is not None and 0 < agreement(groups, self.units) < WHOLE
         doubtful |= cuts_units or find.share < WHOLE or count < MANY_GROUPS
@@ -192,7 +200,7 @@ class _Search:
     def _spans(self) -> Iterator[_Find]:
         """Of time, alone or within each value of a column."""
         least = MOST if self.units is None else MOST / 2  # spans that straddle the true ones grow
-        for clock, wall in self._clocks.items():
+        for (clock, spelling), wall in self._clocks.items():
             order = np.argsort(wall)[: np.isfinite(wall).sum()]
             for within in [(), *((name,) for name in self._paired_columns if name != clock)]:
                 outer = self._groups[within[0]] if within else np.zeros(len(wall), np.int64)
@@ -202,7 +210,7 @@ class _Search:
                 switches = self.draws.action[one] != self.draws.action[other]
                 times, finds = (wall[one] + wall[other])[switches] / 2, []
                 for span in sorted(SPANS, reverse=True):
-                    unit = FoundUnit(within, clock, span, _offset(times, span))
+                    unit = FoundUnit(within, clock, span, _offset(times, span), spelling)
                     shared = self._sharing(
                         groups := crossed(outer, pd.factorize(unit.spans(wall))[0])
                     )
@@ -213,20 +221,24 @@ class _Search:
                     break
 
     @lazy
-    def _clocks(self) -> dict[str, Floats]:
-        draws, schema = self.draws, self.draws.schema
-        times = {} if draws.time is None else {str(schema.study.time): draws.time}
+    def _clocks(self) -> dict[tuple[str, str | None], Floats]:
+        """By column and format. Day and month are taken in the order that reads more cells."""
+        draws, study = self.draws, self.draws.schema.study
+        times: dict[tuple[str, str | None], Floats] = {}
+        times |= {} if draws.time is None else {(str(study.time), None): draws.time}
         for column in self.columns:
-            if len(times) < MOST_CLOCKS and _holds_times(cells := draws.frame[column]):
+            if len(times) < MOST_CLOCKS and (formats := likely_formats(draws.frame[column])):
                 with suppress(DataError, ValueError, TypeError):
-                    times[column] = schema.clock.seconds(cells)
-        return {name: wall_time(seconds, schema.study.timezone) for name, seconds in times.items()}
+                    read = {f: to_times(draws.frame[column], f, study.timezone) for f in formats}
+                    best = min(read, key=lambda each: np.isnan(read[each]).sum())
+                    times[column, best] = read[best]
+        return {key: wall_time(seconds, study.timezone) for key, seconds in times.items()}
 
     def _repeats(self) -> Iterator[_Find]:
         """Copies of a row, as a join makes. They are known by all that they have in common or,
         where the join added columns, by a reward that takes many values."""
         draws, study = self.draws, self.draws.schema.study
-        if self.units is not None or study.id:
+        if self.units is not None or study.id or study.trials:
             return
         reward = _recurring(pd.Series(draws.reward))
         if reward is None:
@@ -250,7 +262,7 @@ class _Search:
     def runs(self, rows: int) -> FoundUnit | None:
         """Consecutive rows share draws and rewards, and no column says why."""
         draws, block = self.draws, min(rows // 100, 256)
-        if block < 8 or draws.schema.groups:
+        if block < 8 or draws.schema.groups or draws.schema.pieces:
             return None
         row = draws.row
         one = np.flatnonzero((np.diff(row) == 1) & (draws.unit[:-1] != draws.unit[1:]))
@@ -298,14 +310,6 @@ def _recurring(cells: pd.Series) -> Ints | None:
     if values.dtype.kind in "OU" or pd.api.types.is_string_dtype(values.dtype):
         groups[np.isin(groups, np.flatnonzero(values == ""))] = -1
     return groups if np.count_nonzero(groups >= 0) - len(values) >= 10 else None
-
-
-def _holds_times(cells: pd.Series) -> bool:
-    """Dates, or seconds or milliseconds since 1970."""
-    if cells.dtype.kind == "M":
-        return True
-    first = next((cell for cell in cells.array[:8] if pd.notna(cell) is True), "")
-    return bool(re.match(r"\d{4}[-/]\d\d[-/]\d\d|1[4-9]\d{8}(\d{3})?(\.\d*)?$", str(first)[:40]))
 
 
 def _offset(switches: Floats, span: int) -> int:

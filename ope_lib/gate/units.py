@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from itertools import chain, islice
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
+from ope_lib.arrays import Floats
+from ope_lib.errors import DataError
 from ope_lib.inference.buckets import BUCKETS, Buckets
 from ope_lib.log.decisions import Schema
 from ope_lib.log.spill import database
@@ -17,6 +20,30 @@ _HELD_BATCHES = 16  # with more, the keys are counted on disk
 
 
 def count_units(schema: Schema, parts: Job, rows: int, scratch: Path) -> tuple[int, Buckets]:
+    count, buckets = _units(schema, parts, rows, scratch)
+    every = (each for whole in schema.study.expressions.values() for each in whole.aggregates)
+    if any(each.kind == "users" for each in every):
+        buckets = replace(buckets, users=_users(schema, parts, buckets, scratch))
+    return count, buckets
+
+
+def _users(schema: Schema, parts: Job, buckets: Buckets, scratch: Path) -> Floats:
+    """By bucket. One who is in several units counts in one of them."""
+    if schema.study.unit in (None, schema.study.slate):
+        raise DataError("A metric counts users(). Name the column of the user with --unit.")
+    batches = (
+        pd.DataFrame({"person": d.user_keys, "key": d.unit_keys, "bucket": buckets.of(d.unit_keys)})
+        for d in schema.decisions(parts)
+    )
+    with database(scratch, users=batches) as connection:
+        homes = connection.sql(
+            "SELECT arg_min(bucket, hash(person, key)) AS home FROM users GROUP BY person"
+        )
+        place, sizes = homes.aggregate("home, count(*)").fetchnumpy().values()
+    return np.bincount(place, sizes, buckets.count).astype(float)
+
+
+def _units(schema: Schema, parts: Job, rows: int, scratch: Path) -> tuple[int, Buckets]:
     if schema.unit_name is None and rows > BUCKETS:
         return rows, Buckets(BUCKETS, None)
     batches = (pd.DataFrame({"key": pd.unique(d.unit_keys)}) for d in schema.decisions(parts))
@@ -25,10 +52,9 @@ def count_units(schema: Schema, parts: Job, rows: int, scratch: Path) -> tuple[i
         return len(keys), Buckets.for_units(keys)
     with database(scratch, units=chain(held, batches)) as connection:
         distinct = connection.sql("SELECT DISTINCT key FROM units")
-        place, sizes = distinct.aggregate(f"(key % {BUCKETS})::INT, count(*)").fetchnumpy().values()
-        if (count := int(sizes.sum())) <= BUCKETS:
+        if (count := distinct.count("*").fetchall()[0][0]) <= BUCKETS:
             return count, Buckets.for_units(np.asarray(distinct.fetchnumpy()["key"]))
-    return count, Buckets(BUCKETS, None, np.bincount(place, sizes, BUCKETS).astype(float))
+    return count, Buckets(BUCKETS, None)
 
 
 def unit_notes(schema: Schema, asked: str | None) -> list[str]:

@@ -20,15 +20,11 @@ COARSE_BUCKETS = 256  # for totals that are also split by segment, action or wei
 class Buckets:
     count: int
     members: Keys | None  # the sorted key of each bucket's one unit; None where units share
-    units: Floats | None = None  # how many each has, if the log names them
+    users: Floats | None = None  # how many each has, if a metric counts them
 
     @classmethod
     def for_units(cls, keys: Keys) -> Buckets:
-        if len(keys) <= BUCKETS:
-            return cls(len(keys), np.sort(keys), np.ones(len(keys)))
-        return cls(
-            BUCKETS, None, np.bincount(cls(BUCKETS, None).of(keys), minlength=BUCKETS).astype(float)
-        )
+        return cls(len(keys), np.sort(keys)) if len(keys) <= BUCKETS else cls(BUCKETS, None)
 
     def of(self, keys: Keys) -> Ints:
         if self.members is None:

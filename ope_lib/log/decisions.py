@@ -130,6 +130,12 @@ class Decisions:
     def where(self, keep: Bools) -> Decisions:
         return self if keep.all() else Decisions(self.schema, self.batch.where(keep))
 
+    def take(self, places: Ints) -> Decisions:
+        batch = self.batch
+        return Decisions(
+            self.schema, Batch(batch.frame.take(places), batch.rows[places], batch.decimal)
+        )
+
     def among(self, rows: Ints) -> Bools:
         """Which of these decisions have one of the sorted row numbers."""
         first, last = rows.searchsorted([self.batch.rows[0], self.batch.rows[-1] + 1])
@@ -216,7 +222,7 @@ class Decisions:
             found[metric] = values = row_values(
                 expression,
                 lambda column: self.given_rewards[column][0],
-                lambda column: Labels.of(self._holding(column).frame[column]),
+                self.labels,
             )
             # A gap may be what an expression expects. Text that is no number never is.
             for column in expression.numeric_columns if expression.parts else ():
@@ -225,6 +231,9 @@ class Decisions:
             if self.study.drop_invalid:
                 found[metric] = np.where((values >= low) & (values <= high), values, np.nan)
         return found
+
+    def labels(self, column: str) -> Labels:
+        return Labels.of(self._holding(column).frame[column])
 
     def _holding(self, column: str) -> Batch:
         if (cells := self.schema.by_action.get(column)) is None:
@@ -261,17 +270,20 @@ class Decisions:
     def unit_keys(self) -> Keys:
         """A decision that names no unit, as for a visitor who is not signed in, is its own."""
         if (unit := self.schema.found_unit) is None:
-            return self._named_unit_keys
+            return self.user_keys
         wall = None
         if unit.clock:
-            named = unit.clock == self.study.time
-            time = self.time if named else self.schema.clock.seconds(self.column(unit.clock))
+            own = Clock(unit.clock, unit.time_format, self.study.timezone)
+            time = (
+                self.time if unit.clock == self.study.time else own.seconds(self.column(unit.clock))
+            )
             wall = wall_time(time, self.study.timezone)
         found = unit.keys(self.batch, wall)
-        return found if found.all() else np.where(found == 0, self._named_unit_keys, found)
+        return found if found.all() else np.where(found == 0, self.user_keys, found)
 
     @property
-    def _named_unit_keys(self) -> Keys:
+    def user_keys(self) -> Keys:
+        """Of the unit that the study names, even where the draws show a wider one."""
         if self.study.unit is None:
             return self.group_keys
         named = self.group["unit"] if self.schema.groups else to_keys(self.column(self.study.unit))

@@ -22,6 +22,7 @@ class FoundUnit:
     clock: str | None = None  # a column of times, cut into spans
     span: int = 0  # in seconds
     offset: int = 0  # of the spans' starts from midnight
+    time_format: str | None = None
     block: int = 0  # consecutive rows
     repeats: bool = False  # `columns` hold outcomes too, and tell a row from all but its copies
 

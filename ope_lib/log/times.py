@@ -72,6 +72,15 @@ def time_format(table: Table, column: str, study: Study) -> str | None:
     return DAY_FIRST if undecided else None
 
 
+def likely_formats(cells: pd.Series) -> list[str | None]:
+    """To try on dates, or on seconds or milliseconds since 1970. None are for other cells."""
+    first = str(next((cell for cell in cells.array[:8] if pd.notna(cell) is True), ""))[:40]
+    if re.match(r"\d\d?[-/.]\d\d?[-/.](\d\d){1,2}\b", first):
+        return [DAY_FIRST, MONTH_FIRST]
+    plain = r"\d{4}[-/]\d\d[-/]\d\d|1[4-9]\d{8}(\d{3})?(\.\d*)?$|\d\d?[ -][A-Za-z]{3}\w*[ -]\d\d"
+    return [None] if cells.dtype.kind == "M" or re.match(plain, first) else []
+
+
 def to_times(column: pd.Series, format: str | None, zone: str) -> Floats:
     """NaN stands for a value that is empty or no time. Times that name no zone are in `zone`."""
     if column.dtype.kind == "M":

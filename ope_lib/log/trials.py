@@ -51,7 +51,7 @@ class Pieces(Decisions):
     origin: Ints  # each one's row of counts
 
     def __init__(
-        self, counts: Decisions, own: dict[str, Any], rates: dict[str, Floats], keep: Bools | slice
+        self, counts: Decisions, own: dict[str, Any], rates: dict[str, Floats], keep: Any
     ) -> None:
         """`own` has the attributes that differ between the pieces of a row."""
         self._counts, self._own = counts, {name: values[keep] for name, values in own.items()}
@@ -63,6 +63,9 @@ class Pieces(Decisions):
 
     def where(self, keep: Bools) -> Decisions:
         return Pieces(self._counts, self._own, self.rewards, keep)
+
+    def take(self, places: Ints) -> Decisions:
+        return Pieces(self._counts, self._own, self.rewards, places)
 
     def ask(self, source: Callable[[Decisions], T]) -> T:
         """A candidate answers once for each row of counts, as it did in the gate."""

@@ -7,12 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from ope_lib.arrays import Floats
+from ope_lib.arrays import Floats, Ints
 from ope_lib.inference import intervals
 from ope_lib.inference.buckets import COARSE_BUCKETS, folded
 from ope_lib.inference.score import Score
 from ope_lib.log.row_metrics import ARITHMETIC
 from ope_lib.result_fields import Interval
+from ope_lib.scoring.batch import PERIODS
 from ope_lib.scoring.contrasts import Arm
 from ope_lib.scoring.statistics import Counts, Production
 from ope_lib.scoring.tails import Distribution, Tails
@@ -38,7 +39,13 @@ class Compound(Arm):
 
     @property
     def sliced(self) -> bool:
-        return not self.tails
+        """Users are counted only in the whole log."""
+        return not any(each.kind in (*TAILS, "users") for each in self.expression.aggregates)
+
+    @property
+    def denominators(self) -> list[Compound]:
+        divisors = (each.parts[1] for each in self.expression.walk() if each.kind == "/")
+        return [replace(self, expression=each) for each in divisors if each.aggregates]
 
     @property
     def largest(self) -> float:
@@ -52,6 +59,29 @@ class Compound(Arm):
         scores = {each: self._aggregate(each, cut, wary) for each in self.expression.aggregates}
         if self.tails:  # which are kept by coarse bucket, so the others must be too
             scores = {each: score.map(self._coarse) for each, score in scores.items()}
+        return self._formula(scores)
+
+    def _period_lifts(self, other: Arm, firsts: Ints) -> tuple[Floats, Floats]:
+        """A tail is kept by period or by bucket, not by both, so periods share out its variance."""
+        if not (self.tails and isinstance(other, Compound)):
+            return super()._period_lifts(other, firsts)
+        lift, rows = self.score() - other.score(), self.case[Counts].slice_rows[PERIODS]
+        shares = np.add.reduceat(rows, firsts) / rows.sum()
+        moved = np.add.reduceat((self._by_period() - other._by_period()).influence(), firsts)
+        with np.errstate(all="ignore"):
+            error = intervals.standard_error(lift) / np.sqrt(shares)
+            return lift.value + moved / shares, np.diag(np.nan_to_num(error, posinf=0))
+
+    def _by_period(self) -> Score:
+        """With periods in the place of buckets."""
+        scores = {
+            each: self._aggregate(each, PERIODS, False) for each in self.expression.aggregates
+        }
+        return self._formula(
+            {e: s if e in self.tails else s.map(lambda c: c.sum(1)) for e, s in scores.items()}
+        )
+
+    def _formula(self, scores: dict[Expression, Score]) -> Score:
         ends = np.cumsum([0, *(len(score.columns) for score in scores.values())])
 
         def formula(*totals: Any) -> Any:
@@ -65,14 +95,12 @@ class Compound(Arm):
         logged = self.case[Production]
         count = Score((logged.value if cut is None else logged.slices[cut]).columns[-1:], _same)
         if each.kind in TAILS:
-            distribution, share = self._distribution(each), float(each.parts[1].value)
+            distribution, share = self._distribution(each, cut), float(each.parts[1].value)
             (value,) = distribution.value(each.kind, share, np.ones((1, len(distribution.weight))))
             return Score((distribution.influence(each.kind, share),), lambda moved: value + moved)
-        if each.kind == "users":
-            units = self.case.scorer.checked.buckets.units
-            if units is None or cut is not None:  # a slice has its share of them
-                return count * (1 if units is None else units.sum() / self.case[Counts].decisions)
-            return Score((units,), _same)
+        if each.kind == "users" and (users := self.case.scorer.checked.buckets.users) is not None:
+            share = users.sum() / self.case[Counts].decisions  # enough to compare periods by
+            return Score((users,), _same) if cut is None else count * share
         if each.kind == "count":
             return count
         mean = self._part(each).score(cut, wary)
@@ -108,9 +136,9 @@ class Compound(Arm):
         case = replace(self.case, metric=self.case.study.row_metric(each.parts[0]))
         return Arm(case, self.estimator, self.production)
 
-    def _distribution(self, each: Expression) -> Distribution:
+    def _distribution(self, each: Expression, cut: str | None = None) -> Distribution:
         tails = self._part(each).case[Tails]
-        return tails.production if self.production else tails.candidate
+        return (tails.production if self.production else tails.candidate)[cut]
 
     def _coarse(self, column: Floats) -> Floats:
         sums = folded(column, COARSE_BUCKETS)

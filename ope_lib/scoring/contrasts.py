@@ -110,19 +110,23 @@ class Arm:
 
     def shocks(self, other: Arm) -> tuple[Shocks, str] | None:
         """How the lift varies between periods, and what those are, if it does beyond chance."""
-        if (periods := self.case.scorer.periods) is None or not self.sliced:
+        if (periods := self.case.scorer.periods) is None:
             return None
-        lift = self._deciding.score(PERIODS) - other._deciding.score(PERIODS)
         rows, found = self.case[Counts].slice_rows[PERIODS], []
         for name, firsts in periods.groupings.items():
-            merged = lift.map(partial(_merged, firsts))
-            lifts, influence, sizes = merged.value, merged.influence(), _merged(firsts, rows)
+            (lifts, influence), sizes = self._period_lifts(other, firsts), _merged(firsts, rows)
             known = np.isfinite(lifts) & np.isfinite(influence).all(1) & (sizes > 0)
             lifts, influence, sizes = lifts[known], influence[known], sizes[known]
             overall = np.square(sizes @ influence / max(sizes.sum(), 1)).sum()
             if shocks := Shocks.of(lifts, sizes, np.square(influence).sum(1), overall):
                 found.append((shocks, name))
         return max(found, key=lambda each: each[0].around(0, 0.95).ends[1], default=None)
+
+    def _period_lifts(self, other: Arm, firsts: Ints) -> tuple[Floats, Floats]:
+        """Of each run of periods, with its influences."""
+        lift = self._deciding.score(PERIODS) - other._deciding.score(PERIODS)
+        merged = lift.map(partial(_merged, firsts))
+        return np.asarray(merged.value), merged.influence()
 
     @property
     def _deciding(self) -> Arm:

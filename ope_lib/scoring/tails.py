@@ -8,8 +8,8 @@ from typing import Self
 import numpy as np
 
 from ope_lib.arrays import Floats
-from ope_lib.inference.score import ones
-from ope_lib.scoring.batch import Scores
+from ope_lib.inference.score import SumBy, ones
+from ope_lib.scoring.batch import PERIODS, Scores
 from ope_lib.scoring.totals import Statistic
 
 REACH = 2  # standard errors, over which a quantile's slope is taken
@@ -69,14 +69,22 @@ class Distribution:
 @dataclass(frozen=True)
 class Tails(Statistic):
     per = "policy and metric"
-    candidate: Distribution
-    production: Distribution
+    candidate: dict[str | None, Distribution]  # by bucket, and with periods in their place
+    production: dict[str | None, Distribution]
 
     @classmethod
     def of(cls, scores: Scores) -> Self | None:
         batch, reward = scores.batch, scores.rows.reward
         if (edges := batch.scorer.design.grids.get(scores.metric)) is None:
             return None
-        by = batch.split(edges.searchsorted(reward) - 1, len(edges) - 1)
-        weights = scores.weight, ones(len(reward))
-        return cls(*(Distribution(edges, by(w).T, by(w * reward).T) for w in weights))
+        bins, count = edges.searchsorted(reward) - 1, len(edges) - 1
+        cuts: dict[str | None, SumBy] = {None: batch.split(bins, count)}
+        if periods := batch.scorer.periods:
+            cells = bins * len(periods.labels) + periods.of(batch.decisions.time)
+            cuts[PERIODS] = SumBy(cells, (count, len(periods.labels)), batch.row_weight)
+        return cls(
+            *(
+                {cut: Distribution(edges, by(w).T, by(w * reward).T) for cut, by in cuts.items()}
+                for w in (scores.weight, ones(len(reward)))
+            )
+        )

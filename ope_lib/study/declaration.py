@@ -111,6 +111,9 @@ def _as_limits(value: object) -> object:
         for name, given in pairs.items()
         if re.search("[<>]", f"{name}{given}")
     }
+    for name, found in limits.items():
+        if not (found and re.fullmatch(_NUMBER, found[3].strip())):
+            raise ValueError(f"write the limit in {name!r} as a plain number, as in rate<=0.05")
     return dict(
         (found[1], f"{found[2]}={found[3].strip()}")
         if (found := limits.get(name))
@@ -151,7 +154,8 @@ Inputs = Annotated[list[Input], BeforeValidator(_as_list)]
 Names = Annotated[list[Annotated[str, Field(min_length=1)]], BeforeValidator(_as_names)]
 Named = Annotated[dict[str, Input], BeforeValidator(as_mapping), AfterValidator(_all_given)]
 Column = Annotated[str, Field(min_length=1)]
-Limit = Annotated[str, Field(pattern=r"^[<>]=[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d{1,2})?$")]
+_NUMBER = r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d{1,2})?"
+Limit = Annotated[str, Field(pattern=f"^[<>]={_NUMBER}$")]
 Time = Annotated[datetime | None, BeforeValidator(_as_time)]
 Amount = Annotated[float | str, BeforeValidator(_as_amount)]
 Folder = Annotated[str | None, BeforeValidator(_as_folder)]
@@ -459,8 +463,20 @@ class Study(BaseModel):
             *(name for name in self.metrics if name not in self.guardrails),
         ]
         return {
-            name: parse(self.metrics[name]) if name in self.metrics else Expression.column(name)
+            name: self._parsed(name) if name in self.metrics else Expression.column(name)
             for name in [*goals, *self.guardrails]
+        }
+
+    def _parsed(self, metric: str) -> Expression:
+        whole = parse(self.metrics[metric])
+        return whole.counting(self.trials) if self.trials and whole.columns[1:] else whole
+
+    @property
+    def metric_parts(self) -> dict[str, list[str]]:
+        """The row metrics that each is made of."""
+        return {
+            name: [self.row_metric(a.parts[0]) for a in whole.aggregates if a.parts] or [name]
+            for name, whole in self.expressions.items()
         }
 
     @property

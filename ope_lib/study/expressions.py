@@ -58,6 +58,12 @@ class Expression:
         return list(dict.fromkeys(own + [c for p in self.parts for c in p.numeric_columns]))
 
     @property
+    def labels(self) -> list[tuple[str, str]]:
+        """Each column that is compared with a text, and that text."""
+        sides = ({part.kind: str(part.value) for part in each.parts} for each in self.walk())
+        return [(each["column"], each["label"]) for each in sides if "label" in each]
+
+    @property
     def aggregates(self) -> list[Expression]:
         """There are none in an expression of one row."""
         return list(dict.fromkeys(each for each in self.walk() if each.kind in OF_THE_LOG))
@@ -71,6 +77,12 @@ class Expression:
     def spelled(self, spell: Callable[[str], str]) -> Expression:
         value = spell(str(self.value)) if self.kind == "column" else self.value
         return Expression(self.kind, value, tuple(part.spelled(spell) for part in self.parts))
+
+    def counting(self, trials: str | None) -> Expression:
+        """The sum of the column of trials is the number of decisions."""
+        if self == Expression("sum", parts=(Expression.column(str(trials)),)):
+            return Expression("count")
+        return Expression(self.kind, self.value, tuple(p.counting(trials) for p in self.parts))
 
     def __str__(self) -> str:
         if self.kind == "column":

@@ -56,7 +56,7 @@ def test_each_step_is_a_task_and_the_artifacts_hold_the_verdict(api, tmp_path):
                 names[e["id"]] for e in tasks[name]["task_inputs"].get("wait_for", [])
             } == before
         before = step
-    said = ["600 rows", "passed the data gate", "1 model on 480 rows", "On 'reward': better"]
+    said = ["600 rows", "passed the data gate", "models on 480 rows", "On 'reward': better"]
     until(lambda: all(words in api.logs(str(state.state_details.flow_run_id)) for words in said))
     artifacts = api.artifacts(str(state.state_details.flow_run_id))
     assert (

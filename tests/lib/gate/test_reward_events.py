@@ -55,7 +55,8 @@ def test_events_within_the_horizon_are_summed(monkeypatch, cells):
     assert result.policy().estimates["ips"].point == 3 / 0.5 / 4
     assert (result.rows.used, result.rows.left_out) == (4, {YOUNG: 1})
     assert result.notes[0].startswith(
-        "Of 6 events, 4 came within 7d of a decision and were summed, 1 came later, and 1 had no"
+        "Of 6 events, 4 came within 7d of a decision by 'paid_at' and were summed, 1 came later, "
+        "and 1 had no"
     )
 
 
@@ -166,6 +167,23 @@ def test_events_that_have_expired_are_missed(first):
     events, log = slow_and_fast(0)
     with pytest.raises(GateError, match=rf"begins at {first}.*seem to be lost"):
         evaluate(events[events.time > first], log)
+
+
+def test_so_are_those_of_a_week_in_the_middle():
+    events, log = slow_and_fast(0)
+    with pytest.raises(GateError, match=r"has none from 2026-03-0[34].* to 2026-03-10"):
+        evaluate(events[~events.time.between("2026-03-04", "2026-03-10")], log)
+
+
+def test_what_leaves_the_horizon_in_doubt_is_refused():
+    events, log = slow_and_fast(0)
+    events = events[["id", "time", "reward"]]
+    with pytest.raises(GateError, match="dates alone"):
+        evaluate(events, log.assign(time=log.time.dt.strftime("%F")), horizon="1d")
+    with pytest.raises(DataError, match="months or minutes"):
+        evaluate(events, log, horizon="1M")
+    with pytest.raises(DataError, match="--reward-time"):
+        evaluate(events.assign(purchased=events.time.dt.strftime("%F %T")), log)
 
 
 def test_events_that_wait_for_the_shop_to_open_are_not():

@@ -1,4 +1,4 @@
-"""A quantile far out needs enough rows beyond it."""
+"""A formula needs rows beyond its quantiles, and denominators that cannot be 0."""
 
 from __future__ import annotations
 
@@ -6,6 +6,7 @@ from collections.abc import Iterator
 
 from ope_lib.audit.diagnostic import found
 from ope_lib.audit.sample_size import effective_rows
+from ope_lib.inference.intervals import bounds
 from ope_lib.result_fields import Check
 from ope_lib.scoring.compound import Compound
 from ope_lib.scoring.contrasts import Arm
@@ -19,3 +20,11 @@ def enough_beyond(arm: Arm) -> Iterator[Check]:
         if (rows := effective_rows(arm.case) * min(share, 1 - share)) < needed:
             message = f"About {rows:.0f} effective rows lie beyond {tail}, and it needs {needed}."
             yield found("enough rows in the tail", True, message, "Log more, or look less far out.")
+
+
+def clear_of_zero(arm: Arm) -> Iterator[Check]:
+    for divisor in arm.denominators if isinstance(arm, Compound) else ():
+        ends = [bounds(each.score(), arm.case.study.level) for each in (divisor, divisor.baseline)]
+        if not all(low > 0 or high < 0 for _, low, high in ends):
+            message = f"The metric divides by {divisor.expression}, which may be 0."
+            yield found("denominator known", True, message, "Log more, or judge the sums apart.")
