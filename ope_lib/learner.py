@@ -97,6 +97,7 @@ def hold_out(gated: Gated) -> Parted:
             each if Spec.parse(each).kind not in FORMS else None for each in study.pair_features
         ],
         trained_until=last.isoformat() if last else None,
+        time=study.time,
         learned_from=opening(log, [study.action, *study.reward_columns[:1], *study.features[:5]]),
     )
     most = min(study.train_rows, max(100, MOST_SCORES // len(actions)))
@@ -176,6 +177,12 @@ def describe_policy(
     )
     if policy.costs:
         found.spend, found.curve = measure_spending(scorer, judged.log.placed_parts, fitted)
+    if found.overspent:
+        for each in (outcome.policies[LEARNED] for outcome in result.metrics.values()):
+            if each.verdict == "better":
+                each.verdict, each.next_step = "inconclusive", "Learn it again on more recent rows."
+                each.reasons.insert(0, "It spends more than its budget on the held-out rows.")
+                each.reason_kinds.insert(0, "guardrail")
     result.learning, result.rows.trained = found, found.rows
     result.rows.left_out["kept for learning"] = training.checked.profile.used
     for metric, outcome in result.metrics.items():

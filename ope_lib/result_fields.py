@@ -253,6 +253,11 @@ class Learning(BaseModel):
     spend: dict[str, Interval] = {}  # the mean cost of each policy and of production
     curve: list[CurvePoint] = []
 
+    @property
+    def overspent(self) -> bool:
+        """Clearly, and by more than a twentieth."""
+        return self.budget is not None and self.spend["learned"].ends[0] > 1.05 * self.budget
+
 
 class Selection(BaseModel):
     metric: str  # the goal that the pick is best on

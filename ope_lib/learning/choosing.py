@@ -10,6 +10,7 @@ from ope_lib.learning.evidence import Evidence
 # In standard errors:
 TIE = 0.5
 CLEAR = 2.0  # the lead that personalising needs where the model finds no one who differs
+MOST_SAY = 1.5  # that the model has, so that a wrong one cannot outvote the scores
 DIFFERS = 1.3
 TRUST = 0.6  # the model's say beside the scores, which alone are too noisy to choose by
 TRIFLE = 0.02  # of the gain over a random action
@@ -18,8 +19,14 @@ TRIFLE = 0.02  # of the gain over a random action
 def pick(evidence: Evidence, tried: dict[str, tuple[Floats, Floats]], costs_differ: bool) -> str:
     """The first that ties with the best. `tried` has each row's score, and its prediction."""
     weight, differ = evidence.weight, costs_differ or _rows_differ(evidence)
-    trust = TRUST * differ
-    value = {n: float(weight @ ((1 - trust) * s + trust * q)) for n, (s, q) in tried.items()}
+    last_scores, last_predicted = list(tried.values())[-1]
+
+    def believed(scores: Floats, predicted: Floats) -> float:
+        lead, reach = scores - last_scores, MOST_SAY * _error(evidence, scores - last_scores)
+        doubt = differ * TRUST * weight @ (predicted - last_predicted - lead)
+        return float(weight @ scores + np.clip(doubt, -reach, reach))
+
+    value = {name: believed(*each) for name, each in tried.items()}
     best = max(value, key=value.__getitem__)
     gain = value[best] - weight @ evidence.predicted.mean(1, where=evidence.situation.eligible)
 

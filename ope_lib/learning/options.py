@@ -48,16 +48,17 @@ def checked_options(study: Study) -> Study:
         for name, given in study.policies.items()
         if isinstance(given, str) and Spec.parse(given).innermost.kind == "learned"
     }
+    if study.baseline in earlier:
+        raise DataError(
+            f"The baseline {study.baseline!r} may have been learned from these rows. Leave it out, "
+            "and compare the two with evaluate on a later log."
+        )
     policies = {name: given for name, given in study.policies.items() if name not in earlier}
     if taken := policies.keys() & {LEARNED, BEST_ACTION, RANDOM}:
         raise DataError(f"The name {taken.pop()!r} is taken. Give your candidate another.")
     kept = {name: time for name, time in study.trained_until.items() if name not in earlier}
-    # A stand-in, since a baseline may not be the only candidate.
-    return study.but(
-        policies=policies | {LEARNED: "uniform"},
-        baseline=None if study.baseline in earlier else study.baseline,
-        trained_until=kept,
-    )
+    # The gate sees a stand-in for the policy to come.
+    return study.but(policies=policies | {LEARNED: "uniform"}, trained_until=kept)
 
 
 def score_column(study: Study) -> str | None:

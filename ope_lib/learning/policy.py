@@ -39,6 +39,7 @@ class Policy:
     eligible: str | None = None  # the column
     pair_features: list[str | None] = field(default_factory=list)  # prefixes; None for a table
     trained_until: str | None = None  # ISO; just after the last row of its log
+    time: str | None = None  # the column that said so
     learned_from: Opening | None = None
 
     def __repr__(self) -> str:
@@ -91,6 +92,11 @@ class Policy:
 
     def as_source(self, resolver: Resolver) -> Applied:
         study, log = resolver.study, resolver.log
+        if study.policies and not study.time and self.time in log.columns:
+            raise DataError(
+                f"It was trained until {self.trained_until}. Pass --time {self.time}, so that "
+                "earlier rows are left out."
+            )
         greedy = isinstance(self.rules, Greedy)
         priced = isinstance(self.rules, Greedy) and self.rules.reads_costs
         pairs: Sequence[Any] = [f"probs:{prefix}" for prefix in self.pair_features if prefix]

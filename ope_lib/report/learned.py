@@ -8,7 +8,6 @@ from ope_lib.words import formatting
 from ope_lib.words.text import counted, label, plain, quoted
 
 MOST_ACTIONS = 5
-OVERSPENT = 1.01  # times the budget
 
 
 def answer(result: ResultFields) -> list[str]:
@@ -27,7 +26,7 @@ def answer(result: ResultFields) -> list[str]:
     if found.spend:
         spend, budget = found.spend["learned"], ""
         if found.budget is not None:
-            over = spend.ends[0] > found.budget * OVERSPENT
+            over = found.overspent
             budget = f", {'which is over its' if over else 'against a'} budget of {found.budget:g}"
         lines.append(
             f"It spends {formatting.with_span(spend)} a decision{budget}. "

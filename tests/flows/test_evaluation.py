@@ -1,3 +1,4 @@
+import asyncio
 import json
 import os
 import socket
@@ -11,17 +12,21 @@ import numpy as np
 import pandas as pd
 import pytest
 from prefect import flow
+from prefect.runner import Runner
 from prefect.settings import temporary_settings
 from sklearn.linear_model import Ridge
 
 import ope_lib
 from ope_lib import DataError, GateError, Result, Study, pipeline
+from ope_lib.deployments.definitions import deploy
 from ope_lib.flows import evaluate_flow, learn_flow, plan_flow, validate_flow
+from ope_lib.flows.learning import relearn_flow
 from ope_lib.gate.gx import validator
+from ope_lib.history.served import STUDIES
 from ope_lib.log import table
 from ope_lib.tasks import publishing
 from ope_lib.tasks.steps import own_folder
-from tests.nights import night
+from tests.nights import night, write_night, write_study
 from tests.serving import Api, ope, until
 
 
@@ -284,3 +289,15 @@ def test_learning_is_a_flow_that_saves_its_policy(api, tmp_path):
     assert {"hold out", "fit the policy", "estimate random", "save"} <= tasks.keys()
     assert state.result().result.learning.spend["learned"].point == pytest.approx(0.5, abs=0.1)
     assert ope_lib.load_policy(tmp_path).actions == ["A", "B"]
+
+
+def test_a_served_study_relearns_on_its_own_schedule(api, tmp_path, monkeypatch):
+    write_night(tmp_path, night(0, lift=0.3))
+    options = {"features": "age", "folds": 2, "schedule": "0 3 * * *", "relearn": "0 9 * * 1"}
+    served = write_study(tmp_path, "relearning", policies={"new": "learned:p"}, **options)
+    monkeypatch.setenv(STUDIES, str(served.path))
+    relearning = asyncio.run(deploy(served, Runner()))[-1]
+    (schedule,) = api.get(f"/deployments/{relearning}")["schedules"]
+    assert schedule["schedule"]["cron"] == "0 9 * * 1"
+    relearn_flow("relearning")
+    assert set(ope_lib.load_policy(tmp_path / "p").predict(night(1))) == {"B"}

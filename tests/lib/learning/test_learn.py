@@ -173,6 +173,16 @@ def test_a_served_policy_is_learned_again_and_judged_on_later_windows(tmp_path):
     assert len(trend(served).series[0].points) == 1
 
 
+def test_a_policy_that_overspends_on_later_rows_is_not_called_better():
+    log = (
+        mail_log().sort_values("x").assign(at=pd.date_range("2026-03-01", periods=4000, freq="ms"))
+    )
+    learned = learn(log, time="at", split="time", cost={"mail": 1}, budget=0.2)
+    assert learned.result.learning.spend["learned"].point == pytest.approx(1, abs=0.1)
+    assert learned.result.policy("learned").lift.low > 0
+    assert learned.result.policy("learned").verdict == "inconclusive"
+
+
 def test_a_budget_randomises_where_rows_are_alike():
     log = mail_log(effect=np.ones_like)
     learned = learn(log, features="zone", policy_class="tree:0", cost={"mail": 2}, budget=0.5)
@@ -351,11 +361,14 @@ def test_a_learned_candidate_is_judged_only_on_later_rows(tmp_path):
     for given in (f"learned:{tmp_path}", learned.policy):
         result = ope_lib.evaluate(log, {"new": given}, time="at")
         assert (result.rows.used, result.policy().verdict) == (1000, "better")
+    with pytest.raises(DataError, match="Pass --time at"):
+        ope_lib.evaluate(log[::-1], {"new": learned.policy})
+    log, timed = log.drop(columns="at"), log
     assert "no time tells" in ope_lib.evaluate(log[3000:], {"new": learned.policy}).notes[0]
     log.to_csv(tmp_path / "grown.csv", index=False)
     with pytest.raises(DataError, match="learned from this log"):
         ope_lib.evaluate(tmp_path / "grown.csv", {"new": f"epsilon-greedy:0.1:learned:{tmp_path}"})
-    stated = ope_lib.evaluate(log, {"a": "uniform"}, time="at", trained_until={"a": "2026-03-02"})
+    stated = ope_lib.evaluate(timed, {"a": "uniform"}, time="at", trained_until={"a": "2026-03-02"})
     assert stated.rows.used == 4000 - 24 * 60
 
 
