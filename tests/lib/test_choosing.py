@@ -11,6 +11,7 @@ from ope_lib.history.requests import requested
 from ope_lib.history.served import Served
 from ope_lib.inference.joint import joint_level
 from ope_lib.study.file import make_study
+from tests.nights import night, run, trend, write_night, write_study
 
 NOISE = np.random.default_rng(0).normal(size=(10, 20_000))
 
@@ -166,3 +167,15 @@ def test_no_one_of_many_gets_within_a_limit_by_luck():
     options = {"guardrails": "wait<=1", "select": True}
     assert ope_lib.evaluate(log, {"a": "always:0"}, **options).selected == "a"
     assert ope_lib.evaluate(log, {"a": "always:{0,1,2,3,4,5,6,7,8,9}"}, **options).selected is None
+
+
+def test_a_served_sweep_has_a_history_for_each_value_and_a_pick_and_a_plan_each_night(tmp_path):
+    for day in range(2):
+        write_night(tmp_path, night(day))
+    policies = {"s": "always:{A,B}"}
+    run(write_study(tmp_path, policies=policies), 0)
+    served = write_study(tmp_path, policies=policies, select=True, detect="10%")
+    result = run(served, 1)
+    assert result.selected == "s[B]"
+    assert result.plan.days == pytest.approx(result.plan.rows / 600, rel=0.02)
+    assert [len(series.points) for series in trend(served).series] == [2, 2]
