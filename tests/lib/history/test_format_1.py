@@ -8,6 +8,7 @@ import pytest
 
 from ope_lib import GateError, Result
 from ope_lib.history.served import Served
+from ope_lib.planning.plan import Plan
 from tests.nights import gate, night, run, trend, write_night
 
 FIXTURE = Path(__file__).parents[2] / "fixtures" / "format-1"
@@ -50,3 +51,11 @@ def test_new_windows_add_to_it_and_know_its_ids(shop):
     assert len(trend(shop).series[0].points) == 3
     with pytest.raises(GateError, match="400 ids that another window has"):
         gate(shop, 5)
+
+
+def test_a_plan_and_a_pick_open_whole():
+    plan, result = (FIXTURE.with_name("plan-1") / name for name in ("plan.json", "result.json"))
+    opened = Plan.model_validate_json(plan.read_text()), Result.load(result)
+    for path, each in zip((plan, result), opened, strict=True):
+        assert holds(json.loads(each.to_json()), json.loads(path.read_text()))
+    assert opened[0].recommended and opened[1].selected in opened[1].to_html()
