@@ -1,8 +1,7 @@
 """From a log to a policy with its verdict, once or on a served study's schedule."""
 
+from datetime import UTC, datetime
 from pathlib import Path
-
-from prefect import runtime
 
 from ope_lib import learner
 from ope_lib.flows.evaluation import failures_delivered
@@ -37,7 +36,7 @@ def relearn_flow(study: str) -> None:
     """
     served = Served.named(study)
     with faults_announced(served):
-        _learn(served.relearning(runtime.flow_run.scheduled_start_time), served.relearned)
+        _learn(served.relearning(datetime.now(UTC)), served.relearned)
 
 
 def _learn(study: Study, out: str | Path | None) -> Learned:

@@ -19,10 +19,18 @@ from ope_lib.gate.units import count_units
 from ope_lib.learning.evidence import gather_evidence
 from ope_lib.learning.fitting import Fitted, fit_policies
 from ope_lib.learning.learned import Learned
-from ope_lib.learning.options import LEARNED, checked_options, costs_of, known_before, score_column
+from ope_lib.learning.options import (
+    BEST_ACTION,
+    LEARNED,
+    checked_options,
+    costs_of,
+    known_before,
+    score_column,
+)
 from ope_lib.learning.policy import Applied, Policy
 from ope_lib.learning.rules import Predicted
 from ope_lib.learning.spending import measure_spending, with_random
+from ope_lib.learning.trees import Tree
 from ope_lib.log.decisions import Decisions
 from ope_lib.log.table import jobs
 from ope_lib.models.crossfit.nuisances import Nuisances
@@ -161,20 +169,22 @@ def describe_policy(
 ) -> Learned:
     policy, study = fitted.policies[LEARNED], judged.checked.study
     sign = -1 if study.row_metrics[0] in study.lower_is_better else 1
+    trees, single = getattr(policy.rules, "trees", []), fitted.policies[BEST_ACTION].tree
+    assert single is not None
     found = Learning(
         policy_class=fitted.policy_class,
         tried={name: sign * value for name, value in fitted.tried.items()},
         rows=len(training.sample or ()),
-        best_action=_lines(fitted.policies["best action"])[0][0].action or "",
-        trees=_lines(policy),
+        best_action=single.actions[single.root.action],
+        trees=list(map(_lines, trees)),
         shares=policy.shares,
-        shortcuts=[
-            text for tree in getattr(policy.rules, "trees", [])[:1] for text in tree.shortcuts
-        ],
+        shortcuts=trees[0].shortcuts if trees else [],
         explore=policy.explore,
         budget=study.budget,
         sql=policy.to_sql() is not None,
     )
+    if fitted.sketch:
+        found.sketch, found.likeness = _lines(fitted.sketch[0]), fitted.sketch[1]
     if policy.costs:
         found.spend, found.curve = measure_spending(scorer, judged.log.placed_parts, fitted)
     if found.overspent:
@@ -195,18 +205,15 @@ def describe_policy(
     return Learned(policy, result)
 
 
-def _lines(policy: Policy) -> list[list[TreeLine]]:
+def _lines(tree: Tree) -> list[TreeLine]:
     return [
-        [
-            TreeLine(
-                depth=len(path),
-                condition=path[-1] if path else None,
-                action=None if node.split else tree.actions[node.action],
-                share=node.share,
-            )
-            for path, node in tree.root.descend()
-        ]
-        for tree in getattr(policy.rules, "trees", [])
+        TreeLine(
+            depth=len(path),
+            condition=path[-1] if path else None,
+            action=None if node.split else tree.actions[node.action],
+            share=node.share,
+        )
+        for path, node in tree.root.descend()
     ]
 
 

@@ -247,6 +247,8 @@ class Learning(BaseModel):
     trees: list[list[TreeLine]] = []
     shares: list[float] = []  # of each tree, or each price, where a budget mixes two
     shortcuts: list[str] = []  # each way in which the tree's search fell short of exact
+    sketch: list[TreeLine] = []  # a tree that is like a greedy policy
+    likeness: Number = None  # the share of rows on which the two agree
     sql: bool = False  # whether SQL can express it
     explore: float = 0
     budget: Number = None

@@ -13,7 +13,7 @@ from ope_lib.learning.budget import Mix, spend_of, steep_price, within
 from ope_lib.learning.evidence import Evidence
 from ope_lib.learning.options import BEST_ACTION, LEARNED
 from ope_lib.learning.policy import Policy
-from ope_lib.learning.rules import Greedy, Predicted, Ranked, Trees
+from ope_lib.learning.rules import Greedy, Predicted, Ranked, Trees, mixed
 from ope_lib.learning.search import GREEDY, Search
 from ope_lib.learning.trees import Tree
 from ope_lib.learning.trees.conditions import read_numbers
@@ -22,6 +22,7 @@ from ope_lib.models.stack.stacking import Stack
 from ope_lib.study import describe
 
 CURVE_POINTS = 11
+LIKENESS = 0.7  # a sketch that agrees less often would mislead
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,6 +31,7 @@ class Fitted:
     policy_class: str
     tried: dict[str, float]  # each class's value, less that of the simplest, if `auto` chose
     curve: list[Policy]  # that give actions in order of gain for their cost, up to each spend
+    sketch: tuple[Tree, float] | None  # of a greedy policy, with how often it picks the same
     blind: Sequence[Policy] = ()  # that spend the same at random
 
 
@@ -68,9 +70,10 @@ def fit_policies(
         trees = search.simplified(search.tree(int(choice[5:])))
         if budget is not None and spend_of(trees) > budget * (1 + 1e-9):
             raise DataError(f"No {choice} keeps the budget. Raise it, or use the class greedy.")
-        learned = of_trees(trees)
+        learned, sketch = of_trees(trees), None
     else:
         learned = of_prices(within(budget, by_price, steep))
+        sketch = search.sketch(mixed(learned.rules.choices(seen), learned.shares, 0, seen.eligible))
     single = replace(learned, rules=Trees([search.best_action()]), shares=[1.0])
     curve, blind = [], search.trees(0)
     if blank.costs and (least := by_price(steep).spend) < (most := by_price(0.0).spend):
@@ -82,6 +85,7 @@ def fit_policies(
         choice if isinstance(study.policy_class, str) else describe(study.policy_class).strip("<>"),
         {name: value - simplest for name, value in tried.items()},
         curve,
+        sketch if sketch and sketch[1] >= LIKENESS and not ranking else None,
     )
     return fitted, lambda spend: of_trees(within(spend, blind, search.steep, in_full=True), 0)
 

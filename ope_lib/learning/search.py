@@ -99,6 +99,15 @@ class Search:
         fits = spend[cut] <= self.budget and min(n.rows for _, n in tree.leaves) >= self._crowd
         return Plan(tree, float(value[cut]), float(spend[cut])) if fits else None
 
+    def sketch(self, table: Floats) -> tuple[Tree, float]:
+        """The small tree that is most like a policy, and the share of rows on which they agree."""
+        seen, weight = self.evidence.situation, self.evidence.weight
+        own = np.where(seen.eligible, table, np.nan)
+        leaf = max(self._crowd, len(table) // 20)
+        tree = best_tree(self._grid, own, 2, weights=weight, min_leaf=leaf, effort=TRIAL_EFFORT)
+        tree.actions = self.actions
+        return tree, self.evidence.mean(table, tree.predict(seen.batch, seen.eligible))
+
     def best_action(self) -> Tree:
         """Of those that keep the budget, if any does."""
         seen, weight = self.evidence.situation, self.evidence.weight

@@ -5,7 +5,7 @@ from __future__ import annotations
 from ope_lib.report.blocks import Block, Bullets, Code, Exhibit, Section, Table, Text, folded
 from ope_lib.result_fields import Learning, ResultFields, TreeLine
 from ope_lib.words import formatting
-from ope_lib.words.text import counted, label, plain, quoted
+from ope_lib.words.text import counted, plain, quoted
 
 MOST_ACTIONS = 5
 
@@ -64,7 +64,8 @@ def answer(result: ResultFields) -> list[str]:
 
 
 def drawn(found: Learning) -> list[str]:
-    lines = []
+    rough = f"Roughly, as it picks in {found.likeness or 0:.0%} of rows"
+    lines = [plain(_branch(found.sketch, place, rough)) for place in range(len(found.sketch))]
     for tree, share in zip(found.trees, found.shares, strict=False):
         heading = "All rows" if len(found.trees) == 1 else f"A random {share:.1%} of rows"
         lines += [plain(_branch(tree, place, heading)) for place in range(len(tree))]
@@ -77,7 +78,7 @@ def learning(result: ResultFields) -> Section:
     if (found := result.learning) is None:
         return Section("", [])
     blocks: list[Block] = [Bullets(answer(result))]
-    blocks += [Code(drawn(found))] if found.trees else []
+    blocks += [Code(drawn(found))] if found.trees or found.sketch else []
     blocks += [Text(f"The search was not exact. {each}", "quiet") for each in found.shortcuts]
     if found.tried:
         rows = [[_kind(name), formatting.number(lift, 3)] for name, lift in found.tried.items()]
@@ -85,7 +86,7 @@ def learning(result: ResultFields) -> Section:
             Text("What was tried within the training rows. The simpler wins a tie.", "quiet"),
             Table(["Class", "Lift over the simplest"], rows),
         ]
-    metric = label(next(iter(result.metrics)))
+    metric = quoted(next(iter(result.metrics)))
     return Section(
         "The learned policy", [*blocks, *([_qini(found, metric)] if found.curve else [])]
     )
@@ -127,7 +128,7 @@ def _qini(found: Learning, metric: str) -> Exhibit:
     ]
     order = "its score" if found.policy_class.startswith("score:") else "the reward model"
     return Exhibit(
-        f"Change in {metric} against spend",
+        f"Change in {metric} against cost",
         qini(found.curve),
         "A curve of gain against spend, with its band, beside that of spending at random.",
         f"Actions go first to the rows where {order} expects most for the cost. The change is "

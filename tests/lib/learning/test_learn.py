@@ -149,7 +149,9 @@ def test_the_saved_policy_is_the_one_that_was_judged(policy_class, budget, explo
 
 def test_random_targeting_spends_the_same_on_the_rows_that_judge_it():
     log = mail_log(effect=lambda x: 0 * x + 100)
-    learned = learn(log, policy_class="score:x", cost={"mail": 1}, budget=0.4, holdout=0.95)
+    learned = learn(
+        log, features=[], policy_class="score:x", cost={"mail": 1}, budget=0.4, holdout=0.95
+    )
     found, lead = learned.result.learning, learned.result.policy("learned").versus["random"]
     assert found.spend["random"].point == pytest.approx(found.spend["learned"].point)
     assert lead.point == pytest.approx(0, abs=0.05)
@@ -181,6 +183,14 @@ def test_a_policy_that_overspends_on_later_rows_is_not_called_better():
     assert learned.result.learning.spend["learned"].point == pytest.approx(1, abs=0.1)
     assert learned.result.policy("learned").lift.low > 0
     assert learned.result.policy("learned").verdict == "inconclusive"
+
+
+def test_a_greedy_policy_is_sketched_as_a_tree():
+    found = learn(policy_class="greedy").result.learning
+    assert found.likeness > 0.98
+    assert sum(line.share for line in found.sketch if line.action == "mail") == pytest.approx(
+        0.7, abs=0.05
+    )
 
 
 def test_a_budget_randomises_where_rows_are_alike():
