@@ -20,6 +20,7 @@ SMALLEST_PENALTY = 1e-7  # per unit of row weight; keeps a noiseless fit solvabl
 LARGEST_CHANGE = 6.0  # of a variance in one step, as a factor
 SPREAD = 0.7  # variances in a family are taken to differ by at least this share
 NEGLIGIBLE = 0.1  # degrees of freedom below which a group is dropped
+STRONG = 4.0  # times the fit that noise alone gives
 TINY = 1e-60
 
 
@@ -88,6 +89,7 @@ class Solution:
     squares: Floats  # of the coefficient
     freedom: Floats  # the degrees of freedom it uses
     information: Floats  # about the log of its prior variance, doubled
+    strength: Floats  # its part of the fit's sum of squares, over the noise
 
 
 def solve(moments: Moments, prior: Prior, noise: Floats) -> Solution:
@@ -116,6 +118,10 @@ def solve(moments: Moments, prior: Prior, noise: Floats) -> Solution:
         squares=np.append(pooled**2, (own**2).sum(0)),
         freedom=np.append(pooled_freedom, own_freedom.sum(0)),
         information=np.append(pooled_freedom**2, (own_freedom**2).sum(0)),
+        strength=np.append(
+            pooled**2 * moments.pooled.diagonal(), np.einsum("ai,aii->i", own**2, moments.own)
+        )
+        / noise[prior.group],
     )
 
 
@@ -135,9 +141,11 @@ def tune(prior: Prior, solution: Solution) -> tuple[Prior, Bools]:
     between += (SPREAD * centre) ** 2
     estimate = centre + (estimate - centre) * between / (between + error + TINY)
 
-    # Groups overlap, so a step can overshoot: it takes two to condemn one.
+    # Groups overlap, so a step can overshoot: it takes two to condemn one. Two groups that share a
+    # strong effect overshoot together, and must not both go.
     change = (estimate / prior.variance).clip(1 / LARGEST_CHANGE, LARGEST_CHANGE)
-    gone = (freedom * change < NEGLIGIBLE) | ((estimate <= 0) & prior.doubted)
+    weak = prior.total_by_group(solution.strength) < STRONG * (1 + freedom)
+    gone = weak & ((freedom * change < NEGLIGIBLE) | ((estimate <= 0) & prior.doubted))
     supported = ~gone[prior.group]
     supported[0] = True
     variance = (prior.variance * change).clip(*VARIANCES)

@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 import numpy as np
+import pandas as pd
 import pytest
 from sklearn.ensemble import HistGradientBoostingClassifier, RandomForestRegressor
 from sklearn.linear_model import LogisticRegression, Ridge
@@ -15,6 +16,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.svm import LinearSVC
 
+import ope_lib
 from ope_lib.errors import DataError
 from ope_lib.models.reward import check_choice, fit_reward_model
 from tests.lib.models.simulated import all_actions, examples_of, messy
@@ -194,3 +196,18 @@ print(sorted({"sklearn", "treelite"} & set(sys.modules)))
         [sys.executable, "-c", script], capture_output=True, text=True, check=True
     )
     assert done.stdout.strip() == "[]"
+
+
+@pytest.mark.parametrize("noise", [0.02, 0.1])
+def test_an_effect_that_an_action_and_its_feature_share_is_kept(noise):
+    rng = np.random.default_rng(0)
+    x, mailed = rng.random(3000), rng.random(3000) < 0.5
+    log = pd.DataFrame({"x": x, "action": np.where(mailed, "mail", "none"), "propensity": 0.5})
+    result = ope_lib.evaluate(
+        log.assign(reward=mailed * (2 * x - 1.4) + noise * rng.normal(size=3000)),
+        {"all": "always:mail"},
+        features=["x"],
+        action_features=pd.DataFrame({"action": ["mail", "none"], "price": [0.8, 0]}),
+        reward_model="linear",
+    )
+    assert result.policy().estimates["dm"].point == pytest.approx(-0.4, abs=0.03)
