@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import sys
+import threading
+import warnings
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar, copy_context
 from functools import lru_cache
 from typing import Any, TypeVar
@@ -76,9 +78,27 @@ def _on_threads(
     threads = max(1, min(study.jobs or _cores(), len(pieces)))
     if study.jobs is None and len(pieces) % threads == 1:
         threads += 1  # sharing the cores beats leaving all but one idle for the last piece
-    with one_blas_thread():
+    with one_blas_thread(), _warnings_kept():
         parallel = Parallel(threads, backend=_Threads(), return_as="generator", batch_size=1)
         yield from parallel(delayed(_alone)(work, piece) for piece in pieces)
+
+
+@contextmanager
+def _warnings_kept() -> Iterator[None]:
+    """scikit-learn empties and refills the process's filters, so its threads can lose them. It
+    then blames the caller's use of joblib."""
+    show = warnings.showwarning
+
+    def others(message: Any, *place: Any) -> None:
+        if "sklearn.utils.parallel.delayed" not in str(message):
+            show(message, *place)
+
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    with warnings.catch_warnings():
+        warnings.showwarning = others  # type: ignore[assignment]
+        yield
 
 
 class _Threads(ThreadingBackend):  # type: ignore[misc]

@@ -54,7 +54,9 @@ def test_a_disk_that_refuses_the_report_loses_no_result(shop, prefect_server):
 
     full = backfill(shop, prefect_server.env, preexec_fn=allow_only_small_files)
     assert full.returncode == 2 and "Make room" in full.stderr and "Traceback" not in full.stderr
-    assert trend(shop) == before and not list(shop.store.root.rglob("*.tmp"))
+    after = trend(shop)
+    assert (after.runs, after.series) == (before.runs, before.series)
+    assert after.waiting and not list(shop.store.root.rglob("*.tmp"))
     assert all(Result.load(path) for path in shop.store.root.rglob("result.json"))
 
 

@@ -1,6 +1,7 @@
 import json
 import subprocess
 import sys
+import warnings
 
 import numpy as np
 import pandas as pd
@@ -10,7 +11,7 @@ from sklearn.ensemble import RandomForestRegressor
 from sklearn.linear_model import LogisticRegression
 
 import ope_lib
-from ope_lib import DataError, Result
+from ope_lib import DataError, Result, Study, parallel
 from ope_lib.log import table
 from ope_lib.simulate.worlds import WORLDS, World
 
@@ -266,3 +267,16 @@ above = {"prefect", "great_expectations", "ope_lib.flows", "ope_lib.tasks"}
 print(sorted(above & set(sys.modules)))
 """
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "[]"
+
+
+def test_threads_that_lose_the_warning_filters_leave_the_callers_whole():
+    before = list(warnings.filters)
+    list(
+        parallel.run(
+            "",
+            lambda _: warnings.resetwarnings(),
+            [1, 2],
+            Study(log=pd.DataFrame(), policies={"u": "uniform"}),
+        )
+    )
+    assert warnings.filters == before

@@ -48,7 +48,7 @@ def test_a_sequence_rarely_ever_misses_a_mean_that_drifts(exact):
 
 
 def test_windows_add_up_to_the_whole_log(tmp_path):
-    logs = [night(day, rows) for day, rows in enumerate([500, 900, 700])]
+    logs = [night(day, rows, seed=1) for day, rows in enumerate([500, 900, 700])]
     (series,) = trend(history(tmp_path, logs, estimator="ips")).series
     whole = ope_lib.evaluate(pd.concat(logs), {"b": "always:B"}, estimator="ips")
     lift = whole.metrics["reward"].policies["b"].lift
@@ -123,7 +123,8 @@ def test_mostly_unreliable_windows_give_no_verdict(tmp_path):
 
 
 def test_slightly_wrong_propensities_do_not_add_up_to_a_lift(tmp_path):
-    logs = [night(day, 1500, lift=0).assign(propensity=0.475) for day in range(16)]
+    logs = [night(day, 1500, lift=0) for day in range(16)]
+    logs = [log.assign(propensity=np.where(log.action == "B", 0.475, 0.525)) for log in logs]
     (series,) = trend(history(tmp_path, logs, estimator="ips")).series
     assert series.verdict == "unreliable"
     assert series.lift.low > 0 and "mean weight" in series.reasons[0]
