@@ -40,6 +40,31 @@ def one_from_each_row(table: Floats, slots: Ints) -> Floats:
 
 
 @compiled(fastmath={"reassoc"})
+def sum_matching(table: Floats, kinds: Ints, wanted: Ints) -> Floats:
+    """Of each row's values that are of the kind wanted in it."""
+    sums = np.zeros(len(table))
+    for row in range(len(table)):
+        total = 0.0
+        for slot in range(table.shape[1]):
+            total += table[row, slot] * (kinds[row, slot] == wanted[row])
+        sums[row] = total
+    return sums
+
+
+@compiled()
+def slots_reached(table: Floats, levels: Floats) -> Ints:
+    """Where each row's running sum first passes its level, or else the last slot."""
+    slots = np.zeros(len(table), np.int64)
+    for row in range(len(table)):
+        slot, total = 0, table[row, 0]
+        while total <= levels[row] and slot < table.shape[1] - 1:
+            slot += 1
+            total += table[row, slot]
+        slots[row] = slot
+    return slots
+
+
+@compiled(fastmath={"reassoc"})
 def sums_and_signs(table: Floats) -> tuple[Floats, bool]:
     """Each row's sum, and whether every value is a number of at least 0."""
     sums, signed = np.empty(len(table)), 0

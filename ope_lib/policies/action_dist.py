@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from ope_lib.arrays import Floats, Ints
+from ope_lib.kernels import slots_reached, sum_matching
 from ope_lib.log.decisions import Decisions
 from ope_lib.policies.source import ActionValues, Source
 
@@ -34,14 +35,12 @@ class ActionDist:
 
     def marginal(self, category: Ints, logged: Ints) -> Floats:
         """The probability of any action in the logged action's category."""
-        same = category[self.actions] == category[logged][:, None]
-        probability: Floats = (self.values * same).sum(1) * self.scale
-        return probability
+        kinds = np.broadcast_to(category[self.actions], self.values.shape)
+        return sum_matching(self.values, kinds, category[logged]) * self.scale
 
     def draw(self, uniform: Floats) -> Ints:
         """An action for each row, given a uniform number for each."""
-        passed = self.values.cumsum(1) * self.scale[:, None] <= uniform[:, None]
-        slots = np.minimum(passed.sum(1), self.values.shape[1] - 1)
+        slots = slots_reached(self.values, uniform / self.scale)
         drawn: Ints = np.broadcast_to(self.actions, self.values.shape)[np.arange(len(slots)), slots]
         return drawn
 

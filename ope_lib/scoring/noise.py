@@ -13,6 +13,7 @@ import numpy as np
 
 from ope_lib.arrays import Floats
 from ope_lib.inference.score import ones
+from ope_lib.kernels import compiled
 from ope_lib.scoring.batch import ScoredBatch, Scores
 from ope_lib.scoring.statistics import Counts, Estimates
 from ope_lib.scoring.totals import Case, Statistic
@@ -43,26 +44,27 @@ class Noise(Statistic):
     def of(cls, scores: Scores) -> Self:
         batch, span = scores.batch, scores.batch.checked.profile.rewards[scores.metric]
         weights = batch.once(_weights, batch)
-        own = weights[[0, _place(scores.batch.study.policies, scores.policy)]]
-        q = np.array([scores.predictions.q_shared, scores.predictions.q_logged])
-        share = np.clip((q - span.low) / (span.high - span.low or 1.0), 0, 1)
-        shape, residual = share * (1 - share) + 1e-6, scores.rows.reward - q  # exact for clicks
-        # A row weight may follow the reward, so its square goes with the errors that occurred.
-        shape, errors = batch.counted(shape), batch.counted(residual) ** 2
+        own = weights[0], weights[_place(scores.batch.study.policies, scores.policy)]
+        q, reward = (scores.predictions.q_shared, scores.predictions.q_logged), scores.rows.reward
         # A refined q holds only where the candidate plays, and row weights may differ there.
         refined = any(scores.policy in fold for fold in batch.nuisances.refinements(scores.metric))
-        among = own.clip(0, 1) if refined or batch.study.row_weight else ones(len(batch))
-        shaped, clustered = own * shape, batch.checked.schema.unit_name is not None
-        squared = shaped * own
+        played, size = bool(refined or batch.study.row_weight), batch.counted(ones(len(batch)))
+        low, width = float(span.low), float(span.high - span.low or 1.0)
+        sums = [
+            _sums(u, predicted, reward, size, weights, low, width, played)
+            for u, predicted in zip(own, q, strict=True)
+        ]
+        alone, paired = (np.stack(each, 1) for each in zip(*sums, strict=True))
+        residual, clustered = reward - q[0], batch.checked.schema.unit_name is not None
         return cls(
-            float(residual[0] @ residual[0]),
-            np.vecdot(among, errors),
-            np.vecdot(among, shape),
-            np.vecdot(shaped[:, None], weights),
-            np.vecdot(squared, 1 - share),
-            np.vecdot((squared * (1 - 2 * share))[:, None], weights),
-            np.vecdot((own * errors)[:, None], weights) if clustered else None,
-            batch.by_bucket(residual[0]) if clustered else None,
+            squared_error=float(residual @ residual),
+            errors=alone[0],
+            shape=alone[1],
+            expected=paired[0],
+            upward=alone[2],
+            skewed=paired[1],
+            observed=paired[2] if clustered else None,
+            residual=batch.by_bucket(residual) if clustered else None,
         )
 
     def scales(self, counts: Counts) -> Floats:
@@ -70,6 +72,37 @@ class Noise(Statistic):
         borrowed = BORROWED_EVENTS * counts.total / counts.action_rows.sum()
         overall = self.errors[0] / self.shape[0]
         return np.asarray((self.errors + borrowed * overall) / (self.shape + borrowed))
+
+
+@compiled(fastmath={"reassoc", "arcp"}, error_model="numpy")
+def _sums(
+    own: Floats,
+    q: Floats,
+    reward: Floats,
+    size: Floats,
+    weights: Floats,
+    low: float,
+    width: float,
+    played: bool,
+) -> tuple[Floats, Floats]:
+    """Errors, shape and upward; then expected, skewed and observed, for each of the `weights`."""
+    paired, errors, shapes, upward = np.zeros((3, len(weights))), 0.0, 0.0, 0.0
+    for place in range(len(weights)):
+        other, errors, shapes, upward = weights[place], 0.0, 0.0, 0.0
+        expected, skewed, observed = 0.0, 0.0, 0.0
+        for row in range(len(q)):
+            u, share = own[row], min(max((q[row] - low) / width, 0.0), 1.0)
+            # A row weight may follow the reward, so its square goes with the errors that occurred.
+            error = (size[row] * (reward[row] - q[row])) ** 2
+            shape = size[row] * (share * (1 - share) + 1e-6)  # exact for clicks
+            among = min(max(u, 0.0), 1.0) if played else 1.0
+            errors, shapes = errors + among * error, shapes + among * shape
+            upward += u * u * shape * (1 - share)
+            expected += u * shape * other[row]
+            skewed += u * u * shape * (1 - 2 * share) * other[row]
+            observed += u * error * other[row]
+        paired[0, place], paired[1, place], paired[2, place] = expected, skewed, observed
+    return np.array([errors, shapes, upward]), paired
 
 
 def least_variance(terms: list[Term]) -> tuple[float, float]:
