@@ -13,6 +13,7 @@ from ope_lib.inference.buckets import folded
 from ope_lib.inference.score import Score
 from ope_lib.result_fields import Interval
 
+MOST_SURPRISE = 15  # times the events that the model expects; one heavy row expects next to none
 FEWEST_DEGREES = 10  # the kurtosis of a handful of outliers says little; skew widens the rest
 RESAMPLES = 4_000
 RESAMPLED_BUCKETS = 1_024
@@ -57,7 +58,8 @@ def bounds(
             # Dividing agrees with the expansion, and is near the exact limit for a few events.
             shortening = 1 + lean / z * np.maximum(-side * confirmed, 0)
             # The rule of three: so many events of the expected size may have failed to occur.
-            unseen = -np.log1p(-level) * side * np.where(widest > 0, third / widest**2, 0)
+            events = np.minimum(-np.log1p(-level), MOST_SURPRISE / expected**2)
+            unseen = events * side * np.where(widest > 0, third / widest**2, 0)
             return np.maximum(error * (t + lean * np.maximum(side * skew, 0)) / shortening, unseen)
 
         return point, point - reach(-1, below), point + reach(1, above)

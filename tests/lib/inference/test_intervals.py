@@ -84,6 +84,13 @@ def test_a_confirmed_skew_gives_nearly_the_exact_limits_for_a_count(events):
     assert opposed == intervals.analytic(score, 0.95)
 
 
+def test_one_heavy_row_does_not_get_three_events():
+    expected, size = 0.01, 0.02
+    floors, third = (0, expected * size**2), expected * size**3
+    found = intervals.analytic(mean(np.zeros(100)), 0.95, floors, third)
+    assert 15 * expected * size <= found.high < size / 4
+
+
 def test_no_failure_in_a_hundred_rows_gets_the_rule_of_three():
     expected = 0.2  # failures, by the model
     floors, third = (expected / 100**2, 0), -expected / 100**3
