@@ -112,6 +112,7 @@ def solve(moments: Moments, prior: Prior, noise: Floats) -> Solution:
     own_variance = np.einsum("aii->ai", own_inverse) + carried_variance.reshape(actions, own_count)
     pooled_freedom = (1 - pooled_penalty * inverse.diagonal()).clip(0)
     own_freedom = (1 - own_penalty * own_variance).clip(0)
+    ample = moments.pooled[0, 0] > len(penalty)  # with fewer rows, any terms can fit them all
     return Solution(
         pooled,
         own,
@@ -121,6 +122,7 @@ def solve(moments: Moments, prior: Prior, noise: Floats) -> Solution:
         strength=np.append(
             pooled**2 * moments.pooled.diagonal(), np.einsum("ai,aii->i", own**2, moments.own)
         )
+        * ample
         / noise[prior.group],
     )
 
