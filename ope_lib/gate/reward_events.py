@@ -18,7 +18,7 @@ import pandas as pd
 from ope_lib.errors import DataError, listing
 from ope_lib.gate.side_tables import STRAYS, own_clock, row_digests
 from ope_lib.log.decisions import Schema, numbers_and_blanks
-from ope_lib.log.found_unit import wall_time
+from ope_lib.log.found_unit import DAY, wall_time
 from ope_lib.log.groups import by_group
 from ope_lib.log.join import Joined
 from ope_lib.log.kinds import Clock
@@ -34,8 +34,7 @@ if TYPE_CHECKING:
     from duckdb import DuckDBPyConnection
 
 YOUNG = "younger than the horizon"
-_DAY = 86_400
-_HOLIDAY = 4 * _DAY
+_HOLIDAY = 4 * DAY
 _FEWEST_MISSED = 15  # events that were to be expected, before their absence is no chance
 _TIME_NAME = re.compile(r"(.*[_.])?(time|timestamp|date|datetime|ts)([_.].*)?|.*_(at|on)")
 
@@ -148,7 +147,7 @@ def sum_events(schema: Schema, log: Table, events: Table, scratch: Path) -> Summ
             return np.nan if found is None else float(found)
 
         few = min(int(STRAYS * events.rows), PART_ROWS)
-        last = one(_LAST, few=few, silence=min(horizon, _DAY))
+        last = one(_LAST, few=few, silence=min(horizon, DAY))
         if not 0 <= last < 1e11:
             raise DataError(
                 f"Column {clock.column!r} of {events.name} holds no times. Name the right one "
@@ -256,7 +255,7 @@ def _days_only(connection: DuckDBPyConnection, log: Table, study: Study) -> Iter
 
     def at_midnight(sql: str) -> bool:
         times = connection.sql(sql).limit(PART_ROWS).df().iloc[:, 0].dropna().to_numpy(float)
-        return not (wall_time(times, study.timezone) % _DAY).any()
+        return not (wall_time(times, study.timezone) % DAY).any()
 
     if study.horizon_seconds > _HOLIDAY or at_midnight("SELECT time FROM events"):
         return
