@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sys
 import traceback
-from argparse import ArgumentParser, RawDescriptionHelpFormatter
+from argparse import SUPPRESS, ArgumentParser, RawDescriptionHelpFormatter
 from collections.abc import Sequence
 from importlib import import_module
 from importlib.metadata import version
@@ -14,7 +14,8 @@ from typing import Any, NoReturn
 from ope_lib.deployments.flags import add_study_flags
 from ope_lib.deployments.stopping import Stopped
 from ope_lib.errors import DataError
-from ope_lib.outputs import OutputFolder
+from ope_lib.online.options import HONOURED, Replaying
+from ope_lib.outputs import REPLAY_FILES, RESULT_FILES, OutputFolder
 from ope_lib.redact import redact
 from ope_lib.study import Study
 from ope_lib.study.specs import FORMS
@@ -24,14 +25,16 @@ EXAMPLES = sorted(
 )
 
 _DEMO_FOLDER = "ope-demo"
+_EXIT_CODES = """\
+Exit codes: 0 done; 1 an unexpected fault; 2 wrong usage or unreadable input;
+3 the data gate failed; 4 --require was not met."""
 _EPILOG = f"""\
 A SPEC is one of:
   {", ".join(list(FORMS.values())[:7])},
   {", ".join(list(FORMS.values())[7:9])},
   {", ".join(list(FORMS.values())[9:])}
 
-Exit codes: 0 done; 1 an unexpected fault; 2 wrong usage or unreadable input;
-3 the data gate failed; 4 --require was not met."""
+{_EXIT_CODES}"""
 
 
 class _Parser(ArgumentParser):
@@ -135,6 +138,25 @@ def build_parser() -> ArgumentParser:
     _add_run_flags(plan)
     add_study_flags(plan)
 
+    replay = command(
+        "replay",
+        "replaying:replay",
+        "Replay a log to a policy that keeps learning.",
+        usage="ope replay LOG... --learner LEARNER [options]",
+        epilog=_EXIT_CODES,
+    )
+    for name, field in Replaying.model_fields.items():
+        default = f" Default: {field.default}." if isinstance(field.default, int | float) else ""
+        replay.add_argument(
+            f"--{name.replace('_', '-')}",
+            default=SUPPRESS,
+            required=field.is_required(),
+            help=f"{field.description}{default}",
+        )
+    _add_run_flags(replay)
+    replay.add_argument("--require", choices=["better"], help="Exit with 4 unless it is better.")
+    add_study_flags(replay, listed=HONOURED)
+
     demo = command("demo", "demo:demo", "Simulate a log, evaluate it, and compare with the truth.")
     demo.add_argument(
         "example", nargs="?", choices=EXAMPLES, default="banners", help="The kind of log."
@@ -195,14 +217,15 @@ def _claim_folder(argv: Sequence[str]) -> None:
     """Before the other flags are judged, so that no failure leaves an old verdict there."""
     if (
         argv
-        and argv[0] in ("evaluate", "validate", "learn", "demo")
+        and argv[0] in ("evaluate", "validate", "learn", "replay", "demo")
         and not {"-h", "--help"} & {*argv}
     ):
         parser = ArgumentParser(add_help=False, allow_abbrev=False)
         parser.add_argument("--out", nargs="?", default=argv[0] == "demo" and _DEMO_FOLDER)
         known, others = parser.parse_known_args(argv)
         if known.out:
-            OutputFolder.claim(known.out, inputs=others)
+            replays = argv[0] == "replay" or (argv[0] == "demo" and "replay" in others)
+            OutputFolder.claim(known.out, REPLAY_FILES if replays else RESULT_FILES, others)
 
 
 def _complain(message: str) -> None:

@@ -13,19 +13,26 @@ from rich.console import Console
 from rich.table import Table
 
 from ope_lib.deployments.commands import GATE_FAILED, run_study
+from ope_lib.deployments.replaying import run_replay
 from ope_lib.errors import DataError
 from ope_lib.files import holds, local, write_atomically, writing
+from ope_lib.online.options import Replaying
 from ope_lib.result import Result
 from ope_lib.simulate.examples import EXAMPLES, true_values
+from ope_lib.simulate.online import DEMO_LEARNER, demo_log, demo_truth
 from ope_lib.study.file import make_study
+from ope_lib.words.formatting import with_span
 
 FEWEST_ROWS, MOST_ROWS = 100, 5_000_000
+LIVE_STEPS = 50_000  # in all, for a learner's truth
 
 
 def demo(args: Namespace) -> int:
     if not FEWEST_ROWS <= args.rows <= MOST_ROWS:
         raise DataError(f"--rows is {args.rows:,}. Choose from {FEWEST_ROWS} to {MOST_ROWS:,}.")
     study = write_example(args.example, local(args.out), args.rows)
+    if args.example == "replay":
+        return _replay(study, args)
     result = run_study(make_study(study), args)
     if not result.gate.passed:
         return GATE_FAILED
@@ -38,9 +45,23 @@ def demo(args: Namespace) -> int:
     return 0
 
 
+def _replay(study: Path, args: Namespace) -> int:
+    if (found := run_replay(make_study(study), Replaying(learner=DEMO_LEARNER), args)) is None:
+        return GATE_FAILED
+    if found.steps and not args.json:
+        runs = min(max(LIVE_STEPS // found.steps, 5), 200)
+        print(
+            f"\nThe log is simulated, so the truth is known. Run live {runs} times, the learner "
+            f"earns {demo_truth(found.steps, runs):#.3g} over these steps. The replay says "
+            f"{with_span(found.value)}.\n"
+            f"Run it again with: ope replay --study {study} --learner {DEMO_LEARNER}"
+        )
+    return 0
+
+
 def write_example(example: str, folder: Path, rows: int, seed: int = 0) -> Path:
     """Write the simulated log and its study file, and return the latter."""
-    simulation = EXAMPLES[example](rows, seed)
+    simulation = (EXAMPLES | {"replay": demo_log})[example](rows, seed)
     tables = {f"{example}-log.csv": simulation.log, **simulation.tables}
     contents = {folder / name: table.to_csv(index=False).encode() for name, table in tables.items()}
     study = folder / f"{example}.yaml"

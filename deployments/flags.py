@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from argparse import SUPPRESS, ArgumentParser, Namespace
+from collections.abc import Container
 from typing import Any, get_origin
 
 from ope_lib.errors import DataError
@@ -19,7 +20,10 @@ _EXAMPLES = {
 }
 
 
-def add_study_flags(parser: ArgumentParser, learning: bool = False) -> None:
+def add_study_flags(
+    parser: ArgumentParser, learning: bool = False, listed: Container[str] = Study.model_fields
+) -> None:
+    """Help shows those that are `listed`."""
     parser.add_argument(
         "log",
         nargs="*",
@@ -42,9 +46,8 @@ def add_study_flags(parser: ArgumentParser, learning: bool = False) -> None:
         default = f" Default: {','.join(map(str, _listed(field.default)))}." if shown else ""
         text = f"{field.description}{' Repeatable.' if _repeatable(name) else ''}{default}"
         flag = _FLAGS.get(name, f"--{name.replace('_', '-')}")
-        group.add_argument(
-            flag, dest=name, default=SUPPRESS, help=text.replace("%", "%%"), **settings
-        )
+        text = text.replace("%", "%%") if name in listed else SUPPRESS
+        group.add_argument(flag, dest=name, default=SUPPRESS, help=text, **settings)
 
 
 def study_from(args: Namespace) -> Study:

@@ -4,5 +4,6 @@ import ope_lib.tasks  # noqa: F401  (turns telemetry off before Prefect is impor
 from ope_lib.flows.evaluation import evaluate_flow, validate_flow
 from ope_lib.flows.learning import learn_flow
 from ope_lib.flows.planning import plan_flow
+from ope_lib.flows.replaying import replay_flow
 
-__all__ = ["evaluate_flow", "learn_flow", "plan_flow", "validate_flow"]
+__all__ = ["evaluate_flow", "learn_flow", "plan_flow", "replay_flow", "validate_flow"]

@@ -7,16 +7,18 @@ from ope_lib.errors import DataError
 
 if TYPE_CHECKING:
     from ope_lib.backtesting import backtest
-    from ope_lib.evaluation import action_scores, evaluate, learn, plan, scores, validate
+    from ope_lib.evaluation import action_scores, evaluate, learn, plan, replay, scores, validate
     from ope_lib.learning.storage import load_policy
     from ope_lib.learning.trees import best_tree
     from ope_lib.models.regressor import RewardRegressor
+    from ope_lib.online.result import Replay
     from ope_lib.result import GateError, Result
     from ope_lib.study import Study
 
 __all__ = [
     "DataError",
     "GateError",
+    "Replay",
     "Result",
     "RewardRegressor",
     "Study",
@@ -27,6 +29,7 @@ __all__ = [
     "learn",
     "load_policy",
     "plan",
+    "replay",
     "scores",
     "validate",
 ]
@@ -36,6 +39,8 @@ _HOMES = {
     "action_scores": "evaluation",
     "scores": "evaluation",
     "plan": "evaluation",
+    "replay": "evaluation",
+    "Replay": "online.result",
     "backtest": "backtesting",
     "best_tree": "learning.trees",
     "evaluate": "evaluation",

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
+from functools import partial
 from typing import TYPE_CHECKING, Any, Unpack
 
 import pandas as pd
@@ -10,6 +11,10 @@ import pandas as pd
 from ope_lib import learner, pipeline
 from ope_lib.errors import DataError, listing
 from ope_lib.learning.learned import Learned
+from ope_lib.online.copies import imported
+from ope_lib.online.options import HONOURED, Replaying
+from ope_lib.online.result import Replay
+from ope_lib.online.steps import replay_log
 from ope_lib.planning.plan import Plan
 from ope_lib.result import GateError, Result
 from ope_lib.scoring.batch import ScoredBatch
@@ -53,6 +58,26 @@ def validate(log: Any = None, policies: Policies = None, **options: Unpack[Optio
 def plan(log: Any = None, policies: Policies = None, **options: Unpack[Options]) -> Plan:
     """How many rows detect the lift `detect`, and which logging policy needs the fewest."""
     return pipeline.plan(make_study(log=log, policies=policies, **options))
+
+
+@partial(shows_options, only={"study", *HONOURED})
+def replay(
+    log: Any = None,
+    learner: Any = None,
+    *,
+    runs: int = 10,
+    steps: int | None = None,
+    max_capped: float = 0.05,
+    **options: Unpack[Options],
+) -> Replay:
+    """Replay the log in time order to copies of a learner, and compare them with production.
+
+    `learner` is "epsilon-greedy:0.1", "thompson", or an object with `probabilities` and `update`.
+    Each of the `runs` gets its own share of the log, and starts afresh after `steps`, if given.
+    `max_capped` is the share of due rows to forgo for a longer replay.
+    """
+    how = Replaying.build(learner=imported(learner), runs=runs, steps=steps, max_capped=max_capped)
+    return replay_log(make_study(log=log, **options), how)
 
 
 @shows_options

@@ -17,18 +17,22 @@ from ope_lib.errors import DataError
 from ope_lib.files import drafted, expanded, local, writing
 from ope_lib.redact import throughout
 
-RESULT, REPORT, SUITE = "result.json", "report.html", "gate-suite.json"
+RESULT_FILES = RESULT, REPORT, SUITE = "result.json", "report.html", "gate-suite.json"
 POLICY, SQL, SQL_HEADING = "policy.json", "policy.sql", "/* A policy learned by ope. */"
 PLAN_FILES = PLAN, PLAN_PAGE, LOGGER = "plan.json", "plan.html", "logger.py"
+REPLAY_FILES = REPLAY, REPLAY_PAGE = "replay.json", "replay.html"
 
 # How to tell a file of ours by its first bytes.
 _SIGNS = {
     RESULT: rb'\A\{\s*"format": ?\d+,\s*"name":',
-    REPORT: rb"(?is)content=\"default-src 'none'.*off-policy evaluation",
     POLICY: rb'\A\{\s*"ope_policy":',
     SQL: rb"\A" + re.escape(SQL_HEADING.encode()),
     PLAN: rb'\A\{\s*"ope_plan":',
-    PLAN_PAGE: rb"(?is)content=\"default-src 'none'.*off-policy evaluation",
+    REPLAY: rb'\A\{\s*"ope_replay":',
+    **dict.fromkeys(
+        (REPORT, PLAN_PAGE, REPLAY_PAGE),
+        rb"(?is)content=\"default-src 'none'.*off-policy evaluation",
+    ),
     LOGGER: rb'\A"""The logging policy that `ope plan` recommends',
 }
 
@@ -41,7 +45,7 @@ class OutputFolder:
     def claim(
         cls,
         folder: str | Path,
-        names: Collection[str] = (RESULT, REPORT, SUITE),
+        names: Collection[str] = RESULT_FILES,
         inputs: object = (),
         is_ours: Callable[[Path], bool] | None = None,
     ) -> OutputFolder:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from types import UnionType
 from typing import Annotated, Any, TypeVar, Union, get_args, get_origin
 
@@ -39,12 +39,13 @@ def keywords(learning: bool = False) -> dict[str, tuple[str, Any]]:
     return found
 
 
-def shows_options(function: F) -> F:
+def shows_options(function: F, only: Container[str] | None = None) -> F:
     own, options = inspect.signature(function), keywords(learning=function.__name__ == "learn")
     parameters = [each for each in own.parameters.values() if each.kind != each.VAR_KEYWORD]
     parameters += [
         inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=default, annotation=kind)
         for name, (kind, default) in options.items()
+        if only is None or name in only
     ]
     lines = {name: field.description for name, field in Study.model_fields.items()}
     lines["study"] = "A Study, or a study file, to start from."

@@ -1,0 +1,58 @@
+"""What a replay needs beyond the shared audit."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+import numpy as np
+import pandas as pd
+
+from ope_lib.audit.diagnostic import found, passed
+from ope_lib.gate.draws import Draws, chained, sharing
+from ope_lib.online.sampler import Sampler
+from ope_lib.result_fields import Check
+from ope_lib.words.formatting import percent
+from ope_lib.words.text import counted
+
+FEWEST_STEPS = 10
+SHARED_DRAWS = 0.1  # of a unit's pairs of rows
+STARVED, FEWEST_DUE = 0.6, 20  # the share of an action's rows, and how many it takes to tell
+
+
+def replay_checks(sampler: Sampler, steps: int) -> Iterator[Check]:
+    yield from _own_draws(sampler)
+    name, wanted = "enough steps", sampler.how.steps or FEWEST_STEPS
+    reached = (
+        f"The log takes each of {counted(sampler.how.runs, 'run')} to {counted(steps, 'step')}"
+    )
+    if steps < wanted:
+        remedy = "Log more rows, or ask for fewer --runs or --steps."
+        yield found(name, True, f"{reached}, and {wanted:,} are needed.", remedy)
+    else:
+        yield passed(name, f"{reached}.")
+    name, lost = "no action starved", sampler.capped / np.maximum(sampler.due, FEWEST_DUE)
+    message = (
+        f"Capping withheld {percent(lost.max())} of the rows that the learner was due for the "
+        f"action {sampler.actions[lost.argmax()]!r}, and no more for any other."
+    )
+    if lost.max() > STARVED:
+        yield found(name, True, message, "Lower --max-capped, or have the logger try it more.")
+    elif lost.any():
+        yield passed(name, message)
+
+
+def _own_draws(sampler: Sampler) -> Iterator[Check]:
+    """A learner that has seen one of a unit's rows knows the draw in its others, and would be
+    scored on what it was trained on."""
+    checked = sampler.stream.scorer.checked
+    if unit := checked.schema.unit_name:
+        draws = Draws.of(checked.schema, sampler.stream.log.placed_parts, checked.profile.used, [])
+        shared = sharing(draws.action, draws.propensity, chained(pd.factorize(draws.unit)[0]))
+        if shared.clear and shared.share > SHARED_DRAWS:
+            yield found(
+                "a draw for each row",
+                True,
+                f"Rows with the same {unit!r} share one draw of the action, so the learner would "
+                "be scored on draws that it has already learned from.",
+                f"Keep one row for each {unit!r}, or have the logger draw afresh each time.",
+            )

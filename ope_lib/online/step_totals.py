@@ -1,0 +1,76 @@
+"""Sums of the scores by the learner's step, and the intervals that follow from them."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+
+import numpy as np
+
+from ope_lib.arrays import Floats, Ints
+from ope_lib.inference.intervals import analytic
+from ope_lib.inference.score import ratio
+from ope_lib.result_fields import Interval
+
+BINS = 512  # of steps; they double in width as the runs grow
+GROUPS = 128  # of units, in all lanes together
+
+
+class StepTotals:
+    def __init__(self, buckets: int, lanes: int, random: np.random.Generator) -> None:
+        each = max(1, min(GROUPS, buckets) // lanes)
+        self.lanes, self.width = lanes, 1
+        self.group = random.permutation(buckets) % (each * lanes)
+        self.sums = np.zeros((3, each * lanes, BINS))  # of c, c × score and c × reward
+
+    def lane_of(self, buckets: Ints) -> Ints:
+        return self.group[buckets] % self.lanes
+
+    def add(self, buckets: Ints, steps: Ints, rate: float, scores: Floats, rewards: Floats) -> None:
+        while steps.max() >= BINS * self.width:
+            halved = self.sums[..., ::2] + self.sums[..., 1::2]
+            self.sums, self.width = np.dstack([halved, 0 * halved]), 2 * self.width
+        for sums, values in zip(self.sums, (np.ones(len(steps)), scores, rewards), strict=True):
+            np.add.at(sums, (self.group[buckets], steps // self.width), rate * values)
+
+    def common(self, taken: Sequence[int], restart: int | None) -> Stretch:
+        """The steps that every lane has taken. Each counts once, however many runs reached it."""
+        last, counts = restart or max(taken) + 1, np.array(taken)[:, None]
+        edges = np.minimum(np.arange(BINS + 1) * self.width, restart or np.inf).astype(np.int64)
+        sizes = np.diff(edges)
+        visits = counts // last * sizes + np.clip(counts % last - edges[:-1], 0, sizes)
+        done = np.count_nonzero((visits >= sizes).all(0) & (sizes > 0))
+        sums = self.sums.reshape(3, -1, self.lanes, BINS)[..., :done]
+        return Stretch(sums * sizes[:done] / visits[:, :done], edges[: done + 1])
+
+
+@dataclass(frozen=True, eq=False)
+class Stretch:
+    """Consecutive steps."""
+
+    sums: Floats  # 3 × groups × lanes × bins
+    edges: Ints
+
+    def parts(self, most: int) -> list[Stretch]:
+        cuts = np.unique(np.linspace(0, len(self.edges) - 1, most + 1).round().astype(int))
+        return [
+            Stretch(self.sums[..., start:end], self.edges[start : end + 1])
+            for start, end in pairwise(cuts)
+        ]
+
+    def mean(
+        self, learner: int, production: int, level: float, floors: Sequence[float] = (0, 0)
+    ) -> Interval:
+        """Of so many times the learner's reward, plus so many times production's.
+
+        The spread between lanes holds the luck of the learner's own run. Few lanes can agree by
+        chance, so the noise of the rows within them is a floor.
+        """
+        count, scores, rewards = self.sums.sum(3)
+        total = learner * scores + production * rewards
+        if count.shape[1] == 1:
+            return analytic(ratio(total[:, 0], count[:, 0]), level, (floors[0], floors[1]))
+        within = np.square(total - count * total.sum(0) / count.sum(0)).sum() / count.sum() ** 2
+        least = max(floors[0], within), max(floors[1], within)
+        return analytic(ratio(total.sum(0), count.sum(0)), level, least)

@@ -1,0 +1,147 @@
+"""The steps of a replay: the shared gate and models, the replay itself, and then its audit."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from ope_lib import pipeline
+from ope_lib.conclude.candidate import ScoredLog
+from ope_lib.conclude.verdict import Goal, decide
+from ope_lib.inference.intervals import within
+from ope_lib.models.crossfit.nuisances import Nuisances
+from ope_lib.models.crossfit.training import Training
+from ope_lib.online.acceptance import bias_bound
+from ope_lib.online.checks import replay_checks
+from ope_lib.online.copies import prototype
+from ope_lib.online.fields import Stage
+from ope_lib.online.options import Replaying, check_study
+from ope_lib.online.result import Replay
+from ope_lib.online.sampler import Sampler
+from ope_lib.online.stream import Stream
+from ope_lib.outputs import REPLAY_FILES, OutputFolder
+from ope_lib.parallel import one_blas_thread, side_by_side
+from ope_lib.pipeline import IN_PROCESS, Gated, Runner
+from ope_lib.result import Result
+from ope_lib.result_fields import Interval
+from ope_lib.settings.estimators import choose_estimators
+from ope_lib.study import Study, describe
+
+LEARNER = "learner"  # its name as a candidate
+STAGES = 8
+
+_UNTIMED = "No column of times is named, so the rows were replayed in a random order."
+_ONE_RUN = "The interval is of this run alone, and another may learn better or worse."
+
+
+def replay_log(
+    study: Study, how: Replaying, run: Runner = IN_PROCESS, out: str | Path | None = None
+) -> Replay:
+    if out:
+        OutputFolder.claim(out, REPLAY_FILES, dict(study))
+    check_study(study)
+    source = prototype(how.learner, bool(study.lower_is_better))
+    with pipeline.workspace(study) as scratch:
+        gated = pipeline.gate(study, scratch, run)
+        check_study(study := gated.checked.study)  # with what the log's format implies
+        training = run(pipeline.sample, gated)
+        fits = side_by_side(
+            "Fitting",
+            lambda fold: run(pipeline.fit_fold, gated.setting, training, fold),
+            range(study.folds if training.sample else 0),
+            study,
+        )
+        folds = list(fits)
+        sampler = run(replay_rows, gated, training, folds, source, how)
+        judged = _with_learner(gated, sampler)
+        training = replace(training, checked=judged.checked)
+        fit = run(pipeline.gather_models, judged, training, folds)
+        found = run(judge_learner, sampler, *pipeline.conclude(judged, fit, run))
+    if out:
+        found.save(out)
+    return found
+
+
+def replay_rows(
+    gated: Gated, training: Training, folds: list[Nuisances], source: Any, how: Replaying
+) -> Sampler:
+    scorer = gated.setting.scorer(training, folds, gated.log.placed_parts, gated.scratch)
+    sampler = Sampler(Stream(scorer, gated.log, gated.scratch), source, how)
+    with one_blas_thread():
+        sampler.run()
+    return sampler
+
+
+def judge_learner(sampler: Sampler, result: Result, scored: ScoredLog) -> Replay:
+    checked, how, (metric,) = scored.scorer.checked, sampler.how, result.metrics
+    level, arm, rows = checked.study.level, scored.arm(LEARNER, metric), result.rows.used
+    whole, possible = sampler.totals.common(sampler.taken, how.steps), scored.range(arm)
+    value = production = lift = Interval()
+    if steps := int(whole.edges[-1]):
+        value = within(whole.mean(1, 0, level, arm.least_variance()), *possible)
+        production = within(whole.mean(0, 1, level), *possible)
+        lift = whole.mean(1, -1, level, arm.least_variance(arm.baseline))
+    tests = filter(None, map(arm.case.get, scored.diagnostics))
+    audit = [check for test in tests for check in test.checks(arm.case, lift)]
+    audit += replay_checks(sampler, steps)
+    decision = decide(Goal.of(checked.study, metric, arm.largest), lift, audit, rows, level)
+    # More rows make the runs longer, and so change the question.
+    verdict, reasons = decision.verdict, [text for kind, text in decision.reasons if kind != "step"]
+    next_step = decision.next_step
+    if verdict != "unreliable" and how.runs == 1:
+        verdict, next_step = "inconclusive", "For a verdict, replay it with more --runs."
+        reasons.insert(1, _ONE_RUN)
+    elif verdict == "inconclusive":
+        next_step = "Replay it on more rows, or with more --runs of fewer steps."
+    elif verdict == "worse":
+        next_step = "Do not deploy it for so few steps. The curve shows whether it catches up."
+    span = checked.profile.rewards[metric]
+    low, high = checked.study.reward_range or (span.low, span.high)
+    capped = float(sampler.capped.sum() / (sampler.due.sum() or 1))
+    result.provenance.study |= how.model_dump(mode="json", exclude_defaults=True)
+    return Replay(
+        name=result.name,
+        learner=describe(how.learner).strip("<>"),
+        metric=metric,
+        verdict=verdict,
+        reasons=reasons,
+        next_step=next_step,
+        level=level,
+        value=value,
+        production=production,
+        lift=lift,
+        curve=[
+            Stage(
+                first=int(part.edges[0]) + 1,
+                last=int(part.edges[-1]),
+                value=within(part.mean(1, 0, level), *possible),
+                lift=part.mean(1, -1, level),
+            )
+            for part in whole.parts(STAGES)
+        ],
+        runs=sum(max(taken // (how.steps or taken + 1), 1) for taken in sampler.taken),
+        steps=steps,
+        rows=result.rows,
+        kept=sum(sampler.taken),
+        plain_kept=round(rows * sampler.stream.least_propensity),
+        max_capped=how.max_capped,
+        capped=capped,
+        bias_bound=bias_bound(capped, steps, high - low),
+        audit=audit,
+        gate=result.gate.checks,
+        notes=result.notes + [_UNTIMED] * (not checked.study.time),
+        provenance=result.provenance,
+    )
+
+
+def _with_learner(gated: Gated, sampler: Sampler) -> Gated:
+    checked, policies = gated.checked, {LEARNER: sampler.recorded}
+    study, kind = checked.study.but(policies={LEARNER: LEARNER}), type(gated.setting)
+    checked = replace(
+        checked,
+        schema=replace(checked.schema, study=study),
+        inputs=replace(checked.inputs, policies={**policies}),
+    )
+    setting = kind(study, choose_estimators(kind, study, checked.inputs.policies))
+    return replace(gated, checked=checked, setting=setting)
