@@ -16,6 +16,7 @@ from prefect.types.entrypoint import EntrypointType
 from ope_lib.flows.learning import relearn_flow
 from ope_lib.flows.served import gate_flow, run_flow
 from ope_lib.history.served import Served
+from ope_lib.history.windows import DAY
 from ope_lib.report.markdown import escape
 from ope_lib.study import describe
 from ope_lib.tasks.announcing import GATE_PASSED, resource_id
@@ -88,15 +89,20 @@ def _evaluation(served: Served) -> dict[str, Any]:
 
 def _form(flow: Flow[..., Any], served: Served) -> dict[str, Any]:
     """Only the fields that a person fills in, each of one plain type."""
-    hidden = {"study", "ticket"} if served.study.time else {"study", "ticket", "start", "end"}
+    known, zone = flow.parameters.properties, served.study.timezone
+    latest = "the latest complete window" if served.windowed else "the whole log"
+    span = ("first_day", "last_day") if served.calendar.length >= DAY else ("start", "end")
+    first = "A day" if "first_day" in span else "A time, such as 2026-03-11 06:00,"
+    names = [*(span if served.study.time else ()), "candidates", "metrics", "model"]
     fields = {
-        name: {key: field[key] for key in ("title", "description", "position")} | field["anyOf"][0]
-        for name, field in flow.parameters.properties.items()
-        if name not in hidden
+        name: field["anyOf"][0]
+        | {"title": name, "description": field["description"], "position": position}
+        for position, name in enumerate(names)
+        if (field := known.get(name))
     }
-    if "start" in fields:
-        default = "the latest complete window" if served.windowed else "the whole log"
-        fields["start"]["description"] = (
-            f"Use rows from this time on. Leave both times out for {default}."
+    if span[0] in fields:
+        fields[span[0]]["description"] = (
+            f"{first} in {escape(zone)}, the study's time zone. Leave this and the next field "
+            f"empty for {latest}."
         )
     return {"type": "object", "title": "Parameters", "properties": fields}

@@ -1,11 +1,12 @@
 """The two deployments of a served study: its gate, and its evaluation."""
 
 from contextlib import nullcontext, suppress
-from datetime import datetime
-from typing import Literal
+from datetime import date
+from typing import Annotated, Any, Literal
 
 from prefect import State, get_client, runtime
 from prefect.states import Completed
+from pydantic import WithJsonSchema
 
 from ope_lib.errors import DataError, discreet
 from ope_lib.flows.tracked import tracked_flow
@@ -15,7 +16,7 @@ from ope_lib.history.outbox import unsent
 from ope_lib.history.records import Record
 from ope_lib.history.requests import requested
 from ope_lib.history.served import Served
-from ope_lib.history.visits import Visit, window_of
+from ope_lib.history.visits import Visit, asked_window, due_window
 from ope_lib.history.windows import Window
 from ope_lib.pipeline import conclude, cross_fit
 from ope_lib.private import remove
@@ -44,10 +45,17 @@ from ope_lib.tasks.windows import (
 EMPTY = "Empty"  # the name of the state in which a run on an empty window completes
 UNSENT = "AlertUnsent"
 
+# Typed as text, since the UI's picker of times is in the browser's zone.
+Time = Annotated[Any, WithJsonSchema({"anyOf": [{"type": "string"}, {"type": "null"}]})]
+
 
 @tracked_flow("ope-gate")
 def gate_flow(
-    study: str, start: datetime | None = None, end: datetime | None = None
+    study: str,
+    start: Time = None,
+    end: Time = None,
+    first_day: date | None = None,
+    last_day: date | None = None,
 ) -> State[None]:
     """Check a window's data, and any that were missed or have changed.
 
@@ -55,15 +63,18 @@ def gate_flow(
 
     Args:
         study: The name of a served study.
-        start: Use rows from this time on. Leave both times out for the latest complete window.
+        first_day: In the study's time zone. Leave both days out for the latest complete window.
+        last_day: It is included. Leave it out for the one window at the first day.
+        start: In place of days: a time in the study's zone, such as 2026-03-11 06:00.
         end: Use rows before this time. Leave it out for the one window at the start.
     """
     served = Served.named(study)
-    window = window_of(served, start, end, runtime.flow_run.scheduled_start_time)
+    asked = asked_window(served, start, end, first_day, last_day)
+    window = asked or due_window(served, runtime.flow_run.scheduled_start_time)
     visits = [Visit.of(served, served.study, window)]
     _name_run(visits[0], "gate")
     send_again(served)
-    if window and not (start or end):
+    if window and not asked:
         visits[:0] = [Visit.of(served, served.study, w) for w in _arrears(served, window)]
     failures: list[DataError] = []
     for visit in visits:
@@ -83,18 +94,22 @@ def gate_flow(
 @tracked_flow("ope-run")
 def run_flow(
     study: str,
-    start: datetime | None = None,
-    end: datetime | None = None,
+    start: Time = None,
+    end: Time = None,
     candidates: list[str] | None = None,
     metrics: list[str] | None = None,
     model: Literal["auto", "linear", "boosting"] | None = None,
     ticket: str | None = None,
+    first_day: date | None = None,
+    last_day: date | None = None,
 ) -> State[None]:
     """Evaluate candidates on a window. The report appears under the run's Artifacts tab.
 
     Args:
         study: The name of a served study.
-        start: Use rows from this time on. Leave both times out for the latest complete window.
+        first_day: In the study's time zone. Leave both days out for the latest complete window.
+        last_day: It is included. Leave it out for the one window at the first day.
+        start: In place of days: a time in the study's zone, such as 2026-03-11 06:00.
         end: Use rows before this time. Leave it out for the one window at the start.
         candidates: Names of the study's candidates, or others as NAME=SPEC, such as even=uniform.
         metrics: The study's metrics, other columns that it allows, or NAME=EXPRESSION of those.
@@ -108,7 +123,8 @@ def run_flow(
             admitted = claim_data(served, ticket)
         _name_run(admitted.visit, "evaluation")
         return _evaluate(admitted, served)
-    window = window_of(served, start, end, runtime.flow_run.scheduled_start_time)
+    asked = asked_window(served, start, end, first_day, last_day)
+    window = asked or due_window(served, runtime.flow_run.scheduled_start_time)
     visit = Visit.of(served, requested(served, candidates or [], metrics or [], model), window)
     _name_run(visit, "evaluation")
     try:

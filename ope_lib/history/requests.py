@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import re
+from collections.abc import Collection, Sequence
 from fnmatch import fnmatchcase
 from glob import has_magic
 from pathlib import Path
 from typing import Any
 
-from ope_lib.errors import DataError, suggest
+from ope_lib.errors import DataError, nearest, suggest
 from ope_lib.history.served import Served
 from ope_lib.study import Study
 from ope_lib.study.expressions import parse
@@ -18,6 +19,7 @@ LONGEST_SPEC = 500
 
 _RULES, _OF_A_TABLE = {"uniform", "always", "mix"}, {"file", "vw"}
 _OF_COLUMNS = {"column", "probs", "logged"}
+_BETWEEN = r",;|&\n"  # what people put between the items of a list
 
 
 def requested(
@@ -43,6 +45,8 @@ def _for_metrics(study: Study, metrics: list[str]) -> dict[str, Any]:
     columns, written = [], {n: text for n, text in study.metrics.items() if n in study.guardrails}
     for metric in metrics:
         name, equals, text = (part.strip() for part in metric.partition("="))
+        if metric not in study.metric_names:
+            _check_one("metrics", metric, study.metric_names)
         if equals and name in study.metric_names:
             raise DataError(f"The study has a metric {name!r} already. Give yours another name.")
         if equals or metric in study.metrics:
@@ -50,7 +54,7 @@ def _for_metrics(study: Study, metrics: list[str]) -> dict[str, Any]:
         else:
             columns.append(metric)
         for column in parse(written[name]).columns if name in written else [metric]:
-            _check_column(study, column)
+            _check_column(study, column, [] if name in written else study.metric_names)
     kept = [*columns, *written, *study.guardrails]
     changes: dict[str, Any] = {
         "reward": columns,
@@ -74,6 +78,7 @@ def _candidates(served: Served, text: str) -> list[tuple[str, str]]:
         return [(each, known[each]) for each in own]
     if len(text) > LONGEST_SPEC or "://" in text:
         raise DataError(f"A run's candidate holds no URL, and at most {LONGEST_SPEC} characters.")
+    _check_one("candidates", text, known)
     name, equals, written = (part.strip() for part in text.partition("="))
     if not (name and equals):
         raise DataError(
@@ -82,6 +87,21 @@ def _candidates(served: Served, text: str) -> list[tuple[str, str]]:
         )
     specs = Study.build(policies={name: written}).policies  # a sweep's are checked one by one
     return [(each, _checked(served, each, Spec.parse(spec))) for each, spec in specs.items()]
+
+
+def _check_one(field: str, text: str, known: Collection[str]) -> None:
+    """Two in one box would pass for one with a long name, or with a long action."""
+    items = re.sub(r"\s*([=:])\s*", r"\1", re.sub(r"\{.*?\}", "", text.strip()))
+    if field == "metrics":  # an expression may well name others
+        items = re.sub("(?s)=.*", "=", items)
+    names = "|".join(re.escape(name.partition("[")[0]) for name in known)
+    word, spec = rf"[^\s{_BETWEEN}]", "|".join([*FORMS, "$"])
+    found = re.findall(rf"(?i)(?<!{word})(?:(?:{names})(?!{word})|{word}+?=(?:{spec}))", items)
+    if len(found) > 1 or re.search(f"[{_BETWEEN}]", items.partition("=")[0]):
+        raise DataError(
+            f"{text!r} reads as several {field}. Give each its own box in `{field}`, with Add "
+            "item. If it is one, give it a name of one word."
+        )
 
 
 def _checked(served: Served, name: str, spec: Spec) -> str:
@@ -103,14 +123,16 @@ def column_of(spec: Spec) -> str | None:
     return str(inner)
 
 
-def _check_column(study: Study, name: str) -> None:
+def _check_column(study: Study, name: str, metrics: Sequence[str] = ()) -> None:
     """A report or an error would show what any other column holds."""
-    own = [
-        *study.reward_columns,
-        *(column_of(Spec.parse(spec)) for spec in study.policies.values()),
-    ]
+    read = (column_of(Spec.parse(spec)) for spec in study.policies.values())
+    own = [*study.reward_columns, *filter(None, read)]
     if name not in own and not any(fnmatchcase(name, glob) for glob in study.allow_columns):
-        raise DataError(f"A run may name {name!r} only if the study lists it in `allow_columns`.")
+        known = [*(metrics or own), *study.allow_columns]
+        hint = suggest(name, dict.fromkeys(known))
+        if not nearest(name, known):
+            hint += " For another column, list it in the study file's `allow_columns`."
+        raise DataError(f"The study has no {'metric' if metrics else 'column'} {name!r}. {hint}")
 
 
 def _allowed(served: Served, path: str) -> str:

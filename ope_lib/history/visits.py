@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from datetime import UTC, datetime
+from datetime import UTC, date, datetime, time
 
 from ope_lib.errors import DataError
 from ope_lib.history.served import Served
 from ope_lib.history.store import Store
-from ope_lib.history.windows import MINUTE, Window
+from ope_lib.history.windows import DAY, MINUTE, Window
 from ope_lib.study import Study
 
 MOST_BACKFILLED = 10_000
@@ -48,17 +48,29 @@ class Visit:
         return self.window.label(self.study.timezone) if self.window else "whole log"
 
 
-def window_of(
-    served: Served, start: datetime | None, end: datetime | None, scheduled: datetime
+def asked_window(
+    served: Served, start: object, end: object, first_day: date | None, last_day: date | None
 ) -> Window | None:
-    """A range as given; else the window at its start, the one before its end, or the one due."""
-    calendar = served.calendar
-    if start is None and end is None:
-        return calendar.due(min(scheduled, _soon())) if served.windowed else None
-    _check_range(served, start, end)
-    if start and end:
-        return Window(start=calendar.utc(start), end=calendar.utc(end))
-    return calendar.holding(start) if start else calendar.before(end or scheduled)
+    """Days, or times, in the study's zone. One end alone stands for the window there."""
+    calendar, times = served.calendar, Study.build(start=start or None, end=end or None)
+    if days := [datetime.combine(day, time()) for day in (first_day, last_day) if day]:
+        if start or end:
+            raise DataError("Give days or times, not both. Clear `start` and `end`, under JSON.")
+        _check_range(served, days[0], days[-1])
+        if len(days) == 1 and calendar.length > DAY:
+            return calendar.holding(days[0])
+        return Window(start=calendar.utc(days[0]), end=calendar.utc(days[-1] + DAY))
+    if start or end:
+        _check_range(served, times.start, times.end)
+    if times.start and times.end and calendar.utc(times.start) < calendar.utc(times.end):
+        return Window(start=calendar.utc(times.start), end=calendar.utc(times.end))
+    if times.start:
+        return calendar.holding(times.start)
+    return calendar.before(times.end) if times.end else None
+
+
+def due_window(served: Served, scheduled: datetime) -> Window | None:
+    return served.calendar.due(min(scheduled, _soon())) if served.windowed else None
 
 
 def backfill_windows(served: Served, start: datetime, end: datetime | None) -> list[Window]:
@@ -66,7 +78,7 @@ def backfill_windows(served: Served, start: datetime, end: datetime | None) -> l
     _check_range(served, start, end)
     calendar = served.calendar
     last = calendar.due(_soon()).end
-    end = min(calendar.utc(end), last) if end else last
+    end = min(max(calendar.utc(end), calendar.holding(start).end), last) if end else last
     if (end - calendar.utc(start)) / calendar.length > MOST_BACKFILLED:
         raise DataError(f"The range has more than {MOST_BACKFILLED:,} windows. Check its start.")
     if not (windows := list(calendar.between(start, end))):
@@ -79,8 +91,8 @@ def _check_range(served: Served, start: datetime | None, end: datetime | None) -
         raise DataError("The study has no `time` column, so it has no windows. Name one.")
     if any(moment and not 1900 < moment.year < 3000 for moment in (start, end)):
         raise DataError(f"The range from {start} to {end} lies too far off. Check its years.")
-    if start and end and served.calendar.utc(start) >= served.calendar.utc(end):
-        raise DataError(f"The range from {start} to {end} is empty: it stops before its end.")
+    if start and end and served.calendar.utc(start) > served.calendar.utc(end):
+        raise DataError(f"The range from {start} to {end} is empty: it runs backward. Swap them.")
 
 
 def _soon() -> datetime:

@@ -1,8 +1,11 @@
+from datetime import date
+
 import pytest
 
 from ope_lib import DataError
 from ope_lib.history.requests import requested
 from ope_lib.history.served import STUDIES, Served, load_all
+from ope_lib.history.visits import asked_window
 from tests.nights import write_study
 
 
@@ -53,6 +56,56 @@ def test_a_run_may_name_the_studys_candidates_columns_and_allowed_files(shop, tm
         "g": "greedy:q_",
         "f": f"file:{tmp_path.resolve()}/offers/new.csv",
     }
+
+
+@pytest.mark.parametrize(
+    ("candidates", "metrics"),
+    [
+        *(([f"own{gap}even=uniform"], []) for gap in (", ", ";", " ", "\n", " and ", " | ")),
+        (["onw, even=uniform"], []),
+        (["a=always:A, own"], []),
+        (["a = always:A b = always:B"], []),
+        ([], ["reward, twice=2 * reward"]),
+        ([], ["reward twice=2 * reward"]),
+    ],
+)
+def test_two_in_one_box_are_refused(shop, candidates, metrics):
+    with pytest.raises(DataError, match="its own box"):
+        requested(shop, candidates, metrics, None)
+
+
+def test_one_in_a_box_may_hold_commas_and_spaces(shop):
+    asked = ["own", "my new=always:Red, large", "m=mix:own = 0.5, my new=0.5", "s=always:{A,own,B}"]
+    study = requested(shop, asked, ["twice over=reward + reward"], None)
+    assert study.contenders == ["own", "my new", "m", "s[A]", "s[own]", "s[B]"]
+    assert study.metric_names == ["twice over"]
+
+
+def test_a_mistyped_metric_is_told_the_right_one(shop):
+    with pytest.raises(DataError, match=r"no metric 'rewad'. Did you mean 'reward'\?$"):
+        requested(shop, [], ["rewad"], None)
+
+
+@pytest.mark.parametrize(
+    ("window", "asked", "label"),
+    [
+        ("day", (None, None, 8, None), "2026-03-08"),  # which has 23 hours
+        ("day", (None, None, 8, 8), "2026-03-08"),
+        ("day", (None, None, None, 8), "2026-03-08"),
+        ("day", (None, None, 8, 10), "2026-03-08 to 2026-03-10"),
+        ("week", (None, None, 11, None), "2026-03-09 to 2026-03-15"),
+        ("6h", (None, None, 11, None), "2026-03-11"),
+        ("6h", ("2026-03-11 06:00", None, None, None), "2026-03-11 06:00 to 12:00"),
+        ("day", ("2026-03-11", "2026-03-11", None, None), "2026-03-11"),
+        ("day", ("2026-03-11", "2026-03-13", None, None), "2026-03-11 to 2026-03-12"),
+        ("day", ("2026-03-11T00:00:00Z", None, None, None), "2026-03-10"),
+        ("day", (None, "2026-03-11", None, None), "2026-03-10"),
+    ],
+)
+def test_days_and_times_are_in_the_studys_zone(tmp_path, window, asked, label):
+    served = write_study(tmp_path, window=window, timezone="America/New_York")
+    days = (day and date(2026, 3, day) for day in asked[2:])
+    assert asked_window(served, *asked[:2], *days).label("America/New_York") == label
 
 
 def test_other_metrics_keep_the_guardrails_and_drop_what_was_set_for_the_old(tmp_path):

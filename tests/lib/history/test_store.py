@@ -12,7 +12,7 @@ from ope_lib.history.admission import EmptyWindow, claim, hand_over
 from ope_lib.history.arrears import missed_before, refused_before, untold
 from ope_lib.history.requests import requested
 from ope_lib.history.served import Served
-from ope_lib.history.visits import Visit, window_of
+from ope_lib.history.visits import Visit, due_window
 from ope_lib.history.windows import Window
 from tests.nights import finish, gate, midnight, night, run, trend, write_night, write_study
 
@@ -65,7 +65,7 @@ def test_an_empty_window_is_reported_and_erases_no_result(shop, tmp_path):
     assert [each.status for each in trend(shop).runs] == ["evaluated", "empty"]
 
 
-def test_a_window_of_bad_rows_is_not_empty(tmp_path):
+def test_a_due_window_bad_rows_is_not_empty(tmp_path):
     write_night(tmp_path, night(0).assign(propensity=7))
     with pytest.raises(GateError) as failure:
         gate(write_study(tmp_path, drop_invalid=True), 0)
@@ -99,7 +99,7 @@ def test_the_forms_own_defaults_are_no_trial(shop):
 
 def test_a_window_that_is_still_open_is_a_trial(shop):
     assert Visit.of(shop, shop.study, shop.calendar.holding(datetime.now(UTC) + timedelta(1))).trial
-    assert window_of(shop, None, None, datetime(2999, 1, 1, tzinfo=UTC)).end < (
+    assert due_window(shop, datetime(2999, 1, 1, tzinfo=UTC)).end < (
         datetime.now(UTC) + timedelta(minutes=1)
     )
 
@@ -169,7 +169,7 @@ def test_moving_the_study_keeps_the_history(tmp_path):
 
 def test_a_study_without_times_accumulates_nothing(shop, tmp_path):
     timeless = write_study(tmp_path, time=None, window=None, schedule="0 3 * * *")
-    assert window_of(timeless, None, None, datetime.now(UTC)) is None
+    assert due_window(timeless, datetime.now(UTC)) is None
     result = run(timeless, None, None)
     (series,) = trend(timeless).series
     assert (series.method, len(series.points)) == ("latest", 2)
