@@ -25,7 +25,7 @@ def imported(given: Any) -> Any:
 def prototype(given: Any, lower_is_better: bool) -> Any:
     """A learner, or what makes one. Text names an example here, and never code."""
     if not isinstance(given, str):
-        return given
+        return given if callable(given) else _checked(given)
     try:
         numbers = map(float, given.split(":")[1:])
         return _EXAMPLES[_family(given)](*numbers, lower_is_better=lower_is_better)
@@ -40,14 +40,18 @@ def fresh(source: Any, actions: Sequence[Action], seed: int) -> Learner:
     is_maker = isinstance(source, type) or (callable(source) and not hasattr(source, "update"))
     try:
         learner: Learner = source() if is_maker else deepcopy(source)
-        if hasattr(learner, "start"):
-            learner.start(actions, seed)
+        if callable(start := getattr(learner, "start", None)):
+            start(actions, seed)
     except (Exception, SystemExit) as error:
         raise DataError(
             f"Cannot start a new {describe(source)} ({type(error).__name__}: "
             f"{private(error, 400)}). Give an object that can be copied, or a function with no "
             "arguments that makes one."
         ) from error
+    return _checked(learner)
+
+
+def _checked(learner: Learner) -> Learner:
     if not all(callable(getattr(learner, name, None)) for name in ("probabilities", "update")):
         raise DataError(f"{describe(learner)} is no learner. It needs the methods {METHODS}.")
     return learner

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
+from contextlib import closing
 from functools import lru_cache
 from typing import Any
 
@@ -48,19 +49,23 @@ class Sampler:
 
     def run(self) -> None:
         acceptance = None
-        for rows, contexts in self.stream.blocks():
-            acceptance = acceptance or Acceptance(
-                len(self.actions), self.stream.least_propensity, self.how.max_capped
-            )
-            rate, before, logged = acceptance.rate, sum(self.taken), rows["logged"]
-            dist, steps = self._play(rows, contexts, rate)
-            weights = dist[np.arange(len(rows)), logged] / rows["propensity"]
-            scores = np.vecdot(dist, rows["scores"])
-            self.totals.add(rows["bucket"], steps, rate, scores, rows["reward"])
-            self.recorded.add(rows["row"], dist)
-            np.add.at(self.due, logged, rate * weights)
-            np.add.at(self.capped, logged, np.maximum(rate * weights - 1, 0).round(12))
-            acceptance.observe(logged, weights, sum(self.taken) - before)
+        with closing(self.stream.blocks()) as blocks:  # while its files still exist
+            for rows, contexts in blocks:
+                acceptance = acceptance or Acceptance(
+                    len(self.actions), self.stream.least_propensity, self.how.max_capped
+                )
+                self._replay(rows, contexts, acceptance)
+
+    def _replay(self, rows: np.ndarray, contexts: list[Context], acceptance: Acceptance) -> None:
+        rate, before, logged = acceptance.rate, sum(self.taken), rows["logged"]
+        dist, steps = self._play(rows, contexts, rate)
+        weights = dist[np.arange(len(rows)), logged] / rows["propensity"]
+        scores = np.vecdot(dist, rows["scores"])
+        self.totals.add(rows["bucket"], steps, rate, scores, rows["reward"])
+        self.recorded.add(rows["row"], dist)
+        np.add.at(self.due, logged, rate * weights)
+        np.add.at(self.capped, logged, np.maximum(rate * weights - 1, 0).round(12))
+        acceptance.observe(logged, weights, sum(self.taken) - before)
 
     def _play(self, rows: np.ndarray, contexts: list[Context], rate: float) -> tuple[Floats, Ints]:
         """The learner's probabilities on each row, and how many steps it had taken by then."""

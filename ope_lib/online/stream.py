@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import pickle
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -40,7 +40,7 @@ class Stream:
             align=True,
         )
 
-    def blocks(self) -> Iterator[tuple[np.ndarray, list[Context]]]:
+    def blocks(self) -> Generator[tuple[np.ndarray, list[Context]]]:
         """Ties fall at random, since a file may be sorted by action or by reward."""
         frames = (
             frame for b in self.scorer.batches(self.log.placed_parts) for frame in self._of(b)

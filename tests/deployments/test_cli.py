@@ -1,4 +1,5 @@
 import json
+import re
 import subprocess
 import sys
 
@@ -87,15 +88,21 @@ def test_init_then_evaluate_then_report(ope, tmp_path):
     assert (tmp_path / "again/report.html").read_text() == page
 
 
-@pytest.mark.parametrize("example", EXAMPLES)
+@pytest.mark.parametrize("example", examples.EXAMPLES)
 def test_each_example_study_finds_the_truth(ope, example):
     code, out, _ = ope(f"demo {example} --rows 9000 --no-track --json")
     (metric,) = json.loads(out)["metrics"].values()
-    assert code == 0 and sorted(examples.EXAMPLES) == EXAMPLES
+    assert code == 0 and sorted([*examples.EXAMPLES, "replay"]) == EXAMPLES
     for name, truth in examples.true_values(example).items():
         value = metric["policies"][name]["value"]
         assert abs(value["point"] - truth) < 0.75 * (value["high"] - value["low"])
         assert metric["policies"][name]["verdict"] != "unreliable"
+
+
+def test_the_replay_demo_finds_the_truth(ope):
+    code, out, _ = ope("demo replay --rows 9000 --no-track")
+    truth, low, high = re.search(r"earns (\S+) over.* \((\S+) to (\S+)\)", out).groups()
+    assert code == 0 and float(low) < float(truth) < float(high)
 
 
 def test_backtest_scores_estimators_against_live_results(ope):
