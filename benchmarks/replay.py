@@ -1,6 +1,6 @@
 """A replay's coverage, bias and rows kept, against the same learner run live; and its speed.
 
-python -m benchmarks.replay [--logs 200] [--runs 10] [--max-capped 0.05] [CASE ...]
+python -m benchmarks.replay [--logs 100] [--runs 10] [--max-capped 0.05] [CASE ...]
 python -m benchmarks.replay --speed [--obp PYTHON] [--rows 200000]
 """
 
@@ -21,7 +21,7 @@ from ope_lib.simulate.online import run_live
 from ope_lib.simulate.worlds import act, explore, softmax
 
 GREEDY = "epsilon-greedy:0.1"
-LIVE_STEPS = 1_000_000  # in all, for each case's truth
+LIVE_STEPS = 400_000  # in all, for each case's truth
 
 
 @dataclass(frozen=True)
@@ -43,7 +43,7 @@ class Case:
             x @ taste if self.features else 0 * x[:, :1]
         )
         mood = random.normal(size=(rows, 1))[user] * (self.rows_per_user > 1)
-        expected = expit(appeal - 1 + mood)
+        expected = expit(appeal - 1 + mood + x[:, :1] * (self.logger == "confounded"))
         rewards = (random.random(shape) < expected) * 1.0
         if self.reward == "revenue":
             rewards *= random.lognormal(-0.5, 1, shape)
@@ -57,6 +57,8 @@ class Case:
             logger = explore(softmax(belief, np.inf), 0.2)
         elif self.logger == "changing":  # from uniform to sharp
             logger = softmax(belief * np.linspace(0, 1.5, rows)[:, None])
+        elif self.logger == "confounded":  # tries the better actions on those who seldom click
+            logger = softmax(-2 * x[:, :1] * appeal)
         elif self.logger == "shuns the best":
             logger = softmax(x @ error - 2.5 * (np.arange(self.actions) == self.actions - 1), 0.8)
         else:
@@ -103,6 +105,7 @@ CASES = {
     "eligible": Case("eligible", GREEDY),
     "no features": Case("softmax", GREEDY, features=0),
     "shuns the best": Case("shuns the best", "thompson", features=0),
+    "confounded": Case("confounded", "thompson", features=0),
     "revenue": Case("softmax", "thompson", reward="revenue"),
     "users": Case("softmax", GREEDY, rows_per_user=10),
     "20 actions": Case("softmax", "thompson", actions=20),
@@ -116,7 +119,7 @@ def measure(name, logs, rows, **how):
         found.append(ope_lib.replay(log, case.learner, seed=seed, **how, **case.options(log)))
     steps = np.array([each.steps for each in found])
     truth, doubt = case.truth(steps.max())
-    _, expected, _, logger, _ = case.draw(1_000_000, 10**7)
+    _, expected, _, logger, _ = case.draw(LIVE_STEPS, 10**7)
     truth, production = truth[steps - 1], np.vecdot(expected, logger).mean()
     value, lift = (
         np.array([[end for _, end in getattr(each, kind)] for each in found], float).T
@@ -172,7 +175,7 @@ def speed(rows, obp):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("cases", nargs="*", default=list(CASES))
-    for flag, default in {"logs": 200, "rows": 20_000, "runs": 10, "max-capped": 0.05}.items():
+    for flag, default in {"logs": 100, "rows": 20_000, "runs": 10, "max-capped": 0.05}.items():
         parser.add_argument(f"--{flag}", type=type(default), default=default)
     parser.add_argument("--speed", action="store_true")
     parser.add_argument("--obp", help="A Python that has obp.")

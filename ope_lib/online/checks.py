@@ -6,12 +6,13 @@ from collections.abc import Iterator
 
 import numpy as np
 import pandas as pd
+from scipy.special import ndtri
 
-from ope_lib.audit.diagnostic import found, passed
+from ope_lib.audit.diagnostic import ALARM, found, passed
 from ope_lib.gate.draws import Draws, chained, sharing
 from ope_lib.online.sampler import Sampler
 from ope_lib.result_fields import Check
-from ope_lib.words.formatting import percent
+from ope_lib.words.formatting import number, percent
 from ope_lib.words.text import counted
 
 FEWEST_STEPS = 10
@@ -30,15 +31,28 @@ def replay_checks(sampler: Sampler, steps: int) -> Iterator[Check]:
         yield found(name, True, f"{reached}, and {wanted:,} are needed.", remedy)
     else:
         yield passed(name, f"{reached}.")
-    name, lost = "no action starved", sampler.capped / np.maximum(sampler.due, FEWEST_DUE)
-    message = (
-        f"Capping withheld {percent(lost.max())} of the rows that the learner was due for the "
-        f"action {sampler.actions[lost.argmax()]!r}, and no more for any other."
+    if sampler.capping.share:
+        yield from _capping(sampler)
+
+
+def _capping(sampler: Sampler) -> Iterator[Check]:
+    capping, actions, remedy = sampler.capping, sampler.actions, "Lower --max-capped."
+    name, lost = "no action starved", capping.lost[0] / np.maximum(capping.due[0], FEWEST_DUE)
+    said = (
+        f"Capping withheld {percent(lost.max())} of the rows that were due for the action "
+        f"{actions[lost.argmax()]!r}, and no more for any other."
     )
-    if lost.max() > STARVED:
-        yield found(name, True, message, "Lower --max-capped, or have the logger try it more.")
-    elif lost.any():
-        yield passed(name, message)
+    yield found(name, True, said, remedy) if lost.max() > STARVED else passed(name, said)
+    name, (shift, error, noise) = "kept rows like live ones", capping.shifts(sampler.runs)
+    excess = np.abs(shift) - np.maximum(-ndtri(ALARM / 2 / len(actions)) * error, noise)
+    if excess[worst := excess.argmax()] > 0:
+        said = (
+            f"Capping moves the mean reward that the learner sees for {actions[worst]!r} by "
+            f"{number(shift[worst], 2)}, which is enough to mislead it."
+        )
+        yield found(name, True, said, remedy)
+    else:
+        yield passed(name, "Capping moves no action's mean reward beyond a run's own noise.")
 
 
 def _own_draws(sampler: Sampler) -> Iterator[Check]:

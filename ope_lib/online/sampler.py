@@ -16,7 +16,7 @@ import numpy as np
 from ope_lib.arrays import Floats, Ints
 from ope_lib.errors import DataError, listing
 from ope_lib.log.labels import label_names
-from ope_lib.online.acceptance import Acceptance
+from ope_lib.online.acceptance import Acceptance, Capping
 from ope_lib.online.copies import fresh
 from ope_lib.online.learners import Action, Context, Learner
 from ope_lib.online.options import Replaying
@@ -45,7 +45,7 @@ class Sampler:
         self.taken = [0] * how.runs  # steps, in each lane
         self.totals = StepTotals(checked.buckets.count, how.runs, self.random)
         self.recorded = Recorded(checked.actions, stream.log.rows, stream.scratch)
-        self.due, self.capped = np.zeros((2, len(names)))  # Σ c w by action, and its part above 1
+        self.capping = Capping(len(names))
 
     def run(self) -> None:
         acceptance = None
@@ -63,9 +63,14 @@ class Sampler:
         scores = np.vecdot(dist, rows["scores"])
         self.totals.add(rows["bucket"], steps, rate, scores, rows["reward"])
         self.recorded.add(rows["row"], dist)
-        np.add.at(self.due, logged, rate * weights)
-        np.add.at(self.capped, logged, np.maximum(rate * weights - 1, 0).round(12))
-        acceptance.observe(logged, weights, sum(self.taken) - before)
+        self.capping.add(logged, rate * weights, rows["reward"])
+        kept = sum(self.taken)
+        acceptance.observe(logged, weights, kept - before, kept / self.runs)
+
+    @property
+    def runs(self) -> int:
+        """With those that were started afresh and came to their end."""
+        return sum(max(taken // (self.how.steps or taken + 1), 1) for taken in self.taken)
 
     def _play(self, rows: np.ndarray, contexts: list[Context], rate: float) -> tuple[Floats, Ints]:
         """The learner's probabilities on each row, and how many steps it had taken by then."""

@@ -98,7 +98,6 @@ def judge_learner(sampler: Sampler, result: Result, scored: ScoredLog) -> Replay
         next_step = "Do not deploy it for so few steps. The curve shows whether it catches up."
     span = checked.profile.rewards[metric]
     low, high = checked.study.reward_range or (span.low, span.high)
-    capped = float(sampler.capped.sum() / (sampler.due.sum() or 1))
     result.provenance.study |= how.model_dump(mode="json", exclude_defaults=True)
     return Replay(
         name=result.name,
@@ -120,14 +119,14 @@ def judge_learner(sampler: Sampler, result: Result, scored: ScoredLog) -> Replay
             )
             for part in whole.parts(STAGES)
         ],
-        runs=sum(max(taken // (how.steps or taken + 1), 1) for taken in sampler.taken),
+        runs=sampler.runs,
         steps=steps,
         rows=result.rows,
         kept=sum(sampler.taken),
         plain_kept=round(rows * sampler.stream.least_propensity),
         max_capped=how.max_capped,
-        capped=capped,
-        bias_bound=bias_bound(capped, steps, high - low),
+        capped=sampler.capping.share,
+        bias_bound=bias_bound(sampler.capping.share, steps, high - low),
         audit=audit,
         gate=result.gate.checks,
         notes=result.notes + [_UNTIMED] * (not checked.study.time),
