@@ -7,6 +7,7 @@ python3 scripts/run.py pytest
 import os
 import subprocess
 import sys
+from importlib.util import find_spec
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
@@ -22,8 +23,11 @@ def main(command):
     uv = TOOLS / "bin" / ("uv.exe" if os.name == "nt" else "uv")
     if not uv.exists():
         print("Setting up; the first time takes a minute or two.", file=sys.stderr)
+        # A virtual environment may have no pip, where the Python that it was made from has.
+        python = sys.executable if find_spec("pip") else sys._base_executable
         install = ["install", "--quiet", "--disable-pip-version-check", "--upgrade", "--target"]
-        subprocess.run([sys.executable, "-m", "pip", *install, TOOLS, UV], check=True)
+        if subprocess.run([python, "-m", "pip", *install, TOOLS, UV], check=False).returncode:
+            sys.exit(f"Could not install {UV} with the pip of {python}. The cause is above.")
     # The command itself needs no test tools, so they wait until something else is run.
     packages = ["--no-dev"] if command[0] == "ope" else ["--all-extras"]
     settings = [
