@@ -170,7 +170,7 @@ def build_parser() -> ArgumentParser:
         "log", nargs="+", metavar="LOG", help="The log's files, folders, globs or URLs."
     )
     init.add_argument("--out", default="study.yaml", metavar="FILE", help="Default: study.yaml.")
-    for option in ("query", "sheet", "encoding"):
+    for option in ("action", "query", "sheet", "encoding"):
         init.add_argument(f"--{option}", help=Study.model_fields[option].description)
 
     report = command("report", "commands:report", "Redraw a stored result, without the data.")

@@ -39,7 +39,7 @@ def init(args: Namespace) -> int:
     path = local(args.out)
     reading = {"query": args.query, "sheet": args.sheet, "encoding": args.encoding}
     with stoppable():
-        draft = draft_study(args.log, path.absolute().parent, **reading).encode()
+        draft = draft_study(args.log, path.absolute().parent, args.action, **reading).encode()
     if os.path.lexists(path) and not holds(path, draft):
         raise DataError(f"{path} exists already. Name another file with --out.")
     write_atomically(path, draft)

@@ -1,6 +1,9 @@
 import csv
+import re
 from pathlib import Path
 
+import numpy as np
+import pandas as pd
 import pytest
 import yaml
 
@@ -89,3 +92,108 @@ def test_a_draft_runs_as_it_is(draft, tmp_path):
     (tmp_path / "studies").mkdir()
     result = evaluate(tmp_path / "studies" / options.pop("log"), **options).to_dict()
     assert result["metrics"]["click"]["policies"]["new"]["estimates"]["ips"]["point"] == 0.8
+
+
+def anonymous_log(logger, labels, rows=6000):
+    """Nothing in the names tells a role. Both the logger and the reward look at x2."""
+    random, count = np.random.default_rng(0), len(labels)
+    age = random.integers(18, 80, rows)
+    best = np.arange(count) == age[:, None] // 21 % count
+    chances = {"uniform": np.full((rows, count), 1 / count), "greedy": 0.4 / count + 0.6 * best}
+    drawn = (chances[logger].cumsum(axis=1) < random.random((rows, 1))).sum(axis=1)
+    clicked = random.random(rows) < 0.1 + 0.25 * (drawn == 1) + 0.1 * (age < 40)
+    return pd.DataFrame(
+        {
+            "x0": random.integers(10_000, 12_000, rows),  # a customer's number
+            "x1": pd.date_range("2026-03-01", periods=rows, freq="min"),
+            "x2": age,
+            "x3": random.choice(["north", "south"], rows),
+            "x4": random.beta(2, 5, rows),  # a score, which is no propensity
+            "x5": np.array(labels)[drawn],
+            "x6": chances[logger][np.arange(rows), drawn].round(4),
+            "x7": clicked.astype(int),
+            "x8": random.gamma(3, 50, rows),  # an outcome that the action does not move
+            "x9": drawn * 0.25,  # the action's price
+        }
+    )
+
+
+def drafted(log, folder, **options):
+    """The study, and the columns that its comments list, by the comment's last word."""
+    log.to_parquet(folder / "log.parquet")
+    text = draft_study([str(folder / "log.parquet")], folder, **options)
+    lists = re.findall(r"^# .*?(\w+):? (\[.*\])", text, re.MULTILINE)
+    return yaml.safe_load(text), {word: yaml.safe_load(names) for word, names in lists}
+
+
+@pytest.mark.parametrize("logger", ["uniform", "greedy"])
+@pytest.mark.parametrize("labels", [["A", "B"], ["red", "green", "blue"], range(4)])
+def test_roles_are_found_from_values_alone(tmp_path, logger, labels):
+    study, listed = drafted(anonymous_log(logger, labels), tmp_path)
+    assert [study[role] for role in ("time", "action", "propensity", "reward")] == [
+        "x1",
+        "x5",
+        "x6",
+        "x7",
+    ]
+    assert listed == {
+        "features": ["x2", "x3", "x4"],
+        "were": ["x8"],
+        "action": ["x9"],
+        "ids": ["x0"],
+    }
+
+
+def test_a_log_sorted_by_action_and_longer_than_a_batch(tmp_path):
+    log = anonymous_log("uniform", ["red", "green", "blue"], rows=400_000)
+    study, _ = drafted(log[["x2", "x5", "x6", "x7"]].sort_values("x5"), tmp_path)
+    assert (study["action"], study["propensity"], study["reward"]) == ("x5", "x6", "x7")
+
+
+def test_columns_out_of_order_vouch_for_no_feature(tmp_path):
+    log = anonymous_log("greedy", range(4))
+    study, listed = drafted(log[["x8", "x7", "x2", "x6", "x5", "x3"]], tmp_path)
+    assert (study["action"], study["reward"]) == ("x5", "x7")
+    assert listed == {"features": [], "were": ["x8", "x2", "x3"]}
+
+
+def test_a_tie_for_the_action_is_left_to_the_user(tmp_path):
+    log = anonymous_log("uniform", ["red", "blue"])[["x2", "x3", "x6", "x5", "x7"]]
+    study, listed = drafted(log, tmp_path)
+    assert not {"action", "reward"} & set(study)
+    assert listed["features"] == []
+    assert drafted(log, tmp_path, action="x5")[0]["reward"] == "x7"
+
+
+def test_an_experiment_with_no_propensity_and_several_outcomes(tmp_path):
+    log = anonymous_log("uniform", ["control", "short", "long"])[["x2", "x3", "x5", "x7"]]
+    study, listed = drafted(log.assign(x8=log.x7 * (log.x2 % 3) * 9.5), tmp_path)
+    assert study["action"] == "x5" and not {"reward", "propensity"} & set(study)
+    assert listed == {"of": ["x7", "x8"], "features": ["x2", "x3"], "action": ["x7", "x8"]}
+
+
+def test_without_propensities_a_cause_cannot_be_told_from_an_effect(tmp_path):
+    log = anonymous_log("greedy", ["red", "blue"])[["x2", "x3", "x5", "x7"]]
+    _, listed = drafted(log, tmp_path, action="x5")
+    assert (listed["features"], listed["were"]) == (["x3"], ["x2"])
+
+
+def test_a_score_named_like_a_propensity_is_not_taken(tmp_path):
+    log = anonymous_log("uniform", ["red", "blue"]).rename(columns={"x4": "buy_propensity"})
+    assert drafted(log, tmp_path, action="x5")[0]["propensity"] == "x6"
+    assert "propensity" not in drafted(log.drop(columns="x6"), tmp_path, action="x5")[0]
+
+
+def test_the_loggers_own_probabilities_are_no_candidate(tmp_path):
+    log = anonymous_log("greedy", ["red", "blue"])
+    red = log.x6.where(log.x5 == "red", 1 - log.x6)
+    log = log.assign(u_red=red, u_blue=1 - red, v_red=0.9, v_blue=0.1, pick=log.x5[::-1].to_numpy())
+    study, listed = drafted(log, tmp_path)
+    assert (study["action"], study["policies"]) == ("x5", {"v": "probs:v_"})
+    assert listed["features"] == ["x2", "x3", "x4"]
+
+
+def test_columns_of_any_kind(tmp_path):
+    log = anonymous_log("greedy", ["red", "blue"], rows=3000)
+    odd = {"tags": [["a", "b"], []] * 1500, "map": [{"k": 1}] * 3000, "empty": None, "big": np.inf}
+    assert drafted(log.assign(**odd), tmp_path)[0]["action"] == "x5"
