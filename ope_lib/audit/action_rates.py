@@ -51,13 +51,9 @@ class ActionRates(Diagnostic):
         if batch.checked.schema.estimates_propensity or batch.checked.schema.amounts:
             return None
         groups, eligible = min(batch.coarse, max(8, ACTION_BINS // count)), None
-        if batch.decisions.eligible is not None:
-            codes = batch.decisions.eligible.codes_in(batch.checked.actions)
-            row, _ = listed = np.nonzero(codes >= 0)
-            bins, weight = (
-                codes[listed] * groups + batch.bucket[row] % groups,
-                batch.counted(ones(len(batch))),
-            )
+        if (listed := batch.decisions.eligible) is not None:
+            row, weight = listed.rows, batch.counted(ones(len(batch)))
+            bins = listed.codes_in(batch.checked.actions) * groups + batch.bucket[row] % groups
             eligible = (
                 np.bincount(bins, weight[row], count * groups).reshape(count, groups).astype(float)
             )

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 
 import numpy as np
 
@@ -27,8 +28,7 @@ def candidate_rules(study: Study, owner: str, source: Source) -> Iterator[Rule]:
         return lambda rows: _where_matched(rows.ask(source), of(rows.ask(source)), fine)
 
     def worst(rows: Decisions, place: int) -> str:
-        action_values = rows.ask(source)
-        return _entry(action_values, place, int(action_values.values[place].argmin()))
+        return _entry(rows.ask(source), place, -rows.ask(source).values)
 
     yield Rule(
         f"{owner} probabilities valid",
@@ -68,9 +68,9 @@ def candidate_rules(study: Study, owner: str, source: Source) -> Iterator[Rule]:
             f"The {owner} must pick only eligible actions",
             "Set its other probabilities to 0, or give it as scores, which are limited to the "
             "eligible actions.",
-            lambda rows: closed(rows).sum(1) == 0,
+            lambda rows: rows.ask(source).total(closed(rows)) == 0,
             study.eligible,
-            lambda rows, place: _entry(rows.ask(source), place, int(closed(rows)[place].argmax())),
+            lambda rows, place: _entry(rows.ask(source), place, closed(rows)),
         )
 
 
@@ -79,8 +79,7 @@ def prediction_rules(metric: str, source: Source) -> Iterator[Rule]:
     yield from _match_rules(owner, source)
 
     def worst(rows: Decisions, place: int) -> str:
-        action_values = rows.ask(source)
-        return _entry(action_values, place, int(np.abs(action_values.values[place]).argmax()))
+        return _entry(rows.ask(source), place, np.abs(rows.ask(source).values))
 
     yield Rule(
         f"{owner} finite",
@@ -115,11 +114,11 @@ def _match_rules(owner: str, source: Source) -> Iterator[Rule]:
 
 
 def _least(action_values: ActionValues) -> Floats:
-    """A row's lowest value. Usually it is enough to know that none is negative."""
-    if action_values.values.shape[1] > 1 and action_values.nonnegative:
-        return np.zeros(len(action_values.values))
-    least: Floats = action_values.values.min(1)
-    return least
+    """A row's lowest value, or its only one. Usually it is enough to know that none is negative."""
+    if action_values.nonnegative and action_values.values.size > len(action_values.sums):
+        return np.zeros(len(action_values.sums))
+    least = -action_values.largest(-action_values.values)
+    return np.where(action_values.lists.sizes, least, 0) if action_values.lists else least
 
 
 def _where_matched(action_values: ActionValues, measures: Floats, fine: float) -> Floats:
@@ -131,10 +130,16 @@ def _where_matched(action_values: ActionValues, measures: Floats, fine: float) -
     )
 
 
-def _entry(action_values: ActionValues, place: int, slot: int) -> str:
-    code = action_values.actions.codes[0 if action_values.shared else place, slot]
-    if code < 0:
+def _entry(action_values: ActionValues, place: int, faults: Floats | Bools) -> str:
+    """The row's worst. `faults` are laid out as the values are."""
+    codes, values = action_values.padded(action_values.actions.codes, row := np.array([place]), -1)
+    slot = (
+        replace(action_values, values=faults.astype(float))
+        .padded(action_values.actions.codes, row)[1]
+        .argmax()
+    )
+    if (code := codes[0, slot]) < 0:
         return "no action"
-    value = action_values.values[place, slot]
+    value = values[0, slot]
     number = "no number" if np.isnan(value) else f"{value:.6g}"
     return f"{number} for {action_values.actions.names[code]!r}"

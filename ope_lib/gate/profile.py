@@ -162,7 +162,7 @@ def _describe(found: LogProfile, rows: Decisions, inputs: Inputs) -> None:
         found.compared[column, wanted] = set(names[names.str.lower() == wanted.lower()])
     if rows.eligible is not None:
         found.eligible = set(rows.eligible.names.tolist())
-        found.eligible_width = Span(0, rows.eligible.codes.shape[1])
+        found.eligible_width = Span(0, len(rows.eligible.codes) / len(rows))
     for name, source in inputs.policies.items():
         if not (source.always_valid or source.logged_only or schema.amounts):
             action_values = rows.ask(source)
@@ -195,7 +195,7 @@ def _describe(found: LogProfile, rows: Decisions, inputs: Inputs) -> None:
 
 def _actions_of(action_values: ActionValues) -> tuple[set[str], set[str]]:
     actions, values = action_values.actions, action_values.values
-    if not action_values.shared:
+    if action_values.lists:
         return _names(actions, actions.codes), _names(actions, actions.codes[values > 0])
     support = values[:64].any(0)  # most dense candidates show all their actions at once
     support = support if support.all() else values.any(0)

@@ -15,6 +15,7 @@ from ope_lib.arrays import Bools, Keys
 from ope_lib.errors import DataError
 from ope_lib.log.kinds import Clock
 from ope_lib.log.labels import Labels, scramble, to_keys
+from ope_lib.log.lists import Lists
 from ope_lib.log.spill import database
 from ope_lib.log.table import Batch, Table
 from ope_lib.log.times import time_format
@@ -82,8 +83,8 @@ def cell_keys(column: pd.Series) -> Keys:
     with suppress(DataError):
         return to_keys(column)
     with suppress(DataError):
-        listed = Labels.of_lists(column)
-        keys: Keys = np.append(to_keys(pd.Series(listed.names)), np.uint64(0))[listed.codes].sum(1)
+        listed, keys = Lists.of(column), np.zeros(len(column), np.uint64)
+        np.add.at(keys, listed.rows, to_keys(pd.Series(listed.names))[listed.codes])
         return keys
     return to_keys(column.map(str))  # maps, and lists of them
 

@@ -98,11 +98,8 @@ def _answers(gated: Gated, name: str) -> dict[int, float]:
         keys = keys ^ row_digests(rows.batch, [c for c in source.columns if c in gated.log.joined])
         answers = []
         for _ in range(2 if sample.empty else 1):
-            action_values = source.choose(rows)
-            worth = np.append(_noise(to_keys(pd.Series(action_values.actions.names))), 0)
-            answers += [
-                (action_values.values * worth[action_values.actions.codes]).sum(1) * _noise(keys)
-            ]
+            worth = source.choose(rows).dot(lambda names: _noise(to_keys(pd.Series(names))))
+            answers.append(worth * _noise(keys))
         if not np.allclose(answers[0], answers[-1], equal_nan=True):
             return {}
         answer = np.nan_to_num(answers[0])

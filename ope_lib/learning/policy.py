@@ -18,7 +18,7 @@ from ope_lib.learning.rules import Greedy, Situation, Trees, mixed
 from ope_lib.learning.trees import Tree
 from ope_lib.learning.trees.conditions import as_batch
 from ope_lib.log.decisions import Decisions, Schema
-from ope_lib.log.labels import Labels
+from ope_lib.log.lists import Lists
 from ope_lib.log.table import Batch, Table, batch_rows
 from ope_lib.policies.action_dist import Lookup
 from ope_lib.policies.resolve import Resolver
@@ -145,16 +145,15 @@ class Applied(Source):
 
     def situation(self, decisions: Decisions) -> Situation:
         batch, count = decisions.batch, len(self.actions)
-        eligible = np.full((len(batch), count + 1), self.policy.eligible is None)
+        eligible = np.ones((len(batch), count), bool)
         if column := self.policy.eligible:
-            listed = Labels.of_lists(batch.frame[column]).codes_in(self.actions)
-            np.put_along_axis(eligible, listed, True, 1)
-            if len(stuck := np.flatnonzero(~eligible[:, :-1].any(1))):
+            eligible = Lists.of(batch.frame[column]).marks(self.actions)
+            if len(stuck := np.flatnonzero(~eligible.any(1))):
                 raise DataError(
                     f"Column {column!r} holds {private(decisions.cell(column, stuck[0]))}, which "
                     "has none of the policy's actions. Learn it again, or leave such rows out."
                 )
-        eligible, cost = eligible[:, :-1], np.zeros((len(batch), count))
+        cost = np.zeros((len(batch), count))
         for action, given in self.policy.costs.items():
             place = self.policy.actions.index(action)
             amounts = batch.numbers(given) if isinstance(given, str) else given

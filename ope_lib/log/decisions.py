@@ -16,6 +16,7 @@ from ope_lib.log.found_unit import FoundUnit, wall_time
 from ope_lib.log.join import Joined, spread
 from ope_lib.log.kinds import NO_CLOCK, Clock
 from ope_lib.log.labels import Labels, label_names, scramble, to_keys
+from ope_lib.log.lists import Lists
 from ope_lib.log.row_metrics import row_values
 from ope_lib.log.table import Batch, Job, batch_rows
 from ope_lib.study import Study
@@ -44,7 +45,7 @@ class Schema:
     events_end: float | None = None  # decisions within a horizon of it are too young
     dropped: Ints = field(default_factory=lambda: np.empty(0, np.int64))
     open_actions: pd.Index = field(default_factory=lambda: pd.Index([]))  # `uniform` picks these
-    eligible_width: int = 0  # of the longest list
+    eligible_width: int = 0  # the mean length of a list, in the batch where that is greatest
     found_unit: FoundUnit | None = None  # in place of the study's
     only: Callable[[Decisions], Bools] | None = None  # where a part of the log is read
     pieces: Callable[[Decisions, int], Iterator[Decisions]] | None = None  # of rows of counts
@@ -159,16 +160,14 @@ class Decisions:
         return Labels.of(self.column(self.study.logger))
 
     @lazy
-    def eligible(self) -> Labels | None:
-        return Labels.of_lists(self.column(self.study.eligible)) if self.study.eligible else None
+    def eligible(self) -> Lists | None:
+        return Lists.of(self.column(self.study.eligible)) if self.study.eligible else None
 
     def allows(self, actions: Labels) -> Bools:
-        """Whether each of the actions, rows × m or 1 × m, is open to its row."""
+        """Whether each action is open to its row. They are lists, rows × m, or 1 × m."""
         assert self.eligible is not None
-        width = len(self.eligible.names) + 1
-        row = np.arange(len(self))[:, None] * width + 1
-        asked = actions.codes_in(self.eligible.names)
-        return np.isin(row + asked, row + self.eligible.codes) & (asked >= 0)
+        rows = actions.rows if isinstance(actions, Lists) else np.arange(len(self))[:, None]
+        return self.eligible.holds(actions, rows)
 
     @lazy
     def propensity(self) -> Floats:
@@ -187,8 +186,7 @@ class Decisions:
             return np.full(len(self), stated, float)
         if self.eligible is None:
             return np.full(len(self), 1 / len(self.schema.open_actions))
-        even: Floats = 1 / (self.eligible.codes >= 0).sum(1)
-        return even
+        return 1 / self.eligible.sizes
 
     @lazy
     def reward_matches(self) -> tuple[Ints, pd.DataFrame]:

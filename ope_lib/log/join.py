@@ -12,6 +12,7 @@ import pandas as pd
 
 from ope_lib.arrays import Ints, Keys
 from ope_lib.log.labels import scramble, to_keys
+from ope_lib.log.lists import runs
 from ope_lib.log.spill import database, new_file, scratch_file, spilling
 from ope_lib.log.table import Batch, Table, batch_rows
 
@@ -36,9 +37,8 @@ class InMemory:
         wanted = key_of(batch, self.on) if self.on else batch.rows
         first = self.keys.searchsorted(wanted, "left")
         counts = self.keys.searchsorted(wanted, "right") - first
-        places = np.repeat(np.arange(len(batch)), counts)
-        within = np.arange(len(places)) - (counts.cumsum() - counts)[places]
-        return places, self.payload.take(first[places] + within)
+        places, entries = runs(first, counts)
+        return places, self.payload.take(entries)
 
 
 @dataclass(frozen=True)

@@ -42,14 +42,6 @@ class Labels:
             codes = np.append(merged, -1)[codes]
         return cls(codes, pd.Index(names, dtype="str"))
 
-    @classmethod
-    def of_lists(cls, column: pd.Series) -> Labels:
-        """A row of codes per list, padded with -1."""
-        lists = to_lists(column)
-        flat = cls.of(lists.flatten().to_pandas(types_mapper=pd.ArrowDtype).rename(column.name))
-        rows = pc.list_parent_indices(lists).to_numpy()
-        return cls(_once_each(pad(rows, flat.codes, len(column), -1)), flat.names)
-
     def codes_in(self, vocabulary: pd.Index) -> Ints:
         """The same labels as places in `vocabulary`; -1 where it lacks them."""
         # Not Index.get_indexer, which builds its table on first use and is not thread-safe.
@@ -136,14 +128,6 @@ def scramble(values: Ints | Keys, seed: int = 0) -> Keys:
     return x
 
 
-def pad(rows: Ints, values: np.ndarray, height: int, filler: float) -> np.ndarray:
-    """Lay out `values`, whose row numbers `rows` ascend, as a rectangle."""
-    counts = np.bincount(rows, minlength=height)
-    table = np.full((height, counts.max(initial=1)), filler, values.dtype)
-    table[rows, np.arange(len(rows)) - (counts.cumsum() - counts)[rows]] = values
-    return table
-
-
 def _factorize(column: pd.Series) -> tuple[Ints, pd.Index]:
     try:
         codes, distinct = pd.factorize(column)
@@ -207,12 +191,3 @@ def _items(value: object) -> list[str]:
     if re.fullmatch(r"[\d\s.-]*", text[1:-1]):  # as numpy prints an array
         return [item.removesuffix(".") for item in text[1:-1].split()]
     return ["".join(groups) for groups in _ITEM.findall(text[1:-1])]
-
-
-def _once_each(codes: Ints) -> Ints:
-    """-1 in place of a code that its row has had already."""
-    order = codes.argsort(1, kind="stable")
-    ranked = np.take_along_axis(codes, order, 1)
-    rows, places = np.nonzero((ranked[:, 1:] == ranked[:, :-1]) & (ranked[:, 1:] >= 0))
-    codes[rows, order[rows, places + 1]] = -1
-    return codes

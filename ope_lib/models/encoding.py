@@ -15,6 +15,7 @@ from ope_lib.errors import DataError
 from ope_lib.limits import MAX_FEATURES
 from ope_lib.log.kinds import NO_CLOCK, NUMERIC, Clock, Kinds
 from ope_lib.log.labels import Labels
+from ope_lib.log.lists import Lists
 from ope_lib.log.table import Batch
 from ope_lib.models.components import LONGEST_TEXT, TextComponents, VectorComponents
 from ope_lib.models.examples import MAX_LEVELS, Features
@@ -272,7 +273,7 @@ def _spread(kinds: Kinds, batches: Sequence[Batch], column: str, whole: bool) ->
             return Numbers(column, [f"{column}[{place}]" for place in range(width)], read)
         learned = VectorComponents.learn(np.concatenate([read(b, column) for b in batches]))
         return _components(column, learned, partial(_projected, kinds, learned), 2 * width)
-    labels = commonest(Labels.of_lists(batch.frame[column]) for batch in batches)
+    labels = commonest(Lists.of(batch.frame[column]) for batch in batches)
     if len(labels) > MAX_LEVELS:
         raise DataError(
             f"The feature {column!r} holds lists with {len(labels):,} different items. Give lists "
@@ -294,9 +295,7 @@ def _labels(batch: Batch, column: str) -> Labels:
 
 
 def _marked(labels: pd.Index, batch: Batch, column: str) -> Floats:
-    marks = np.zeros((len(batch), len(labels) + 1))
-    np.put_along_axis(marks, Labels.of_lists(batch.frame[column]).codes_in(labels), 1, 1)
-    return marks[:, :-1]
+    return Lists.of(batch.frame[column]).marks(labels).astype(float)
 
 
 def _vectors(kinds: Kinds, width: int, batch: Batch, column: str) -> Floats:

@@ -8,7 +8,6 @@ import numpy as np
 
 from ope_lib.errors import DataError, suggest
 from ope_lib.log.decisions import Decisions
-from ope_lib.log.labels import Labels, in_order
 from ope_lib.policies.source import ActionValues, Source
 
 
@@ -28,10 +27,6 @@ class Mixture(Source):
         self.explores = any(source.explores for source, _ in self._parts)
 
     def choose(self, decisions: Decisions) -> ActionValues:
-        """The parts' entries side by side: an action that is listed twice has their sum."""
         answers = [(decisions.ask(source), share) for source, share in self._parts]
-        names = in_order({name for answer, _ in answers for name in answer.actions.names})
-        codes = [np.broadcast_to(a.actions.codes_in(names), a.values.shape) for a, _ in answers]
         with np.errstate(all="ignore"):  # the gate names the part that is at fault
-            values = [a.values * (share / a.sums[:, None]) for a, share in answers]
-        return ActionValues(Labels(np.hstack(codes), names), np.hstack(values), shared=False)
+            return ActionValues.summed([(each, share / each.sums) for each, share in answers])

@@ -70,8 +70,6 @@ class Resolver(Joiner):
                 return self._from_object(self.load_policy(spec.argument))
             case "python":
                 return self._from_object(loading.load_object(spec.argument))
-        rule = scores.softmax if spec.kind == "softmax" else scores.epsilon_greedy
-        explores = spec.kind == "epsilon-greedy" and spec.parameter > 0
         scored = self.values(spec.argument, "Its scores")
         headers = scored.table.columns if scored.table else ()
         if len(headers) == 1 and fold(headers[0]) in ("rank", "cost", "loss"):
@@ -79,7 +77,9 @@ class Resolver(Joiner):
                 f"The highest score wins, and its scores are the column {headers[0]!r}. Name the "
                 "column 'score', with its sign turned if the lowest should win."
             )
-        return scores.FromScores(scored, rule(spec.parameter), explores)
+        if spec.kind == "softmax":
+            return scores.FromScores(scored, temperature=spec.parameter)
+        return scores.FromScores(scored, epsilon=spec.parameter)
 
     def _from_object(self, given: Any) -> Source:
         if isinstance(given, Source):

@@ -12,6 +12,7 @@ from ope_lib.arrays import Floats
 from ope_lib.errors import DataError
 from ope_lib.log.decisions import Decisions
 from ope_lib.log.labels import Labels
+from ope_lib.log.lists import Lists
 from ope_lib.log.numbers import to_numbers
 from ope_lib.log.table import Cells
 from ope_lib.policies.source import ActionValues, Source
@@ -22,12 +23,12 @@ class Uniform(Source):
     explores = always_valid = True
 
     def choose(self, decisions: Decisions) -> ActionValues:
-        if decisions.eligible is None:
-            actions = decisions.schema.open_actions
-            shape = len(decisions), len(actions)
-            return ActionValues.dense(actions, np.broadcast_to(1 / len(actions), shape))
-        listed = decisions.eligible.codes >= 0
-        return ActionValues(decisions.eligible, listed / listed.sum(1, keepdims=True), shared=False)
+        if (lists := decisions.eligible) is not None:
+            return ActionValues(lists, 1 / lists.sizes[lists.rows])
+        actions, nothing = decisions.schema.open_actions, np.empty(0, np.int64)
+        lists = Lists(nothing, actions[:0], nothing, len(decisions))
+        even = np.full(len(decisions), 1 / len(actions))
+        return ActionValues(lists, np.empty(0), even=even, among=actions)
 
 
 @dataclass(eq=False)

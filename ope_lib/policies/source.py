@@ -2,61 +2,112 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 
 import numpy as np
 import pandas as pd
+from scipy.sparse import csr_array
 
-from ope_lib.arrays import Floats, Ints
+from ope_lib.arrays import Bools, Floats, Ints
 from ope_lib.errors import DataError
 from ope_lib.kernels import one_from_each_row, sums_and_signs
 from ope_lib.lazy import lazy
 from ope_lib.log.decisions import Decisions, Schema
-from ope_lib.log.labels import Labels, label_names, pad
+from ope_lib.log.labels import Labels, in_order, label_names
+from ope_lib.log.lists import Lists
 from ope_lib.log.numbers import to_numbers
 from ope_lib.log.table import Cells, Job
 
 Opening = tuple[list[str], int, str]  # of a log: some columns, a number of rows, and their digest
+NO_ACTIONS = pd.Index([], dtype="str")
 
 
 @dataclass(frozen=True, eq=False)
 class ActionValues:
-    """A value, usually a probability, for each of m actions in each row.
+    """A value, usually a probability, for some actions in each row.
 
-    A dense candidate's rows share their actions. A sparse one's rows each list their own,
-    padded with the code -1 and the value 0.
+    A dense candidate's rows share their actions. A sparse one's rows each list their own. What a
+    row spreads evenly over all open actions is one number, which adds to any that it lists.
     """
 
-    actions: Labels  # rows × m, or 1 × m where shared
-    values: Floats  # rows × m
-    shared: bool
+    actions: Labels  # 1 × m, or Lists
+    values: Floats  # rows × m, or one for each entry of the lists
     matches: Ints | None = None  # how many entries a joined table had for each row
+    even: Floats | None = None  # in each row, for each of `among`
+    among: pd.Index = field(default_factory=lambda: NO_ACTIONS)
 
     @classmethod
     def dense(cls, names: pd.Index, values: Floats) -> ActionValues:
-        return cls(Labels(np.arange(len(names))[None], names), values, shared=True)
+        return cls(Labels(np.arange(len(names))[None], names), values)
 
     @classmethod
     def single(cls, chosen: Labels, probability: Floats | None = None) -> ActionValues:
         values = np.where(chosen.codes < 0, np.nan, 1.0 if probability is None else probability)
-        return cls(Labels(chosen.codes[:, None], chosen.names), values[:, None], shared=False)
+        return cls(Lists(chosen.codes, chosen.names, np.arange(len(values)), len(values)), values)
 
     @classmethod
     def listed(cls, rows: Ints, actions: Labels, values: Floats, height: int) -> ActionValues:
         """From entries whose row numbers ascend. One that names no action has no value."""
-        codes = Labels(pad(rows, actions.codes, height, -1), actions.names)
-        values = pad(rows, np.where(actions.codes < 0, np.nan, values), height, 0)
-        return cls(codes, values, False, np.minimum(np.bincount(rows, minlength=height), 1))
+        lists = Lists(actions.codes, actions.names, rows, height)
+        return cls(lists, np.where(actions.codes < 0, np.nan, values), np.minimum(lists.sizes, 1))
+
+    @classmethod
+    def summed(cls, parts: Sequence[tuple[ActionValues, Floats]]) -> ActionValues:
+        """Each part times its share of each row. A row then lists an action only once."""
+        names = in_order(set().union(*(part.actions.names.tolist() for part, _ in parts)))
+        height = len(parts[0][1])
+        total = csr_array((height, len(names) + 1))
+        for part, share in parts:
+            entries = part.values * share[part.rows], part.rows, part.actions.codes_in(names) + 1
+            values, *cells = (each.ravel() for each in np.broadcast_arrays(*entries))
+            total += csr_array((values, cells), total.shape)
+        rows = np.arange(height).repeat(np.diff(total.indptr))
+        evens = [part.even * share for part, share in parts if part.even is not None]
+        return cls(
+            Lists(total.indices.astype(np.int64) - 1, names, rows, height),
+            total.data,
+            even=np.sum(evens, 0) if evens else None,
+            among=max((part.among for part, _ in parts), key=len),
+        )
+
+    @property
+    def lists(self) -> Lists | None:
+        return self.actions if isinstance(self.actions, Lists) else None
+
+    @property
+    def rows(self) -> Ints:
+        """The row of each value, in a shape that broadcasts."""
+        return self.lists.rows if self.lists else np.arange(len(self.values))[:, None]
+
+    def total(self, values: Floats | Bools) -> Floats:
+        """In each row, of numbers that are laid out as the values are."""
+        return self.lists.total(values) if self.lists else np.asarray(values.sum(1), float)
+
+    def largest(self, values: Floats) -> Floats:
+        if not self.lists:
+            return np.asarray(values.max(1))
+        largest = np.full(self.lists.height, -np.inf)
+        with np.errstate(invalid="ignore"):
+            np.maximum.at(largest, self.lists.rows, values)
+        return largest
+
+    def padded(self, codes: Ints, rows: Ints | slice, filler: int = 0) -> tuple[Ints, Floats]:
+        """Some rows' actions, as `codes` has them, and their values: each as a rectangle."""
+        if not self.lists:
+            return codes, self.values[rows]
+        return self.lists.padded(codes, rows, filler), self.lists.padded(self.values, rows)
 
     @lazy
     def _summary(self) -> tuple[Floats, bool]:
-        return sums_and_signs(self.values)
+        if not self.lists:
+            return sums_and_signs(self.values)
+        return self.total(self.values), bool((self.values >= 0).all())
 
     @property
     def sums(self) -> Floats:
-        return self._summary[0]
+        return self._summary[0] + (0 if self.even is None else self.even * len(self.among))
 
     @property
     def nonnegative(self) -> bool:
@@ -65,16 +116,23 @@ class ActionValues:
     def of(self, action: Labels) -> Floats:
         """The value of one action in each row; 0 where the row does not list it."""
         wanted = action.codes_in(self.actions.names)
-        if self.shared:
-            return one_from_each_row(self.values, wanted)
-        listed: Floats = np.where(self.actions.codes == wanted[:, None], self.values, 0.0).sum(1)
-        return listed
+        if self.lists:
+            found = self.total(np.where(self.actions.codes == wanted[self.rows], self.values, 0.0))
+        else:
+            found = one_from_each_row(self.values, wanted)
+        return found + (0 if self.even is None else self.even * (action.codes_in(self.among) >= 0))
+
+    def dot(self, worth: Callable[[pd.Index], Floats]) -> Floats:
+        """Each row's sum of value × the worth of its action."""
+        found = self.total(
+            self.values * np.append(worth(self.actions.names), 0)[self.actions.codes]
+        )
+        return found + (0 if self.even is None else self.even * worth(self.among).sum())
 
     def take(self, rows: Ints) -> ActionValues:
-        actions = (
-            self.actions if self.shared else replace(self.actions, codes=self.actions.codes[rows])
-        )
-        return ActionValues(actions, self.values[rows], self.shared)
+        actions, entries = self.lists.take(rows) if self.lists else (self.actions, rows)
+        even = None if self.even is None else self.even[rows]
+        return ActionValues(actions, self.values[entries], None, even, self.among)
 
     def blank_where_closed(self, decisions: Decisions) -> ActionValues:
         """An empty cell is 0 where the action is not open to the row."""
@@ -111,11 +169,12 @@ class Source:
     def amounts(self, decisions: Decisions) -> Floats:
         """Where actions are continuous: the one number that it gives for each row."""
         action_values = decisions.ask(self)
-        if action_values.values.shape[1] != 1:
+        lists = action_values.lists
+        if (lists.sizes.max() if lists else action_values.values.shape[1]) > 1:
             raise DataError("With continuous actions, give one amount for each row.")
+        codes, values = action_values.padded(action_values.actions.codes, slice(None), -1)
         numbers = to_numbers(pd.Series(action_values.actions.names), decisions.batch.decimal)
-        chosen = np.append(numbers, np.nan)[action_values.actions.codes[:, 0]]
-        return np.where(action_values.values[:, 0] == 1, chosen, np.nan)
+        return np.where(values[:, 0] == 1, np.append(numbers, np.nan)[codes[:, 0]], np.nan)
 
 
 def decisions_for(
@@ -124,9 +183,6 @@ def decisions_for(
     """In batches that have the sources' columns, and are small enough for their answers."""
     sources = list(sources)
     width += sum(source.width for source in sources)
-    listing = (s.explores and (s.width > 1 or not s.always_valid) for s in sources)  # not `uniform`
-    if schema.study.eligible is None and any(listing):
-        width += 4 * len(schema.open_actions)
     return schema.decisions(job, [*columns, *(c for s in sources for c in s.columns)], width)
 
 

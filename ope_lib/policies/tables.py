@@ -14,6 +14,7 @@ from ope_lib.errors import DataError, listing
 from ope_lib.log.decisions import Decisions
 from ope_lib.log.join import Joined, join, join_numbers, spread
 from ope_lib.log.labels import Labels, label_names, to_keys
+from ope_lib.log.lists import Lists
 from ope_lib.log.table import Batch, Cells, Table, fold
 from ope_lib.policies.simple import Fixed
 from ope_lib.policies.source import ActionValues, Source, action_names
@@ -98,7 +99,7 @@ class Joiner:
             if wanted <= known:
                 break
             for column in listing:
-                read = Labels.of if column == study.action else Labels.of_lists
+                read = Labels.of if column == study.action else Lists.of
                 known.update(read(batch.frame[column]).names)
         alike = defaultdict(list)
         for action in known - wanted:

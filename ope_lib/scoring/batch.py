@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, TypeVar
 
@@ -94,9 +94,11 @@ class ScoredBatch:
         key, found = ("reward", metric), dict[str, Predictions]()
         shared = metric in self.checked.inputs.predictions or key in self.nuisances
         served = {key: self.dists} if shared else {(*key, n): {n: d} for n, d in self.dists.items()}
+        inputs, support = self.checked.inputs, self.scorer.support
+        context = None if metric in inputs.predictions or inputs.pair_features else self.context
         for model, dists in served.items():
             found |= predict_under(
-                self.predictors(*model), dists, self.logged, self.scorer.support, self.row_weight
+                self.predictors(*model), dists, self.logged, support, self.row_weight, context
             )
         for name, each in found.items():
             if np.isnan(each.q_logged.sum() + each.q_target.sum()):
@@ -140,8 +142,8 @@ class ScoredBatch:
     def propensity(self) -> Floats:
         if not self.checked.schema.estimates_propensity:
             return self.decisions.propensity
-        actions, eligible = self.checked.actions, self.decisions.eligible
-        among = None if eligible is None else eligible.codes_in(actions)
+        actions, among = self.checked.actions, self.decisions.eligible
+        among = among and replace(among, codes=among.codes_in(actions), names=actions)
         return self.nuisances.probability(
             "propensity", self.context, self.logged, len(actions), among
         )

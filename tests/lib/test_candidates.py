@@ -14,6 +14,7 @@ from sklearn.tree import DecisionTreeClassifier
 import ope_lib
 from ope_lib import DataError
 from ope_lib.log.labels import Labels, to_keys
+from ope_lib.log.lists import Lists
 
 LOG = pd.DataFrame(
     {
@@ -314,6 +315,6 @@ def test_a_policy_file_imports_its_neighbours_and_cannot_end_the_run(tmp_path):
     ],
 )
 def test_lists_of_eligible_actions_as_programs_write_them(written, labels):
-    lists = Labels.of_lists(pd.Series([written, "Z", None]))
-    found = [[lists.names[code] for code in row if code >= 0] for row in lists.codes]
+    lists = Lists.of(pd.Series([written, "Z", None]))
+    found = [lists.names[lists.codes[lists.rows == row]].tolist() for row in range(3)]
     assert found == [labels, ["Z"], []]

@@ -11,6 +11,7 @@ import numpy as np
 
 from ope_lib.arrays import Floats, Ints
 from ope_lib.lazy import lazy
+from ope_lib.log.lists import Lists
 from ope_lib.models.composite import Constant
 from ope_lib.models.crossfit.training import Training
 from ope_lib.models.examples import Examples, RewardModel
@@ -136,25 +137,26 @@ class CrossFitted:
         return predicted
 
     def probability(
-        self, key: str, context: Floats, taken: Ints, count: int, among: Ints | None = None
+        self, key: str, context: Floats, taken: Ints, count: int, among: Lists | None = None
     ) -> Floats:
         found = np.empty(len(taken))
         for rows, model in self.serving(key):
-            listed = None if among is None else among[rows]
+            listed = None if among is None else among.take(rows)[0]
             found[rows] = probability_of(model, context[rows], taken[rows], count, listed)
         return found
 
 
 def probability_of(
-    model: Any, context: Floats, taken: Ints, count: int, among: Ints | None = None
+    model: Any, context: Floats, taken: Ints, count: int, among: Lists | None = None
 ) -> Floats:
-    """Of the action taken, of `count` in all. `among` lists the eligible, padded with -1."""
+    """Of the action taken, of `count` in all. `among` lists the eligible."""
     found, size = np.empty(len(taken)), max(1, PROPENSITY_VALUES // count)
     for rows in (slice(start, start + size) for start in range(0, len(taken), size)):
         table = model.predict(context[rows])
         found[rows] = table[np.arange(len(table)), taken[rows]]
         if among is not None:
-            found[rows] /= (np.take_along_axis(table, among[rows], 1) * (among[rows] >= 0)).sum(1)
+            listed, _ = among.take(np.arange(len(table)) + rows.start)
+            found[rows] /= listed.total(table[listed.rows, listed.codes])
     return found
 
 

@@ -3,6 +3,7 @@ import pytest
 
 from ope_lib.log.formats import read_table
 from ope_lib.log.labels import Labels
+from ope_lib.log.lists import Lists
 from ope_lib.study import Study
 
 
@@ -23,8 +24,11 @@ class Seen:
         return [name for labels in self._each(column, Labels.of) for name in _spell(labels)]
 
     def lists(self, column):
-        rows = (row for labels in self._each(column, Labels.of_lists) for row in _spell(labels))
-        return [[name for name in row if name is not None] for row in rows]
+        return [
+            each.names[each.codes[each.rows == row]].tolist()
+            for each in self._each(column, Lists.of)
+            for row in range(each.height)
+        ]
 
     def _each(self, column, convert):
         column = self.table.require(column)
