@@ -175,7 +175,8 @@ def validate(
 ) -> Gated:
     """`known_ids` are the rows whose id was met before, outside this log."""
     implied = study.with_defaults(log.defaults)
-    log = with_features(log, implied, choose_setting(implied).grouping, scratch)
+    at_once = None if implied.episode else choose_setting(implied).grouping  # a step has its own
+    log = with_features(log, implied, at_once, scratch)
     inspection = Inspection(study, log, validator(study), scratch)
     study = study.with_defaults(log.defaults)
     kind, rewards = choose_setting(study), read_rewards(study, log, scratch)

@@ -111,6 +111,15 @@ class Balance(BaseModel):
     after: Number
 
 
+class StepOverlap(BaseModel):
+    """One step of the episodes, under the product of the candidate's weights up to there."""
+
+    step: int  # from 1
+    episodes: int  # that reach it
+    ess: Number  # what those are worth
+    mean_weight: Number  # with the episodes that have ended, so it should be 1
+
+
 class Diagnostics(BaseModel):
     ess: Number = None
     mean_weight: Number = None
@@ -119,6 +128,8 @@ class Diagnostics(BaseModel):
     unseen_mass: Number = None  # the candidate's traffic on actions that the log lacks
     weights: list[WeightBin] = []
     balance: list[Balance] = []  # the least balanced features
+    steps: list[StepOverlap] = []  # of episodes: all of them, or some that are evenly spaced
+    horizon: int | None = None  # how many steps the log can judge
 
 
 class Clipped(BaseModel):

@@ -21,7 +21,8 @@ from ope_lib.words import formatting
 
 NAME = "no carry-over"
 REMEDY = (
-    "Draw the action once for each unit and keep it, or evaluate only each unit's first decision."
+    "Judge each unit's decisions as one series, with --episode and either --step or --time. Or "
+    "draw the action once for each unit, and keep it."
 )
 MOST_ROWS, MOST_ROWS_IN_ALL = 200_000, 1_600_000  # for one candidate and metric, and for all
 FEWEST_UNITS = 15

@@ -29,7 +29,7 @@ def assemble(
             either_way=goal.either_way,
             guardrail=goal.guardrail,
             margin=goal.tolerated if goal.guardrail else goal.margin,
-            model=case[Calibration].quality(case),
+            model=case[Calibration].quality(case) if case.get(Calibration) else None,
             policies={name: judged[metric] for name, judged in candidates.items()},
         )
     result.interval, result.baseline, result.rows.trained = study.interval, study.baseline, trained

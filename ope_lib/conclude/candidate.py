@@ -15,6 +15,7 @@ from ope_lib.conclude.breakdowns import Clipping, action_shifts, exploration
 from ope_lib.conclude.sensitivity import Exposure, KnownCause
 from ope_lib.conclude.slices import slices
 from ope_lib.conclude.verdict import Goal, apply_guardrails, decide
+from ope_lib.estimators import formulas
 from ope_lib.inference.intervals import fieller, simultaneous, within
 from ope_lib.inference.joint import joint_level
 from ope_lib.result_fields import Check, Diagnostics, Estimate, Interval, PolicyResult
@@ -173,7 +174,7 @@ def _judge(
         periods=sliced.pop(PERIODS, []),
         segments=sliced,
         actions=action_shifts(case, gained=not compound),
-        exploration=exploration(case, covered),
+        exploration=[] if figures.steps else exploration(case, covered),
     )
 
 
@@ -188,7 +189,7 @@ def _periods(arm: Arm, decided: bool) -> str | None:
 def _estimate(scored: ScoredLog, arm: Arm, level: float) -> Estimate:
     """The textbook formula, unclipped. Only its interval keeps to what is possible."""
     estimator, point = arm.estimator, arm.score().value
-    if estimator.name == "dm":  # its sampling error says nothing of its bias
+    if estimator.formula is formulas.dm:  # its sampling error says nothing of its bias
         value, lift = Interval(point=point), Interval(point=point - arm.baseline.score().value)
     else:
         value, lift = arm.value(arm.case.study.level), arm.less(arm.baseline, level)

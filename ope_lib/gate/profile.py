@@ -63,7 +63,8 @@ class LogProfile:
     days: dict[float, int] = field(default_factory=dict)  # rows, by their day's start in UTC
     eligible_width: Span = Span(0, 0)
     loggers: dict[str, float] = field(default_factory=dict)  # the rows that each logged
-    places: set[float] = field(default_factory=set)  # that rows have in their groups
+    places: set[float] = field(default_factory=set)  # that rows have in their slates
+    rank: Span = Span(0, 0)  # of a row in its group, from 0
 
     @property
     def two_actions(self) -> list[str]:
@@ -190,6 +191,8 @@ def _describe(found: LogProfile, rows: Decisions, inputs: Inputs) -> None:
         sizes = np.bincount(rows.logger.codes, rows.row_weight).tolist()
         found.loggers = dict(zip(rows.logger.names, sizes, strict=True))
     if schema.groups:
+        found.rank = Span(0, rows.group["rank"].max())
+    if rows.study.slate:
         found.places = set(rows.group["place"].unique().tolist())
 
 

@@ -178,6 +178,7 @@ def _metric(name: str, metrics: list[str]) -> str:
 
 def _features(study: Study, log: Table) -> list[str]:
     never_matched = {*study.outcomes, study.id, study.unit, study.eligible, study.row_weight}
+    never_matched.add(study.episode)
     features = []
     for pattern in study.features:
         if (column := log.find(pattern)) or not set(pattern) & set("*?["):

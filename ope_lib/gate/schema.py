@@ -57,12 +57,11 @@ def clock_of(log: Table, study: Study) -> Clock:
 def decision_times(
     log: Table, study: Study, grouping: tuple[str, str] | None, scratch: Path
 ) -> Callable[[Batch], Floats]:
-    """As the gate reads them: the rows of a slate all have its first one's."""
+    """As the gate reads them: the rows of a group all have its first one's."""
     clock = clock_of(log, study)
-    columns = [log.find(study.columns.get(option, "")) for option in grouping or ()]
-    if not (columns and all(columns) and log.rows):
+    if not ((group := grouping and log.find(study.columns.get(grouping[0], ""))) and log.rows):
         return lambda batch: clock.seconds(batch.frame[clock.column])
-    groups = group_rows(log, [*columns, columns[0]], clock, scratch)
+    groups = group_rows(log, [group, None, group], clock, scratch)
     return lambda batch: np.asarray(groups.matches(batch)[1]["time"])
 
 

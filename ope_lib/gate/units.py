@@ -29,7 +29,7 @@ def count_units(schema: Schema, parts: Job, rows: int, scratch: Path) -> tuple[i
 
 def _users(schema: Schema, parts: Job, buckets: Buckets, scratch: Path) -> Floats:
     """By bucket. One who is in several units counts in one of them."""
-    if schema.study.unit in (None, schema.study.slate):
+    if schema.study.unit in (None, schema.study.group):
         raise DataError("A metric counts users(). Name the column of the user with --unit.")
     batches = (
         pd.DataFrame({"person": d.user_keys, "key": d.unit_keys, "bucket": buckets.of(d.unit_keys)})
@@ -62,7 +62,7 @@ def unit_notes(schema: Schema, asked: str | None) -> list[str]:
     found, named = schema.found_unit, schema.study.unit
     opt_out = "To treat every row as independent, pass --unit none."
     if found is None:
-        by_name = named and asked is None and named != schema.study.slate
+        by_name = named and asked is None and named != schema.study.group
         return [f"Rows with the same {named!r} are treated as dependent. {opt_out}"] * bool(by_name)
     rows = f"Rows with the same {found.name!r}"
     if found.repeats or found.block:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 import numpy as np
 
 from ope_lib.arrays import Floats
@@ -15,6 +17,7 @@ from ope_lib.result_fields import PolicyResult
 from ope_lib.scoring.compound import Compound
 from ope_lib.scoring.contrasts import Arm
 from ope_lib.scoring.statistics import Counts
+from ope_lib.settings.episodes.single_steps import stepwise
 
 KEPT_BUCKETS = 256  # divides BUCKETS, so a unit's bucket is the same in small windows and large
 
@@ -73,12 +76,13 @@ def _totals(arm: Arm) -> Totals:
         places = (keys % np.uint64(KEPT_BUCKETS)).astype(np.int64)
         return [float(total) for total in np.bincount(places, by_bucket, KEPT_BUCKETS)]
 
+    own, other = (replace(each, case=stepwise(each.case)).weight for each in (arm, baseline))
     return Totals(
         size=size,
         lift=lift.value * size,
         deviations=folded(np.nan_to_num(lift.influence()) * size),
         least_variance=(below, above),
-        excess_weight=folded(arm.weight - baseline.weight),
+        excess_weight=folded(own - other),
         at_stake=arm.at_stake,
         largest=arm.largest,
         bets=_bets(arm),

@@ -1,67 +1,122 @@
-"""Work on whole groups of rows, such as slates, wherever in the log their rows lie."""
+"""Work on whole groups of rows, such as slates and episodes, wherever in the log their rows lie."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
-from ope_lib.log.join import MEMORY_CELLS, InMemory, Joined, OnDisk
+from ope_lib.arrays import Bools, Floats, Ints
+from ope_lib.kernels import compiled
+from ope_lib.log.join import Joined, OnDisk
 from ope_lib.log.kinds import Clock
 from ope_lib.log.labels import to_keys
 from ope_lib.log.spill import database
 from ope_lib.log.table import PART_ROWS, Batch, Table
 
+MEMORY_CELLS = 24_000_000  # more are grouped on disk
+
+Columns = dict[str, np.ndarray]
+
+
+@dataclass(frozen=True, eq=False)
+class _ByRow:
+    """A line for each row that will be asked for."""
+
+    rows: Ints  # ascending
+    lines: pd.DataFrame
+
+    def matches(self, batch: Batch) -> tuple[Ints, pd.DataFrame]:
+        first, last = self.rows.searchsorted(batch.rows[[0, -1]])
+        whole = last - first + 1 == len(batch)
+        places = slice(first, last + 1) if whole else self.rows.searchsorted(batch.rows)
+        return np.arange(len(batch)), self.lines.iloc[places]
+
 
 def group_rows(log: Table, columns: Sequence[str | None], clock: Clock, scratch: Path) -> Joined:
-    """`columns` hold each row's group, its place in that, and its unit. A row gets its group's
-    `key`, `time` and `unit`, and whether it `opens` it or `repeats` an earlier row's `place`."""
+    """`columns` hold each row's group, its place in that (or else its time does), and its unit.
+
+    A row gets its group's `key`, `time` and `unit`; its own `place`, and its `rank` from 0; and
+    whether it `opens` the group. `stride` is how far its place lies past the one before: 1, unless
+    one is repeated or missing. Places count from 0 if any in the log does, and otherwise from 1.
+    """
     group, place, unit = columns
+    from_zero = place and any((b.numbers(place) == 0).any() for b in log.batches([place]))
 
-    def own(batch: Batch) -> pd.DataFrame:
-        return pd.DataFrame(
-            {
-                "row": batch.rows,
-                "key": to_keys(batch.frame[group]),
-                "place": batch.numbers(str(place)),
-                "time": clock.seconds(batch.frame[clock.column]) if clock.column else 0.0,
-                "unit": to_keys(batch.frame[unit]),
-            }
-        )
+    def own(batch: Batch) -> Columns:
+        time = clock.seconds(batch.frame[clock.column]) if clock.column else np.zeros(len(batch))
+        key = to_keys(batch.frame[group])
+        return {
+            "row": batch.rows,
+            "key": key,
+            "place": batch.numbers(place) if place else time,
+            "time": time,
+            "unit": key if unit == group else to_keys(batch.frame[unit]),
+        }
 
-    def shared(rows: pd.DataFrame) -> pd.DataFrame:
-        groups, opens = rows.groupby("key", sort=False), ~rows["key"].duplicated()
-        return rows.assign(
-            time=groups["time"].transform("min").where(rows["time"].notna()),
-            unit=groups["unit"].transform("max"),  # a visitor may sign in halfway
-            opens=opens,
-            repeats=~opens & rows["place"].diff().eq(0),
-        )
+    def shared(rows: Columns, opens: Bools) -> Columns:
+        starts, member, time = np.flatnonzero(opens), opens.cumsum() - 1, rows["time"]
+        with np.errstate(invalid="ignore"):
+            stride = rows["place"] - np.where(opens, -bool(from_zero), np.roll(rows["place"], 1))
+        return rows | {
+            "time": np.where(np.isnan(time), time, np.fmin.reduceat(time, starts)[member]),
+            "unit": np.maximum.reduceat(rows["unit"], starts)[member],  # one may sign in halfway
+            "opens": opens,
+            "rank": np.arange(len(opens)) - starts[member],
+            "stride": stride,
+        }
 
     batches = log.batches(list(filter(None, [*columns, clock.column])))
-    return by_group(map(own, batches), 7 * log.rows, shared, scratch)
+    return by_group(map(own, batches), 8 * log.rows, shared, scratch)
 
 
 def by_group(
-    frames: Iterator[pd.DataFrame],
+    parts: Iterable[Columns],
     values: int,
-    compute: Callable[[pd.DataFrame], pd.DataFrame],
+    compute: Callable[[Columns, Bools], Columns],
     scratch: Path,
 ) -> Joined:
-    """`frames` hold about `values` in all, with each `row`'s number, group `key` and `place`.
+    """`parts` hold about `values` in all, with each `row`'s number, group `key` and `place`.
 
-    `compute` is given whole groups, each in order of place, and returns a line for each `row`.
+    `compute` is given whole groups, each in order of place, and which rows open one. It returns
+    columns for the same rows, `row` among them.
     """
-    if values <= MEMORY_CELLS:
-        frame = pd.concat(frames, ignore_index=True)
-        found = compute(frame.take(np.lexsort((frame["place"], frame["key"])))).sort_values("row")
-        return InMemory((), found.pop("row").to_numpy(), found)
-    with database(scratch, rows=frames) as connection:
-        ordered = connection.sql("FROM rows ORDER BY key, place, row").to_arrow_reader(PART_ROWS)
-        whole = _uncut(batch.to_pandas() for batch in ordered)
-        return OnDisk.from_query("FROM found", scratch, found=map(compute, whole))
+
+    def computed(rows: Columns) -> pd.DataFrame:
+        opens = np.append(True, rows["key"][1:] != rows["key"][:-1])
+        return pd.DataFrame(compute(rows, opens), copy=False)
+
+    if values > MEMORY_CELLS:
+        with database(scratch, rows=map(pd.DataFrame, parts)) as connection:
+            ordered = connection.sql("FROM rows ORDER BY key, place, row")
+            frames = _uncut(batch.to_pandas() for batch in ordered.to_arrow_reader(PART_ROWS))
+            whole = ({name: frame[name].to_numpy() for name in frame} for frame in frames)
+            return OnDisk.from_query("FROM found", scratch, found=map(computed, whole))
+    held = list(parts)
+    rows = {name: np.concatenate([part.pop(name) for part in held]) for name in list(held[0])}
+    group = pd.factorize(rows["key"])[0]
+    onward, place = np.diff(group), rows["place"]
+    if ((onward > 0) | ((onward == 0) & (place[1:] >= place[:-1]))).all():
+        found = computed(rows)
+    else:
+        order = np.lexsort((place, group))
+        back = np.empty_like(order)
+        back[order] = np.arange(len(order))
+        found = computed({name: rows.pop(name)[order] for name in list(rows)}).take(back)
+    return _ByRow(found.pop("row").to_numpy(), found)
+
+
+@compiled()
+def product_before(factors: Floats, opens: Bools) -> Floats:
+    """Of the factors of the earlier rows in each row's group."""
+    found = np.ones(len(factors))
+    for row in range(1, len(factors)):
+        if not opens[row]:
+            found[row] = found[row - 1] * factors[row - 1]
+    return found
 
 
 def _uncut(frames: Iterable[pd.DataFrame]) -> Iterator[pd.DataFrame]:

@@ -72,8 +72,12 @@ class ScoredBatch:
 
     opens: Floats | None = None  # marks one row of each decision, where that has several
 
-    def __init__(self, scorer: Scorer, decisions: Decisions) -> None:
-        self.scorer, self.decisions, self.row_weight = scorer, decisions, decisions.row_weight
+    def __init__(
+        self, scorer: Scorer, decisions: Decisions, discount: Floats | None = None
+    ) -> None:
+        """A `discount` counts as a row weight."""
+        self.scorer, self.decisions = scorer, decisions
+        self.row_weight = decisions.row_weight if discount is None else discount
         self.checked, self.study = scorer.checked, scorer.checked.study
         self.logged = decisions.action.codes_in(self.checked.actions)
         self.bucket = self.checked.buckets.of(decisions.unit_keys)
@@ -174,14 +178,17 @@ class ScoredBatch:
     @lazy
     def cuts(self) -> dict[str, SumBy]:
         """Sums by segment or period, each split by coarse bucket."""
-        batch, periods = self.decisions.batch, self.scorer.periods
+        periods = self.scorer.periods
         cuts = {
-            column: self.split(segments.of(batch), len(segments.labels))
+            column: self.split(self.segment(column), len(segments.labels))
             for column, segments in self.scorer.design.segments.items()
         }
         if periods:
             cuts[PERIODS] = self.split(periods.of(self.decisions.time), len(periods.labels))
         return cuts
+
+    def segment(self, name: str) -> Ints:
+        return self.scorer.design.segments[name].of(self.decisions.batch)
 
     def split(self, codes: Ints, count: int, groups: int | None = None) -> SumBy:
         groups = groups or self.coarse

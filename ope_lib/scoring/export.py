@@ -26,9 +26,10 @@ def score_table(batch: ScoredBatch, index: pd.Index | None) -> pd.DataFrame:
     study, tables = batch.study, []
     known = {"row": _labels(batch, index).to_flat_index()}
     for option, column in study.columns.items():  # what it takes to join and to average them
-        if option in ("id", "slate"):
+        if option in ("id", "slate", "episode"):
             known[option] = batch.decisions.column(column).astype("str").array
-    known |= {} if batch.row_weight is None else {"row_weight": batch.row_weight}
+    if batch.row_weight is not None:
+        known["discount" if study.episode else "row_weight"] = batch.row_weight
     for metric in study.row_metrics:
         for policy, source in batch.checked.inputs.policies.items():
             rows = batch.rows(policy, metric)
@@ -37,6 +38,7 @@ def score_table(batch: ScoredBatch, index: pd.Index | None) -> pd.DataFrame:
                 q * (not source.logged_only) for q in (rows.q_logged, rows.q_target)
             )
             score = q_target + rows.weight * (rows.reward - q_logged)
+            score *= known.get("discount", 1)
             values = metric, policy, batch.nuisances.fold, rows.weight, q_logged, q_target, score
             tables.append(pd.DataFrame(known | dict(zip(_COLUMNS, values, strict=True))))
     batch.forget()

@@ -68,6 +68,7 @@ class Continuous(Setting):
     name, option, amounts = "continuous actions", "continuous", True
     refuses = (
         "slate",
+        "episode",
         "eligible",
         "loggers",
         "pair_features",

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from ope_lib.errors import DataError, nearest
+from ope_lib.estimators import formulas
 from ope_lib.estimators.estimator import Estimator, Estimators
 from ope_lib.estimators.rows import Rows
 from ope_lib.gate.gate import Checked
@@ -47,7 +48,9 @@ def choose_estimators(
     for policy, name in deciding.items():
         if name == EVERY:
             raise DataError("One estimator decides. To report all, pass --estimators all.")
-        if name == "dm" or (name in own and _ignores_rewards(reported[name])):
+        if reported[name].formula is formulas.dm or (
+            name in own and _ignores_rewards(reported[name])
+        ):
             raise DataError(
                 f"{name} cannot decide a verdict: it reads only the model, whose error is unknown. "
                 "Choose dr."
@@ -59,7 +62,7 @@ def choose_estimators(
         if policies[policy].logged_only and not reported[name].needs_only_weights:
             raise DataError(
                 f"Candidate {policy!r} gives only the logged action's probability, which is too "
-                f"little for {name}. Decide by ips or snips."
+                f"little for {name}. Decide by {setting.default_estimator(study, True)}."
             )
     return Estimators(reported, {policy: reported[name] for policy, name in deciding.items()})
 

@@ -63,8 +63,6 @@ class Setting:
             if getattr(study, option) != Study.model_fields[option].default:
                 flag = option.replace("_", "-")
                 raise DataError(f"--{flag} is not for {cls.name}. Leave it out.")
-        if cls.grouping and not getattr(study, place := cls.grouping[1]):
-            raise DataError(f"{cls.name.title()} need each row's {place}. Name it with --{place}.")
         if cls.option and (study.interval == "bound" or stated_propensity == "estimate"):
             raise DataError(
                 f"Finite-sample bounds and estimated propensities are not for {cls.name}: they "

@@ -11,6 +11,7 @@ import pandas as pd
 from scipy.special import expit
 
 from ope_lib.arrays import Floats
+from ope_lib.simulate.processes import Process
 from ope_lib.simulate.worlds import World, act, explore, softmax
 
 TRUTH_ROWS = 300_000
@@ -144,12 +145,32 @@ def prices(rows: int, seed: int) -> Simulation:
     return Simulation(log, {"new": (proposed * demand(proposed)).mean()})
 
 
+def journeys(rows: int, seed: int) -> Simulation:
+    """Up to six visits of a customer. A coupon sells now, but teaches people to wait for one."""
+    habit, keen = (each.reshape(-1, 1) for each in np.indices((4, 3)))
+    coupon, state = np.array([0, 1]), np.arange(12)[:, None]
+    buys = expit(-0.8 + 0.5 * keen + 0.7 * coupon - 0.7 * habit)
+    moves = np.zeros((12, 2, 12))
+    after = 3 * np.minimum(habit + coupon, 3) + keen
+    moves[state, coupon, after] = expit(1.6 + 0.3 * keen + 0.2 * coupon - 0.3 * habit)
+    states = pd.DataFrame({"coupons_had": habit[:, 0], "keenness": keen[:, 0]})
+    logger = softmax((0.2 - 0.3 * keen) * coupon)
+    process = Process(states, (habit[:, 0] == 0) / 3, moves[None], buys[None], logger, 6)
+    offers = {"generous": np.tile([0.2, 0.8], (12, 1)), "never": np.tile([1.0, 0], (12, 1))}
+    log = process.draw(rows // 4, seed).drop(columns="state")
+    log["action"] = np.array(["none", "coupon"])[log["action"]]
+    log = log.rename(columns={"episode": "customer", "step": "visit", "reward": "order"})
+    expected = {name: process.value(policy) for name, policy in offers.items()}
+    return Simulation(log.assign(p_none=0.2, p_coupon=0.8), expected)
+
+
 EXAMPLES: dict[str, Callable[[int, int], Simulation]] = {
     "banners": banners,
     "large-weights": large_weights,
     "embeddings": embeddings,
     "loggers": loggers,
     "slates": slates,
+    "journeys": journeys,
     "prices": prices,
 }
 

@@ -260,6 +260,15 @@ class Study(BaseModel):
     slate: Column | None = _option(
         None, "Column that identifies a slate or ranking, in a log with a row per slot.", "COL"
     )
+    episode: Column | None = _option(
+        None, "Column that identifies a series of decisions, in a log with a row per step.", "COL"
+    )
+    step: Column | None = _option(
+        None, "Column that counts an episode's steps; without it, the time orders them.", "COL"
+    )
+    discount: float = _option(
+        1.0, "What a reward counts for, relative to one a step earlier.", "FACTOR", ge=0, le=1
+    )
     continuous: bool = Field(
         False, description="Actions are amounts, such as prices; propensities are densities."
     )
@@ -517,6 +526,11 @@ class Study(BaseModel):
         return {option: name for option in _ROLES if (name := getattr(self, option))}
 
     @property
+    def group(self) -> str | None:
+        """The column that joins rows into what a value is of."""
+        return self.slate or self.episode
+
+    @property
     def seconds(self) -> tuple[float, float]:
         """The window's start and end."""
         start = self.timestamp(self.start) if self.start else -math.inf
@@ -592,7 +606,8 @@ class Study(BaseModel):
         if self.reward_range and self.reward_range[0] >= self.reward_range[1]:
             raise ValueError("Give reward_range as the lowest reward, then the highest.")
         for option, needed in _NEEDS.items():
-            if getattr(self, option) is not None and getattr(self, needed) is None:
+            given = getattr(self, option) != type(self).model_fields[option].default
+            if given and getattr(self, needed) is None:
                 raise ValueError(f"Option {option!r} has no meaning without {needed!r}. Give both.")
         if self.horizon is not None and not self.horizon_seconds:
             raise ValueError("The horizon must be longer than 0, such as 7d.")
@@ -608,6 +623,7 @@ class Study(BaseModel):
 _NEEDS = {
     **dict.fromkeys(("feature_key", "feature_time"), "feature_file"),
     **dict.fromkeys(("reward_time", "as_of"), "horizon"),
+    **dict.fromkeys(("step", "discount"), "episode"),
     "horizon": "reward_file",
 }
 _ROLES = [

@@ -36,6 +36,9 @@ class Options(TypedDict, total=False):
     reward_time: str | None
     as_of: date | str | None
     slate: str | None
+    episode: str | None
+    step: str | None
+    discount: float
     continuous: bool
     kernel: Literal["gaussian", "epanechnikov", "triangular", "cosine"]
     logger: str | None

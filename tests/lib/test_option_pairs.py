@@ -14,6 +14,7 @@ ROWS = 120
 ITEMS = pd.DataFrame({"action": [0, 1, 2], "genre": ["x", "x", "y"]})
 OPTIONS = {
     "slates": {"slate": "view", "position": "slot"},
+    "episodes": {"episode": "view", "step": "slot", "discount": 0.9},
     "positions": {"position": "slot"},
     "continuous": {"continuous": True, "estimator": "kernel-dr"},
     "logger": {"logger": "by"},

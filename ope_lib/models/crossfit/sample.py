@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import chain
@@ -22,6 +22,10 @@ from ope_lib.policies.source import Source, decisions_for
 
 SAMPLE_VALUES = 12_000_000  # so a log with many features gives fewer rows
 ASKED_VALUES = 2_000_000  # of each candidate, for its refinement
+FEWEST_GROUPS = 40  # in a sample, however long they are
+
+Arrays = dict[str | tuple[str, str], np.ndarray]
+More = Callable[[Decisions], Arrays]  # what a setting adds to the sample, from the candidates
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,7 +33,7 @@ class Sample:
     batches: list[Batch]  # the raw columns that models and segments read
     # The `action`, `bucket`, `fold`, `key`, `pair` features, `propensity`, `time` and `row weight`;
     # and, with a name, a metric's `reward` and a candidate's `probability` and `drawn` action.
-    arrays: dict[str | tuple[str, str], np.ndarray]
+    arrays: Arrays
 
     def __len__(self) -> int:
         return len(self.action)
@@ -50,6 +54,7 @@ def draw_sample(
     columns: Sequence[str],
     candidates: bool,
     refined: Sequence[str] = (),
+    more: More | None = None,
 ) -> Sample:
     """`candidates` is whether any model is fitted to what they would do. If none is, those named
     in `refined` are still asked, about as many rows as costs little; the others get NaN."""
@@ -61,8 +66,8 @@ def draw_sample(
     )
     width = sum(cell_width(first.column(name)) for name in columns if first)
     size = min(checked.study.train_rows, SAMPLE_VALUES // max(1, width))
-    share = size / checked.profile.used
-    work = partial(_sample_job, checked, splitter, columns, width, candidates, refined, share)
+    share = max(size, FEWEST_GROUPS * checked.profile.rank.high) / checked.profile.used
+    work = partial(_sample_job, checked, splitter, columns, width, candidates, refined, more, share)
     parts = list(chain(*run("Sampling", work, jobs(log), checked.study)))
     return Sample(
         [part.batches[0] for part in parts],
@@ -77,20 +82,21 @@ def _sample_job(
     width: int,
     candidates: bool,
     refined: Sequence[str],
+    more: More | None,
     share: float,
     job: Job,
 ) -> list[Sample]:
     schema, actions, pair_features = checked.schema, checked.actions, checked.inputs.pair_features
     policies = {n: s for n, s in checked.inputs.policies.items() if candidates or n in refined}
-    sources, parts = [*pair_features, *policies.values()], []
+    sources, parts = [*pair_features, *(checked.inputs.policies if more else policies).values()], []
     for rows in decisions_for(schema, job, sources, columns, width - len(columns)):
-        if share < 1 and not len(rows := rows.where(_uniform(rows, 1) < share)):
+        if share < 1 and not len(rows := rows.where(uniform(rows, 1) < share)):
             continue
         action = rows.action.codes_in(actions)
         pairs = [
             Lookup(rows.ask(s), actions).at(slice(None), action[:, None]) for s in pair_features
         ]
-        arrays: dict[str | tuple[str, str], np.ndarray] = {
+        arrays: Arrays = {
             "action": action,
             "bucket": checked.buckets.of(rows.unit_keys),
             "fold": splitter.fold_of(rows),
@@ -98,11 +104,12 @@ def _sample_job(
             "pair": np.hstack([np.empty((len(rows), 0)), *pairs]),
         }
         arrays |= {("reward", metric): values for metric, values in rows.rewards.items()}
+        arrays |= more(rows) if more else {}
         for name, source in policies.items():
             if candidates:
                 dist = ActionDist.of(source, rows, actions)
                 arrays["probability", name] = dist.logged
-                arrays["drawn", name] = dist.draw(_uniform(rows, 2))
+                arrays["drawn", name] = dist.draw(uniform(rows, 2))
             else:
                 arrays["probability", name] = _some_probabilities(checked, source, rows)
         if not schema.estimates_propensity:
@@ -118,13 +125,13 @@ def _sample_job(
 
 def _some_probabilities(checked: Checked, source: Source, rows: Decisions) -> Floats:
     found = np.full(len(rows), np.nan)
-    asked = _uniform(rows, 1) * checked.profile.used < ASKED_VALUES / source.width
+    asked = uniform(rows, 1) * checked.profile.used < ASKED_VALUES / source.width
     if asked.any():
         found[asked] = ActionDist.of(source, rows.where(asked), checked.actions).logged
     return found
 
 
-def _uniform(decisions: Decisions, stream: int) -> Floats:
+def uniform(decisions: Decisions, stream: int) -> Floats:
     """A number in [0, 1) for each row or group, that depends only on its key and the seed."""
     keys = scramble(decisions.group_keys, 2**31 + 3 * decisions.study.seed + stream)
     return (keys >> np.uint64(11)) / 2.0**53

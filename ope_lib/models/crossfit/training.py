@@ -13,7 +13,7 @@ from ope_lib.gate.gate import Checked
 from ope_lib.log.table import Job, Table
 from ope_lib.models.crossfit.actions import ActionTable, action_table
 from ope_lib.models.crossfit.people import rare_terms
-from ope_lib.models.crossfit.sample import Sample, draw_sample
+from ope_lib.models.crossfit.sample import More, Sample, draw_sample
 from ope_lib.models.crossfit.slices import Segments, grid_of, segments_of
 from ope_lib.models.crossfit.splitters import ForwardInTime, Splitter, choose_splitter
 from ope_lib.models.encoding import Encoder
@@ -58,6 +58,7 @@ def prepare_training(
     columns: Sequence[str] = (),
     candidates: bool = False,
     refining: bool = False,
+    more: More | None = None,
 ) -> Training:
     """`columns` are sampled beside the features. With `candidates`, so is what those would do.
 
@@ -74,13 +75,13 @@ def prepare_training(
     offered = [study.eligible] if study.eligible and schema.estimates_propensity else []
     wanted = [*context, *study.segment, *offered, *columns]
     refined = _refinable(checked) if refining and not given else []
-    sample, clock = draw_sample(checked, log, splitter, wanted, candidates, refined), schema.clock
+    sample = draw_sample(checked, log, splitter, wanted, candidates, refined, more)
     if study.split == "time":  # stray dates would otherwise leave every row in one fold
         splitter = timed = ForwardInTime.of(sample.arrays["time"], study.folds)
         sample.arrays["fold"] = timed.at(sample.arrays["time"])
     # Components could leave out what drove the logger, and its model must see all of that.
     whole = schema.estimates_propensity
-    encoder = Encoder.learn(sample.batches, context, [study.position], clock, whole)
+    encoder = Encoder.learn(sample.batches, context, [study.position], schema.clock, whole)
     if schema.estimates_propensity:
         encoder.refuse_hidden_confounders(sample.batches, sample.action)
     for column in offered:  # what was on offer drove the logger

@@ -25,16 +25,20 @@ FAMILY_OF = {
     "logger": "loggers",
     "loggers": "loggers",
     "slate": "slates",
+    "episode": "episodes",
     "continuous": "prices",
 }
 FITTED = {"density-ratio-ips"}  # its folds follow the order of the rows
+MODEL_ONLY = {"dm", "fqe"}
 NONLINEAR = {"log-smoothing"}
 SMOOTHED_BY_ONE_ROW = {"cressie-read"}
 every_estimator = pytest.mark.parametrize("name", CATALOGUE)
 
 
 def study_of(family):
-    study = peer_cases.FAMILIES[family](ROWS)
+    study = peer_cases.FAMILIES[family.replace("episodes", "slates")](ROWS)
+    if family == "episodes":
+        study |= {"episode": "slate", "step": "position", "slate": None, "position": None}
     names = [name for name in CATALOGUE if FAMILY_OF[NEEDS[name]] == family]
     # A fixed parameter, since a tuned one may rightly change with the data.
     parameters = {name: CATALOGUE[name].grid[-2] for name in names if CATALOGUE[name].grid}
@@ -102,7 +106,11 @@ def assert_same(name, change, factor=1):
 @every_estimator
 def test_it_has_an_interval_around_its_point(name):
     point, low, high, lift, lift_low, lift_high = figures(name, "none")
-    assert np.isnan(low) if name == "dm" else (low < point < high and lift_low < lift < lift_high)
+    assert (
+        np.isnan(low)
+        if name in MODEL_ONLY
+        else (low < point < high and lift_low < lift < lift_high)
+    )
 
 
 @every_estimator
@@ -127,7 +135,7 @@ def test_the_rewards_unit_is_irrelevant(name):
     assert_same(name, "rescaled", 1000)
 
 
-@pytest.mark.parametrize("name", [name for name in CATALOGUE if name != "dm"])
+@pytest.mark.parametrize("name", [name for name in CATALOGUE if name not in MODEL_ONLY])
 def test_as_the_decider_a_policy_less_itself_is_zero(name):
     study = study_of(FAMILY_OF[NEEDS[name]])
     candidate = study["policies"]["new"]

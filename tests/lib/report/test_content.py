@@ -159,7 +159,7 @@ def test_the_table_holds_plain_values(make):
 def test_every_kind_of_study_has_a_report(example, tmp_path):
     study = write_example(example, tmp_path, rows=1500)
     result = ope_lib.evaluate(study=study, reward_model="linear")
-    (policy,) = next(iter(result.metrics.values())).policies.values()
+    policy, *_ = next(iter(result.metrics.values())).policies.values()
     assert all(name in pages(result)[0] for name in policy.estimates)
 
 

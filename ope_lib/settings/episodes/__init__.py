@@ -1,0 +1,1 @@
+"""Episodes: decisions in sequence, each of which may change what the later ones face."""

@@ -1,0 +1,138 @@
+"""A row for each step, and a value for each episode."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import ClassVar
+
+import numpy as np
+
+from ope_lib.arrays import Bools
+from ope_lib.audit.carry_over import CarryOver
+from ope_lib.audit.leaks import Leaks
+from ope_lib.audit.prediction_balance import PredictionBalance
+from ope_lib.conclude.breakdowns import ActionGains, Calibration
+from ope_lib.errors import DataError
+from ope_lib.estimators import formulas as f
+from ope_lib.estimators.catalogue import CATALOGUE
+from ope_lib.estimators.estimator import Estimator
+from ope_lib.gate.gate import Checked
+from ope_lib.gate.rule import Rule, must, shown
+from ope_lib.limits import MAX_STEPS
+from ope_lib.log.decisions import Decisions, Schema, Stated
+from ope_lib.log.table import Job, Table
+from ope_lib.models.crossfit.nuisances import Nuisances, TrainingFold
+from ope_lib.models.crossfit.training import Training, prepare_training
+from ope_lib.policies.inputs import Inputs
+from ope_lib.scoring.batch import Scorer
+from ope_lib.scoring.noise import Noise
+from ope_lib.scoring.statistics import Overlap
+from ope_lib.settings.episodes.batch import EpisodeBatch, wdr, wpdis
+from ope_lib.settings.episodes.fitted_q import fit_q_models, transitions
+from ope_lib.settings.episodes.horizon import Horizon
+from ope_lib.settings.episodes.single_steps import OF_ONE_STEP, FreshDraws, SingleSteps
+from ope_lib.settings.episodes.statistics import EpisodeOverlap, StepNoise
+from ope_lib.settings.episodes.trajectories import follow
+from ope_lib.settings.grouped import Grouped, repeats
+from ope_lib.study import Study
+
+_REPLACED = Overlap, Noise, PredictionBalance, *OF_ONE_STEP
+
+
+class Episodes(Grouped):
+    name, option, grouping = "episodes", "episode", ("episode", "step")
+    refuses = (*Grouped.refuses, "slate", "row_weight", "pair_features", "fitting", "horizon")
+    # A state may well give its step's reward away, and carrying over is what episodes are for.
+    skips = (Leaks, CarryOver, ActionGains, Calibration, *_REPLACED)
+    adds = EpisodeOverlap, StepNoise, SingleSteps, FreshDraws, Horizon
+    notes = ("Values are per episode: the rewards of its steps are summed, with any discount.",)
+    catalogue: ClassVar = {
+        "fqe": CATALOGUE["dm"],
+        "pdis": Estimator(f.ips),
+        "wpdis": Estimator(wpdis, reweighs=True),
+        "dr": CATALOGUE["dr"],
+        "wdr": Estimator(wdr, uses_model=True),
+    }
+    standard = tuple(catalogue)
+
+    @classmethod
+    def default_estimator(cls, study: Study, logged_only: bool) -> str:
+        return "wpdis" if logged_only else "dr"
+
+    @classmethod
+    def check_options(cls, study: Study, stated_propensity: Stated) -> None:
+        if not (study.step or study.time):
+            raise DataError("Episodes need the order of their rows. Name --step, or --time.")
+        if study.step and study.step == study.time:
+            raise DataError("--step counts whole steps. To order them by time, give --time alone.")
+        super().check_options(study, stated_propensity)
+
+    def rules(self, schema: Schema, inputs: Inputs) -> Iterator[Rule]:
+        yield from super().rules(schema, inputs)
+        episode, step, time = self.study.episode, self.study.step, self.study.time
+
+        def where(rows: Decisions, place: int) -> str:
+            own, group = (shown(rows.cell(column, place)) for column in (step or time, episode))
+            return f"{own} in the episode {group}"
+
+        def rule(name: str, demand: str, remedy: str, broken: Callable[[Decisions], Bools]) -> Rule:
+            def holds(rows: Decisions) -> Bools:
+                return np.asarray(~broken(rows) | (rows.group_keys == 0))
+
+            return must(
+                name, f"Column {step or time!r} must {demand}", remedy, holds, step or time, where
+            )
+
+        if step:
+            yield rule(
+                "steps counted",
+                "hold a whole number from 0 up",
+                "Number each episode's steps. To order them by time, give --time and no --step.",
+                _uncounted,
+            )
+            yield rule(
+                "no step missing",
+                "count each episode's steps with no gap, all from 0 or all from 1",
+                "Export whole episodes: the weights of a step need every step before it. If no "
+                "row is missing, number the steps again, or give --time and no --step.",
+                _after_a_gap,
+            )
+        yield rule(
+            "no step repeated",
+            "differ between the rows of an episode",
+            "Drop rows that were logged twice, and give each episode an id of its own."
+            if step
+            else "Equal times leave the order of the steps open. Number them, and pass --step.",
+            repeats,
+        )
+        yield must(
+            "episodes not too long",
+            f"Column {episode!r} must give an episode at most {MAX_STEPS:,} steps",
+            "Check that --episode names the right column.",
+            lambda rows: np.asarray((rows.group["rank"] < MAX_STEPS) | (rows.group_keys == 0)),
+            episode,
+        )
+
+    def training(self, checked: Checked, log: Job, action_features: Table | None) -> Training:
+        fitted = set(self.study.row_metrics) - set(checked.inputs.predictions)
+        more = partial(transitions, checked) if fitted else None
+        return prepare_training(checked, log, action_features, more=more)
+
+    def fit(self, fold: TrainingFold) -> Nuisances:
+        return fit_q_models(fold)
+
+    def scorer(self, training: Training, folds: list[Nuisances], log: Job, scratch: Path) -> Scorer:
+        scorer = super().scorer(training, folds, log, scratch)
+        return replace(scorer, score=partial(EpisodeBatch, follow(scorer, log, scratch)))
+
+
+def _uncounted(rows: Decisions) -> Bools:
+    place = rows.group["place"].to_numpy()
+    return np.asarray(~(np.isfinite(place) & (place >= 0) & (place == np.floor(place))))
+
+
+def _after_a_gap(rows: Decisions) -> Bools:
+    return np.asarray(rows.group["stride"].to_numpy() >= 2)

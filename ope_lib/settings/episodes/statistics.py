@@ -1,0 +1,70 @@
+"""The shared statistics that differ for episodes. Each is kept under the shared one's name."""
+
+from __future__ import annotations
+
+from collections.abc import Container
+from dataclasses import dataclass, replace
+from typing import Self, cast
+
+import numpy as np
+
+from ope_lib.scoring.batch import Scores
+from ope_lib.scoring.noise import Noise
+from ope_lib.scoring.statistics import Overlap
+from ope_lib.scoring.totals import Key
+from ope_lib.settings.episodes.batch import EpisodeBatch
+
+
+@dataclass(frozen=True)
+class EpisodeOverlap(Overlap):
+    """A slice's effective size counts episodes, and not their rows."""
+
+    @classmethod
+    def key(cls, policy: str, metric: str, gaps: Container[str]) -> Key:
+        return Overlap.key(policy, metric, gaps)
+
+    @classmethod
+    def of(cls, scores: Scores) -> Self:
+        batch, found = cast(EpisodeBatch, scores.batch), super().of(scores)
+        rows = batch.by_step.weights[scores.policy].rows
+        length, weight = (
+            rows @ batch.study.discount ** np.arange(len(rows)) / rows[0],
+            scores.weight,
+        )
+        squares = length * weight * weight
+        slices = {cut: (by(weight).sum(1), by(squares).sum(1)) for cut, by in batch.cuts.items()}
+        return replace(found, by_slice=slices)
+
+
+@dataclass(frozen=True)
+class StepNoise(Noise):
+    """The lift is Σ γᵗ (ρ − 1) δ. So the noise is that of δ, whose moments at each step are known
+    from all the rows that took the candidate's action there, and not from the few heavy ones."""
+
+    @classmethod
+    def key(cls, policy: str, metric: str, gaps: Container[str]) -> Key:
+        return Noise.key(policy, metric, gaps)
+
+    @classmethod
+    def of(cls, scores: Scores) -> Self:
+        batch, error = cast(EpisodeBatch, scores.batch), scores.rows.residual
+        span = batch.checked.profile.rewards[scores.metric]
+        width = span.high - span.low or 1.0  # the unit in which Noise counts
+        played, *sums = batch.by_step.rewards[scores.policy, scores.metric].errors
+        variance, upward, third = (
+            (each / np.maximum(played, 1))[batch.step] * (batch.discount / width) ** power
+            for each, power in zip(sums, (2, 2, 3), strict=True)
+        )
+        weights = np.array([np.ones(len(batch)), *map(batch.audited, batch.study.policies)])
+        own = np.array([weights[0], scores.weight])
+        squares = own * own
+        return cls(
+            squared_error=float(error @ error),
+            errors=np.full(2, width**2),
+            shape=np.ones(2),
+            expected=(own * variance) @ weights.T,
+            upward=squares @ upward,
+            skewed=(squares * third) @ weights.T,
+            observed=(own * batch.counted(error) ** 2) @ weights.T,
+            residual=batch.by_bucket(error),
+        )
