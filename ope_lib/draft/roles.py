@@ -151,7 +151,8 @@ class Roles:
         ]
         if rivals or points[top] < _LEAST_SIGNS:
             return Choice(None, [best.name, *rivals])
-        return Choice(best.name, why="; ".join(filter(signs[best].get, signs[best])))
+        strongest = sorted(signs[best], key=lambda sign: -signs[best][sign])[:2]
+        return Choice(best.name, why=", and ".join(s for s in strongest if signs[best][s] > 0))
 
     def _signs(self, column: Column, named: list[Column]) -> dict[str, int]:
         """Of being the action, each with its weight."""
@@ -173,7 +174,7 @@ class Roles:
             "columns named after its values": 2 * bool(tables) + 3 * bool(loggers),
             "the lists of eligible actions": 3 * self._is_listed(column),
             "a value that names a control": int(column.labels.names.str.fullmatch(_CONTROL).any()),
-            "equal shares, unrelated to earlier columns": int(drawn),
+            "an even split that no earlier column explains": int(drawn),
             "events that vary with it": int(bool((fitting or drawn) and moved)),
             "its place": int(beside or any(c.place == column.place + 1 for c in moved)),
         }
