@@ -36,6 +36,7 @@ from ope_lib.log.table import jobs
 from ope_lib.models.crossfit.nuisances import Nuisances
 from ope_lib.models.crossfit.splitters import HeldOut
 from ope_lib.models.crossfit.training import Training
+from ope_lib.next_steps import write_next_steps
 from ope_lib.parallel import one_blas_thread, side_by_side
 from ope_lib.parallel import run as run_jobs
 from ope_lib.pipeline import IN_PROCESS, Gated, Runner
@@ -190,10 +191,11 @@ def describe_policy(
     if found.overspent:
         for each in (outcome.policies[LEARNED] for outcome in result.metrics.values()):
             if each.verdict == "better":
-                each.verdict, each.next_step = "inconclusive", "Learn it again on more recent rows."
+                each.verdict = "inconclusive"
                 each.reasons.insert(0, "It spends more than its budget on the held-out rows.")
                 each.reason_kinds.insert(0, "guardrail")
     result.learning, result.rows.trained = found, found.rows
+    write_next_steps(result)
     result.rows.left_out["kept for learning"] = training.checked.profile.used
     for metric, outcome in result.metrics.items():
         if outcome.model and isinstance(

@@ -5,8 +5,10 @@ from __future__ import annotations
 import platform
 import zlib
 from collections.abc import Iterable
+from datetime import datetime
 from functools import cache
 from importlib.metadata import version
+from zoneinfo import ZoneInfo
 
 import numpy as np
 import pandas as pd
@@ -23,7 +25,8 @@ def provenance(study: Study) -> Provenance:
     options = study.model_dump(mode="json", include=study.model_fields_set - _PLACES)
     defaults = Study().model_dump(mode="json")
     changed = {name: value for name, value in options.items() if value != defaults[name]}
-    return Provenance(study=changed, versions=versions(), seed=study.seed)
+    today = datetime.now(ZoneInfo(study.timezone)).date().isoformat()
+    return Provenance(study=changed, versions=versions(), seed=study.seed, date=today)
 
 
 @cache

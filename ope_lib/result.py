@@ -6,21 +6,29 @@ import json
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self, TypeVar
 
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel, ValidationError, computed_field
 
 from ope_lib.errors import DataError, suggest
 from ope_lib.files import local
+from ope_lib.next_steps import next_steps
 from ope_lib.outputs import REPORT, RESULT, SUITE, OutputFolder, signed
 from ope_lib.redact import redact, throughout
-from ope_lib.result_fields import FORMAT, PolicyResult, ResultFields
+from ope_lib.result_fields import FORMAT, NextStep, PolicyResult, ResultFields
 
 if TYPE_CHECKING:
     import pandas as pd
+    from matplotlib.figure import Figure
 
 T = TypeVar("T")
 
 
 class Result(ResultFields):
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def next_steps(self) -> dict[str, NextStep]:
+        """What to do with each candidate, given all its metrics; the most promising first."""
+        return next_steps(self)
+
     def stored(self) -> Result:
         """As it is written out: a bad row's place is kept, and its text is not."""
         return self.model_validate_json(self.model_dump_json())
@@ -76,6 +84,17 @@ class Result(ResultFields):
         columns = ["metric", "policy", "estimator", "verdict", *figures, "propensity"]
         return pd.DataFrame(rows, columns=columns)
 
+    def figures(self, name: str | None = None, metric: str | None = None) -> dict[str, Figure]:
+        """The report's charts for one candidate and metric, as matplotlib figures by title."""
+        from ope_lib.report.document import figures
+
+        self.policy(name, metric)  # which refuses a name that the result lacks
+        metric = next(iter(self.metrics)) if metric is None else str(metric)
+        name = self.selected if name == "selected" and self.selection else name
+        return figures(
+            self, next(iter(self.metrics[metric].policies)) if name is None else str(name), metric
+        )
+
     def to_html(self) -> str:
         from ope_lib.report.pages import render_html
 
@@ -87,9 +106,9 @@ class Result(ResultFields):
         return render_frame(self)
 
     def __str__(self) -> str:
-        from ope_lib.report.findings import in_brief
+        from ope_lib.report.terminal import as_text
 
-        return "\n".join(in_brief(self))
+        return as_text(self)
 
     def __repr__(self) -> str:
         from ope_lib.report.findings import summary
@@ -132,7 +151,10 @@ class GateError(DataError):
         self.result = result
 
     def __str__(self) -> str:
-        return redact("\n".join(check.text for check in self.result.gate.failures))
+        from ope_lib.report.findings import bad_rows
+
+        failures = self.result.gate.failures
+        return redact("\n".join(" ".join([check.text, *bad_rows(check)]) for check in failures))
 
     def stored(self) -> Self:
         return type(self)(self.result.stored())

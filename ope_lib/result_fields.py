@@ -24,6 +24,8 @@ ReasonKind = Literal[
     "estimator",
     "periods",
 ]
+# The most promising first.
+StepKind = Literal["test", "hold", "log_more", "leave", "trade_off", "reject", "mend"]
 # What is undefined is None, never NaN or infinity.
 Number = Annotated[
     float | None, AfterValidator(lambda x: x if x is not None and math.isfinite(x) else None)
@@ -62,10 +64,15 @@ class Check(BaseModel):
     column: str | None = None
     rows: int | None = None  # how many rows broke the rule
     example: str | None = None  # "where: what", with any cells in quotes
+    more_examples: list[str] = []  # the next few, likewise
 
     @field_serializer("message", "remedy", "example", when_used="json-unless-none")
     def _without_cells(self, text: str) -> str:
         return public(text, self.example)
+
+    @field_serializer("more_examples", when_used="json")
+    def _places_alone(self, examples: list[str]) -> list[str]:
+        return [public(example, example) for example in examples]
 
     @property
     def text(self) -> str:
@@ -146,7 +153,8 @@ class Slice(BaseModel):
     rows: int
     ess: Number
     lift: Interval  # no bounds where the slice is too thin
-    differs: bool = False  # from the overall lift, beyond noise
+    differs: bool = False  # beyond noise: a segment from the whole, a period from the usual
+    gap: Interval = Interval()  # its lift less theirs
 
 
 class ActionShift(BaseModel):
@@ -175,7 +183,7 @@ class PolicyResult(BaseModel):
     verdict: Verdict
     reasons: list[str]
     reason_kinds: list[ReasonKind] = []  # of each, so that no view need read their words
-    next_step: str = ""
+    next_step: str = ""  # the candidate's, on all its metrics
     rows_needed: int | None = None  # about how many more would decide an inconclusive verdict
     confounding: Number = None  # the hidden odds ratio that would overturn the verdict
     known_confounding: dict[str, float] = {}  # the same ratio of the strongest known feature
@@ -189,17 +197,40 @@ class PolicyResult(BaseModel):
     actions: list[ActionShift] = []  # those that matter most, largest shift in traffic first
     exploration: list[Exploration] = []
 
+    @property
+    def held_back(self) -> bool:
+        """It would be `better`, but for a guardrail or a budget."""
+        return "guardrail" in self.reason_kinds
+
     @model_validator(mode="after")
     def _kinds_from_the_first_release(self) -> Self:
         """It stored none, and these are how it began the reasons that views set out apart."""
         starts: dict[str, ReasonKind] = {
             "Against ": "lift",
+            "The guardrail ": "guardrail",
             "The propensities are est": "estimated",
         }
         for text in self.reasons[len(self.reason_kinds) :]:
             kinds = (kind for start, kind in starts.items() if text.startswith(start))
             self.reason_kinds.append(next(kinds, "step" if text == self.next_step else "doubt"))
         return self
+
+
+class NextStep(BaseModel):
+    """What to do with a candidate, given all its metrics and guardrails."""
+
+    kind: StepKind
+    action: str
+    reason: str
+    metrics: list[str]  # those that settle it
+
+
+class TimeRange(BaseModel):
+    first: str  # ISO 8601, in the study's zone
+    last: str
+    zone: str
+    strays: int = 0  # rows dated far outside it, which count in the nearest period
+    period: str | None = None  # the length of each, such as "day"
 
 
 class CalibrationBin(BaseModel):
@@ -322,6 +353,7 @@ class Provenance(BaseModel):
     fingerprint: str | None = None  # of the values used, whatever format held them
     versions: dict[str, str] = {}
     seed: int = 0
+    date: str | None = None  # of the run, in the study's zone
 
 
 class ResultFields(BaseModel):
@@ -335,6 +367,7 @@ class ResultFields(BaseModel):
     baseline: str | None = None
     propensity: Literal["logged", "stated", "estimated"] = "logged"
     unit: str | None = None
+    time: TimeRange | None = None
     action_count: int = 0
     notes: list[str] = []  # what was assumed, rescaled or left out
     selection: Selection | None = None

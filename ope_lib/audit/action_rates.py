@@ -16,10 +16,10 @@ import numpy as np
 from ope_lib.arrays import Floats
 from ope_lib.audit.diagnostic import (
     ALARM,
-    CHECK_PROPENSITIES,
     REAL_MASS,
     ROUNDING,
     Diagnostic,
+    check_propensities,
     found,
     passed,
 )
@@ -75,9 +75,7 @@ class ActionRates(Diagnostic):
         )
         off = (low > 1) | ((high < 1) & isinstance(stated, dict))
         off &= (np.abs(rate - 1) > 2 * ROUNDING) & (rows.sum() >= ENOUGH_ROWS)
-        remedy = CHECK_PROPENSITIES
-        if stated is not None:
-            remedy = "Give the propensities that the logger used, or estimate them from --features."
+        remedy = check_propensities(case)
         much = rows[tested][off[:-1]].sum() >= REAL_MASS * rows.sum()
         if off[-1] and not much:
             message = f"The inverse propensities add up to {rate[-1]:.2f} times their limit."

@@ -21,13 +21,6 @@ ROUNDING = (
 )
 REAL_MASS = 0.02  # of a candidate's traffic
 
-CHECK_PROPENSITIES = (
-    "Check that each propensity is the probability with which that row's action was drawn, "
-    "after any rule or filter, and that the log has not been filtered by action."
-)
-CHECK_FEATURES = "Remove any feature that follows the action, and check the propensities."
-EXPLORE = "Log more rows, or have the logger explore what the candidate would do."
-
 
 @dataclass(frozen=True)
 class Diagnostic(Statistic):
@@ -57,6 +50,32 @@ def found(name: str, fails: bool, message: str, remedy: str, column: str | None 
     return Check(
         name=name, status="fail" if fails else "warn", message=message, remedy=remedy, column=column
     )
+
+
+def check_propensities(case: Case) -> str:
+    """The remedy for propensities that may be wrong, which depends on where they came from."""
+    if (schema := case.scorer.checked.schema).estimates_propensity:
+        return (
+            "Add what drove the logger to --features, try another --propensity-model, or log the "
+            "propensities."
+        )
+    if schema.stated_propensity is not None:
+        return "Give the propensities that the logger used, or estimate them from --features."
+    return (
+        "Check that each propensity is the probability with which that row's action was drawn, "
+        "after any rule or filter, and that the log has not been filtered by action."
+    )
+
+
+def check_features(case: Case) -> str:
+    return f"Remove any feature that follows the action. {check_propensities(case)}"
+
+
+def widen_overlap(case: Case) -> str:
+    """Where propensities have to be estimated, there may be no logger that could explore."""
+    if case.scorer.checked.schema.estimates_propensity:
+        return "Use more rows, or keep the candidate closer to what was done in the log."
+    return "Log more rows, or have the logger explore what the candidate would do."
 
 
 def could_mislead(bias: float, lift: Interval) -> bool:

@@ -10,10 +10,10 @@ import numpy as np
 
 from ope_lib.arrays import Floats
 from ope_lib.audit.diagnostic import (
-    EXPLORE,
     Diagnostic,
     found,
     passed,
+    widen_overlap,
 )
 from ope_lib.result_fields import Check, Interval
 from ope_lib.scoring.batch import Scores
@@ -61,6 +61,6 @@ class Events(Diagnostic):
                 f"{metric!r} differs from its usual value, and a verdict needs "
                 f"{FEWEST_WEIGHTED_EVENTS}."
             )
-            yield found(NAME, True, message, EXPLORE, metric)
+            yield found(NAME, True, message, widen_overlap(case), metric)
         else:
             yield passed(NAME, f"{metric!r} varies in {fewest:,} rows.")

@@ -11,8 +11,8 @@ import numpy as np
 from ope_lib.arrays import Floats
 from ope_lib.audit.diagnostic import (
     ALARM,
-    CHECK_FEATURES,
     Diagnostic,
+    check_features,
     found,
     passed,
     weight_noise,
@@ -82,7 +82,7 @@ class FeatureBalance(Diagnostic):
             True,
             f"Weighting moves the mean of the feature {name!r} by {after[worst]:+.2f} standard "
             f"deviations, where it should not move. {cause}",
-            CHECK_FEATURES,
+            check_features(case),
             encoder.columns[place],
         )
 

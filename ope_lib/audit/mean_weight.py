@@ -8,13 +8,13 @@ from typing import Any
 
 from ope_lib.audit.diagnostic import (
     ALARM,
-    CHECK_PROPENSITIES,
-    EXPLORE,
     ROUNDING,
     Diagnostic,
     beyond_luck,
+    check_propensities,
     found,
     passed,
+    widen_overlap,
 )
 from ope_lib.inference.betting import log_wealth
 from ope_lib.inference.intervals import bounds, standard_error
@@ -58,7 +58,11 @@ class MeanWeight(Diagnostic):
         if not (above or below or short) or drift < 1e-6:
             yield passed(NAME, f"The weights average {mean:.3f}, within noise of 1.")
             return
-        if above:
+        if case.scorer.checked.schema.estimates_propensity:
+            cause = ", so the model of the logger is off, or the log lacks the candidate's actions"
+        elif case.scorer.checked.schema.stated_propensity is not None and above:
+            cause = ", so the logger did not pick as --propensity states"
+        elif above:
             cause = ", so the logged propensities are too small or belong to other rows"
         elif below:
             cause = (
@@ -72,7 +76,9 @@ class MeanWeight(Diagnostic):
             NAME,
             certain or drift_matters(drift, Arm.of(case).at_stake, *lift.ends),
             f"The weights average {mean:.4g} where they should average 1{cause}.",
-            CHECK_PROPENSITIES if above else f"{CHECK_PROPENSITIES} {EXPLORE}",
+            check_propensities(case)
+            if above
+            else f"{check_propensities(case)} {widen_overlap(case)}",
         )
 
     def figures(self, case: Case) -> dict[str, Any]:

@@ -12,9 +12,9 @@ import numpy as np
 
 from ope_lib.audit.diagnostic import (
     ALARM,
-    CHECK_FEATURES,
     ROUNDING,
     Diagnostic,
+    check_features,
     found,
     weight_noise,
 )
@@ -52,5 +52,5 @@ class PredictionBalance(Diagnostic):
                 f"Weighting moves the mean predicted {case.metric!r} by {gap:+.3g}, where it "
                 "should not move. Either a feature is an outcome, recorded after the action, or "
                 "the propensities are wrong.",
-                CHECK_FEATURES,
+                check_features(case),
             )

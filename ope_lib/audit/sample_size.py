@@ -6,10 +6,10 @@ from collections.abc import Iterator
 from typing import Any
 
 from ope_lib.audit.diagnostic import (
-    EXPLORE,
     Diagnostic,
     found,
     passed,
+    widen_overlap,
 )
 from ope_lib.result_fields import Check, Interval
 from ope_lib.scoring.statistics import (
@@ -30,7 +30,10 @@ class SampleSize(Diagnostic):
         worth = f"The {rows:,.0f} rows are worth {ess:,.0f} for this candidate"
         if ess < FEWEST_EFFECTIVE_ROWS:
             yield found(
-                name, True, f"{worth}, and a verdict needs {FEWEST_EFFECTIVE_ROWS}.", EXPLORE
+                name,
+                True,
+                f"{worth}, and a verdict needs {FEWEST_EFFECTIVE_ROWS}.",
+                widen_overlap(case),
             )
             return
         yield passed(name, f"{worth}.")

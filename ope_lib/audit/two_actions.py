@@ -11,11 +11,11 @@ import numpy as np
 from ope_lib.arrays import Floats
 from ope_lib.audit.diagnostic import (
     ALARM,
-    CHECK_PROPENSITIES,
     REAL_MASS,
     ROUNDING,
     Diagnostic,
     beyond_chance,
+    check_propensities,
     found,
     passed,
 )
@@ -90,7 +90,7 @@ class TwoActions(Diagnostic):
             f"{near @ due / (near @ rows):.2f}, it was taken in {near @ drawn / (near @ rows):.0%} "
             "of the rows."
         )
-        yield found(NAME, fails, message, CHECK_PROPENSITIES, column)
+        yield found(NAME, fails, message, check_propensities(case), column)
 
     def _off(self, sums: Floats, alarm: float) -> np.ndarray:
         """The knots near which the draws miss their probabilities, beyond noise and rounding."""

@@ -38,12 +38,13 @@ class UnseenActions(Diagnostic):
         not_made_up = 1 - case[Overlap].total / counts.total > share / 2
         large = mass[unseen].max() >= max(REAL_MASS * counts.total, 10)
         names = actions[unseen][np.argsort(-mass[unseen], kind="stable")]
+        estimated = case.scorer.checked.schema.estimates_propensity
         yield found(
             NAME,
             large or (share >= 2.5 * REAL_MASS and not_made_up),
             f"The candidate sends {share:.1%} of its traffic to {listing(names, 4)}, which the log "
             "never shows.",
-            "Have the logger try them, or keep to the logged "
+            f"{'Keep' if estimated else 'Have the logger try them, or keep'} to the logged "
             f"{listing(actions[counts.action_rows > 0], 6)}.",
         )
 

@@ -8,11 +8,11 @@ import numpy as np
 
 from ope_lib.audit.diagnostic import (
     ALARM,
-    CHECK_PROPENSITIES,
     REAL_MASS,
     ROUNDING,
     Diagnostic,
     beyond_luck,
+    check_propensities,
     found,
     passed,
 )
@@ -53,5 +53,5 @@ class WeightByAction(Diagnostic):
             f"The weights of the action {case.scorer.checked.actions[tested[worst]]!r} add up to "
             f"{mean[worst]:.2f} times what they should{others}. That is {share:.0%} of the "
             "candidate's traffic.",
-            CHECK_PROPENSITIES,
+            check_propensities(case),
         )

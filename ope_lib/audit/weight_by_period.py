@@ -11,10 +11,10 @@ import numpy as np
 from ope_lib.arrays import Floats
 from ope_lib.audit.diagnostic import (
     ALARM,
-    CHECK_PROPENSITIES,
     ROUNDING,
     Diagnostic,
     beyond_chance,
+    check_propensities,
     could_mislead,
     found,
     passed,
@@ -64,7 +64,7 @@ class WeightByPeriod(Diagnostic):
             yield passed(NAME, "The weights average the same in every period.")
             return
         worst, bias = np.argmax(off * gap), abs(excess.sum(1) @ level) / case[Counts].decisions
-        cause, remedy = "The propensities are wrong then", CHECK_PROPENSITIES
+        cause, remedy = "The propensities are wrong then", check_propensities(case)
         if case.scorer.checked.schema.estimates_propensity:
             cause, remedy = "The logger changed over time", "Add the time to --features."
         yield found(

@@ -11,6 +11,7 @@ from ope_lib.audit.diagnostic import (
     Diagnostic,
     found,
     passed,
+    widen_overlap,
 )
 from ope_lib.result_fields import Check, Interval, WeightBin
 from ope_lib.scoring.statistics import (
@@ -30,6 +31,8 @@ class WeightTail(Diagnostic):
         heaviest, share = weights.span.high, weights.span.high / weights.total
         message = f"The heaviest row, of weight {heaviest:,.4g}, has {share:.2%} of all weight."
         remedy = "Check that row's propensity, and keep the logger's probabilities away from 0."
+        if case.scorer.checked.schema.stated_propensity is not None:  # the row has none to check
+            remedy = widen_overlap(case)
         yield (
             passed(NAME, message) if share < WARNS else found(NAME, share > FAILS, message, remedy)
         )

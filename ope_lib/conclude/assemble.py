@@ -6,6 +6,7 @@ from ope_lib.conclude.breakdowns import Calibration
 from ope_lib.conclude.candidate import ScoredLog
 from ope_lib.conclude.verdict import Goal
 from ope_lib.errors import listing
+from ope_lib.next_steps import write_next_steps
 from ope_lib.provenance import fingerprint
 from ope_lib.result import Result
 from ope_lib.result_fields import MetricResult, PolicyResult
@@ -37,6 +38,9 @@ def assemble(
         result.propensity = "estimated" if schema.estimates_propensity else "stated"
     result.notes += _notes(scored.scorer, trained)
     result.provenance.fingerprint = fingerprint(case[Counts].checksum, checked.actions)
+    if result.time and (periods := scored.scorer.periods):
+        result.time.period = periods.name.removesuffix("s")
+    write_next_steps(result)
     return result
 
 

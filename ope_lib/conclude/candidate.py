@@ -160,7 +160,6 @@ def _judge(
         verdict=decision.verdict,
         reasons=[text for _, text in reasons],
         reason_kinds=[kind for kind, _ in reasons],
-        next_step=decision.next_step,
         rows_needed=decision.rows_needed,
         confounding=odds,
         known_confounding={known.feature: known.odds} if known else {},

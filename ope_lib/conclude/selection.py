@@ -114,7 +114,6 @@ def _shifted(policy: PolicyResult, value: Interval, base: Interval, shift: float
         f"With the luck of being picked taken out, the lift is {formatting.with_span(lift, True)}."
     )
     # The rows that would decide were worked out from the lucky estimate.
-    lucky = policy.rows_needed is not None
     reasons = [
         (kind, said if kind == "lift" else text)
         for kind, text in zip(policy.reason_kinds, policy.reasons, strict=True)
@@ -128,6 +127,5 @@ def _shifted(policy: PolicyResult, value: Interval, base: Interval, shift: float
         "reasons": [text for _, text in reasons],
         "reason_kinds": [kind for kind, _ in reasons],
         "rows_needed": None,
-        "next_step": "Log more rows; `ope plan` says how many." if lucky else policy.next_step,
     }
     return policy.model_copy(update=changes)

@@ -1,4 +1,4 @@
-"""From an interval and the audit to a verdict, its reasons and the next step."""
+"""From an interval and the audit to a verdict and its reasons."""
 
 from __future__ import annotations
 
@@ -6,12 +6,12 @@ from dataclasses import dataclass
 
 from scipy.special import ndtri
 
+from ope_lib.guardrails import STATE_DIRECTION, Guardrail
 from ope_lib.result_fields import Check, Interval, PolicyResult, ReasonKind, Verdict
 from ope_lib.study import Study
 from ope_lib.words import formatting
 
 POWER = 0.8  # with which the rows asked for would decide
-_STATE_DIRECTION = "If that is no harm, say so with --higher-is-better or --lower-is-better."
 
 
 @dataclass(frozen=True)
@@ -54,19 +54,16 @@ class Goal:
 class Decision:
     verdict: Verdict
     reasons: list[tuple[ReasonKind, str]]
-    next_step: str
     rows_needed: int | None = None
     slack: float | None = None  # how far the interval could move and keep a `better` or `worse`
 
 
 def decide(goal: Goal, lift: Interval, checks: list[Check], rows: int, level: float) -> Decision:
     if failed := [check for check in checks if check.status == "fail"]:
-        step = "Do not act on these numbers. " + (failed[0].remedy or "")
-        return Decision("unreliable", [("failure", check.text) for check in failed], step)
+        return Decision("unreliable", [("failure", check.text) for check in failed])
     if (gain := goal.gain(lift)) is None:
         reason = "The estimate has no interval, since the log has too few usable rows. Log more."
-        step = "Do not act on these numbers. Log more rows."
-        return Decision("unreliable", [("doubt", reason)], step)
+        return Decision("unreliable", [("doubt", reason)])
     low, point, high = gain
 
     def reasons(ending: str, *more: tuple[ReasonKind, str]) -> list[tuple[ReasonKind, str]]:
@@ -81,18 +78,16 @@ def decide(goal: Goal, lift: Interval, checks: list[Check], rows: int, level: fl
         ]
 
     if goal.either_way and (low > 0 or high < 0):
-        doubt = "It moves, and the study does not say which way is better."
-        return Decision("inconclusive", reasons("", ("doubt", doubt)), _STATE_DIRECTION)
+        doubt = f"It moves, and the study does not say which way is better. {STATE_DIRECTION}"
+        return Decision("inconclusive", reasons("", ("doubt", doubt)))
     if low > goal.margin:
         beyond = f" of more than {formatting.number(goal.margin)}" if goal.margin else ""
-        step = "Take it to an A/B test."
-        return Decision("better", reasons(f", a gain{beyond}"), step, slack=low - goal.margin)
+        return Decision("better", reasons(f", a gain{beyond}"), slack=low - goal.margin)
     if high < 0:
-        return Decision("worse", reasons(", a loss"), "Do not deploy it.", slack=-high)
+        return Decision("worse", reasons(", a loss"), slack=-high)
     if high < goal.margin:
         doubt = f"Any gain is below the {formatting.number(goal.margin)} that would be worthwhile."
-        step = "Leave it: more rows would not make it worthwhile."
-        return Decision("inconclusive", reasons("", ("doubt", doubt)), step)
+        return Decision("inconclusive", reasons("", ("doubt", doubt)))
     # The end of the interval that would have to clear its line, if the point estimate is right.
     if point > goal.margin:
         reach, distance = point - low, point - goal.margin
@@ -109,7 +104,7 @@ def decide(goal: Goal, lift: Interval, checks: list[Check], rows: int, level: fl
         if low > 0
         else "The interval includes 0, so there may be no real difference."
     )
-    return Decision("inconclusive", reasons("", ("doubt", doubt), ("step", step)), step, needed)
+    return Decision("inconclusive", reasons("", ("doubt", doubt), ("step", step)), needed)
 
 
 def apply_guardrails(found: dict[str, PolicyResult], goals: dict[str, Goal]) -> None:
@@ -119,36 +114,11 @@ def apply_guardrails(found: dict[str, PolicyResult], goals: dict[str, Goal]) -> 
         if vetoes and policy.verdict == "better" and not goals[metric].guardrail:
             policy.verdict, policy.reasons = "inconclusive", [*vetoes, *policy.reasons]
             policy.reason_kinds[:0] = ["guardrail"] * len(vetoes)
-            policy.next_step = "Hold it back until the guardrail is shown to be safe."
 
 
 def veto(goal: Goal, policy: PolicyResult) -> str | None:
-    name, tolerated, gain = f"The guardrail {goal.metric!r}", goal.tolerated, goal.gain(policy.lift)
-    if policy.verdict == "unreliable" or gain is None:
-        return f"{name} cannot be judged. {policy.reasons[0]}"
-    if goal.limit is not None:
-        worst, best = policy.value.ends[:: goal.sign]
-        if goal.sign * (worst - goal.limit) >= 0:
-            return None
-        passes = "is past" if goal.sign * (best - goal.limit) < 0 else "could be past"
-        value, limit = formatting.with_span(policy.value), formatting.number(goal.limit)
-        return f"{name}, at {value}, {passes} its limit of {limit}."
-    low, point, high = gain
-    rises = goal.either_way and point > 0
-    least, likely, most = (low, point, high) if rises else (-high, -point, -low)
-    harm = ("rise" if rises else "fall") if goal.either_way else "get worse"
-    if least > (tolerated or 0):
-        remedy = _STATE_DIRECTION if goal.either_way else "Change the candidate to protect it."
-        does = f"{harm}s" if goal.either_way else "gets worse"
-        return f"{name} {does} by {formatting.number(likely)}. {remedy}"
-    if tolerated is not None and most > tolerated:
-        return (
-            f"{name} could {harm} by as much as {formatting.number(most)}, and only "
-            f"{formatting.number(tolerated)} is allowed. Log more rows to rule that out."
-            + f" {_STATE_DIRECTION}"
-            * goal.either_way
-        )
-    return None
+    guardrail = Guardrail(goal.metric, goal.sign, goal.tolerated, goal.limit, goal.either_way)
+    return found.text if (found := guardrail.objection(policy)) else None
 
 
 def _rows_needed(rows: int, reach: float, distance: float, level: float) -> int | None:

@@ -16,6 +16,7 @@ from ope_lib.gate.profile import LogProfile, add, profile_job
 from ope_lib.gate.reward_events import YOUNG, sum_events
 from ope_lib.gate.reward_file import unmatched_rewards
 from ope_lib.gate.rule import Rule, Validator, suite_of
+from ope_lib.gate.time_range import time_range
 from ope_lib.gate.unit_search import find_unit
 from ope_lib.gate.units import count_units, unit_notes
 from ope_lib.inference.buckets import Buckets
@@ -101,6 +102,7 @@ class Inspection:
         work = partial(profile_job, schema, inputs, rules, self.validator)
         profile = reduce(add, run("Checking", work, jobs(log.placed_parts), study))
         _count_rows(result.rows, log, profile, study)
+        result.time = time_range(profile, study.timezone)
         rule_checks = [_rule_check(rule, profile, log, study) for rule in rules]
         record_checks(result, [_rows_check(profile, study, log), *rule_checks])
 
@@ -170,14 +172,14 @@ def _rows_check(profile: LogProfile, study: Study, log: Table) -> Check:
 
 def _rule_check(rule: Rule, profile: LogProfile, log: Table, study: Study) -> Check:
     # A row is located by numpy. Should the two validators ever disagree, the stricter one holds.
-    first = profile.examples.get(rule.name)
-    if not (broken := profile.broken.get(rule.name, 0) or int(bool(first))):
+    found = profile.examples.get(rule.name, [])
+    if not (broken := profile.broken.get(rule.name, 0) or len(found)):
         message = f"{rule.demand}: true of every row."
         return Check(name=rule.name, status="pass", message=message, column=rule.column)
-    if first is None:
+    if not found:
         message = f"{rule.demand}, but Great Expectations finds {counted(broken, 'bad row')}."
         return Check(name=rule.name, status="fail", message=message, column=rule.column)
-    example = f"{log.locate(first.row)}: {first.value}"
+    example, *more = (f"{log.locate(each.row)}: {each.value}" for each in found)
     alone = " from this metric" if rule.metric in profile.gaps else ""
     unread = rule.origin and rule.origin.first_unread()
     return Check(
@@ -186,10 +188,11 @@ def _rule_check(rule: Rule, profile: LogProfile, log: Table, study: Study) -> Ch
         message=f"{rule.demand}, but {broken:,} of {profile.seen:,} rows "
         f"{'breaks' if broken == 1 else 'break'} this (first: {example})."
         + (f" They were dropped{alone}." if study.drop_invalid else ""),
-        remedy=f"{unread} {first.remedy}" if unread else first.remedy,
+        remedy=f"{unread} {found[0].remedy}" if unread else found[0].remedy,
         column=rule.column,
         rows=broken,
         example=example,
+        more_examples=more,
     )
 
 

@@ -9,7 +9,7 @@ import pandas as pd
 
 from ope_lib.arrays import Bools, Ints
 from ope_lib.errors import DataError
-from ope_lib.gate.rule import Column, Rule, Validator
+from ope_lib.gate.rule import MOST_EXAMPLES, Column, Rule, Validator
 from ope_lib.limits import MAX_ACTIONS, MAX_GROUPS
 from ope_lib.log.decisions import Decisions, Schema
 from ope_lib.log.found_unit import DAY
@@ -26,18 +26,18 @@ FEW_ACTIONS = 16
 
 @dataclass(frozen=True)
 class Example:
-    """The first row that broke a rule; merging keeps the earlier one."""
+    """One of the first rows that broke a rule."""
 
-    row: int = field(compare=False)
-    value: str = field(compare=False)
-    remedy: str = field(compare=False)
+    row: int
+    value: str
+    remedy: str
 
 
 @dataclass
 class LogProfile:
     seen: int = 0  # rows in the window
     broken: dict[str, int] = field(default_factory=dict)  # by rule, as the validator counted
-    examples: dict[str, Example] = field(default_factory=dict)
+    examples: dict[str, list[Example]] = field(default_factory=dict)
     dropped: list[Ints] = field(default_factory=list)
     lost: list[Ints] = field(default_factory=list)  # those of them that are no repeats
     dropped_by: dict[str, int] = field(default_factory=dict)  # the first rule that each broke
@@ -60,7 +60,7 @@ class LogProfile:
     rewards: dict[str, Span] = field(default_factory=dict)
     propensity: Span = Span()  # if it is a column
     time: Span = Span()
-    days: dict[float, int] = field(default_factory=dict)  # rows, by their day's start in UTC
+    days: dict[float, tuple[int, Span]] = field(default_factory=dict)  # rows and times, by UTC day
     eligible_width: Span = Span(0, 0)
     loggers: dict[str, float] = field(default_factory=dict)  # the rows that each logged
     places: set[float] = field(default_factory=set)  # that rows have in their slates
@@ -78,10 +78,10 @@ class LogProfile:
     @property
     def usual_time(self) -> Span:
         """Without the few rows, such as those dated 1970, that lie far from all the others."""
-        days, rows = np.array(sorted(self.days.items())).T
+        days, rows = np.array(sorted((day, rows) for day, (rows, _) in self.days.items())).T
         first, last = days[rows.cumsum().searchsorted(np.array([STRAY, 1 - STRAY]) * rows.sum())]
         near = days[np.abs(days - (first + last) / 2) <= 1.5 * (last - first) + DAY]
-        return Span(max(near[0], self.time.low), min(near[-1] + DAY - 1, self.time.high))
+        return Span(self.days[near[0]][1].low, self.days[near[-1]][1].high)
 
 
 def profile_job(
@@ -108,6 +108,7 @@ def profile_job(
 
 def add(total: LogProfile, more: LogProfile) -> LogProfile:
     merged: LogProfile = merge(total, more)
+    merged.examples = {name: found[:MOST_EXAMPLES] for name, found in merged.examples.items()}
     require_one_currency(merged.currencies)
     if max(len(merged.loggers), len(merged.places)) > MAX_GROUPS:
         raise DataError(
@@ -130,10 +131,11 @@ def _profile(
     unrewarded = rows.study.drop_invalid and _serve_no_metric(rows)
     for rule, column in zip(rules, values, strict=True):
         if (broken := rule.broken(column)).any():
-            place = int(broken.argmax())
             remedy = rule.remedy if isinstance(rule.remedy, str) else rule.remedy(rows)
-            example = Example(int(rows.batch.rows[place]), rule.example(rows, place), remedy)
-            found.examples[rule.name] = example
+            found.examples[rule.name] = [
+                Example(int(rows.batch.rows[place]), rule.example(rows, place), remedy)
+                for place in np.flatnonzero(broken)[:MOST_EXAMPLES].tolist()
+            ]
             broken = broken & unrewarded if rule.metric and rows.study.drop_invalid else broken
             repeated |= broken & rule.unique
             found.dropped_by[rule.name] = int((broken & ~bad).sum())
@@ -186,7 +188,9 @@ def _describe(found: LogProfile, rows: Decisions, inputs: Inputs) -> None:
         found.rewarded = len(rows.reward_matches[0])
     if rows.study.time:
         found.time = Span.of(rows.time)
-        found.days = pd.Series(np.floor(rows.time / DAY) * DAY).value_counts(sort=False).to_dict()
+        days = pd.Series(rows.time).groupby(np.floor(rows.time / DAY) * DAY, sort=False)
+        ends = days.agg(["size", "min", "max"]).itertuples()
+        found.days = {day: (count, Span(first, last)) for day, count, first, last in ends}
     if rows.study.logger:
         sizes = np.bincount(rows.logger.codes, rows.row_weight).tolist()
         found.loggers = dict(zip(rows.logger.names, sizes, strict=True))

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from ope_lib.errors import DataError
-from ope_lib.gate.rule import shown
+from ope_lib.gate.rule import MOST_EXAMPLES, shown
 from ope_lib.gate.side_tables import STRAYS, unmatched
 from ope_lib.log.decisions import numbers_and_blanks
 from ope_lib.log.formats import read_table
@@ -86,7 +86,8 @@ def unmatched_rewards(log: Table, rewards: Table, study: Study, scratch: Path) -
         remedy = "If their decisions are in the log, spell the ids alike. If not, take them out."
     else:
         return []
-    example = f"{rewards.locate(int(lost.index[0]))}: {shown(lost.iloc[0])}"
+    first = lost.iloc[:MOST_EXAMPLES].items()
+    example, *more = (f"{rewards.locate(int(row))}: {shown(id)}" for row, id in first)
     return [
         Check(
             name="rewards match the log",
@@ -97,5 +98,6 @@ def unmatched_rewards(log: Table, rewards: Table, study: Study, scratch: Path) -
             column=column,
             rows=count,
             example=example,
+            more_examples=more,
         )
     ]

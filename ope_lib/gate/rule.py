@@ -14,6 +14,8 @@ from ope_lib.log.decisions import Decisions, Schema
 from ope_lib.log.table import Cells, Table
 from ope_lib.result_fields import Check
 
+MOST_EXAMPLES = 5  # of the rows that break a rule
+
 Column = Any  # an array or a Series
 Expectation = dict[str, Any]  # as in a Great Expectations suite's JSON
 

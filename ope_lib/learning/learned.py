@@ -9,7 +9,6 @@ from ope_lib.files import local
 from ope_lib.learning.policy import Policy
 from ope_lib.learning.storage import policy_json
 from ope_lib.outputs import POLICY, SQL, SQL_HEADING, OutputFolder
-from ope_lib.report.learned import answer, drawn
 from ope_lib.result import Result
 
 
@@ -21,8 +20,7 @@ class Learned:
     result: Result
 
     def __str__(self) -> str:
-        tree = drawn(self.result.learning) if self.result.learning else []
-        return "\n".join([*answer(self.result), *tree, str(self.result)])
+        return str(self.result)
 
     def _repr_html_(self) -> str:
         return self.result._repr_html_()

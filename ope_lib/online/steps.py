@@ -12,6 +12,7 @@ from ope_lib.conclude.verdict import Goal, decide
 from ope_lib.inference.intervals import within
 from ope_lib.models.crossfit.nuisances import Nuisances
 from ope_lib.models.crossfit.training import Training
+from ope_lib.next_steps import INSTRUCTIONS
 from ope_lib.online.acceptance import bias_bound
 from ope_lib.online.checks import replay_checks
 from ope_lib.online.copies import prototype
@@ -88,7 +89,8 @@ def judge_learner(sampler: Sampler, result: Result, scored: ScoredLog) -> Replay
     decision = decide(Goal.of(checked.study, metric, arm.largest), lift, audit, rows, level)
     # More rows make the runs longer, and so change the question.
     verdict, reasons = decision.verdict, [text for kind, text in decision.reasons if kind != "step"]
-    next_step = decision.next_step
+    remedy = next((check.remedy or "" for check in audit if check.status == "fail"), "")
+    next_step = f"{INSTRUCTIONS['test' if verdict == 'better' else 'mend']} {remedy}".strip()
     if verdict != "unreliable" and how.runs == 1:
         verdict, next_step = "inconclusive", "For a verdict, replay it with more --runs."
         reasons.insert(1, _ONE_RUN)

@@ -4,13 +4,17 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
-from ope_lib.words.text import counted
+from ope_lib.words.text import counted, label
+
+if TYPE_CHECKING:
+    from ope_lib.report.canvas import Chart
 
 
 @dataclass(frozen=True)
 class Badge:
-    """A verdict, or the status of a check."""
+    """A verdict, the status of a check, or what a guardrail says."""
 
     word: str
 
@@ -32,10 +36,21 @@ class Code:
 
 
 @dataclass(frozen=True)
+class Cell:
+    """What a glance should take in, over smaller lines."""
+
+    text: str = ""
+    lines: Sequence[str] = ()
+    badge: Badge | None = None
+    link: str | None = None  # the anchor of a Group
+
+
+@dataclass(frozen=True)
 class Table:
-    headers: Sequence[str]
-    rows: Sequence[Sequence[str | Badge]]
+    headers: Sequence[str | Cell]
+    rows: Sequence[Sequence[str | Badge | Cell]]
     words: int = 1  # how many columns hold words; those after them hold numbers
+    leads: bool = False  # the page's own table, whose rows are stacked where there is no room
 
 
 @dataclass(frozen=True)
@@ -43,7 +58,7 @@ class Exhibit:
     """A chart, a line on how to read it, and the figures behind it."""
 
     title: str
-    image: str  # a data: address
+    image: Chart | None  # without it, only the figures are shown
     alt: str
     reading: str
     beside: Sequence[Block] = ()
@@ -64,6 +79,7 @@ class Group:
     title: str
     blocks: Sequence[Block]
     open: bool = True
+    anchor: str | None = None
 
 
 Block = Text | Bullets | Code | Table | Exhibit | Card | Group
@@ -80,6 +96,14 @@ class Document:
     title: str
     subtitle: str
     sections: Sequence[Section]
+
+    @classmethod
+    def of(cls, name: str, subject: str, facts: str, sections: Sequence[Section]) -> Document:
+        """A study that was given no name is headed by its subject. Empty sections are dropped."""
+        sections = [section for section in sections if section.blocks]
+        if name == "study":
+            return cls(subject, facts, sections)
+        return cls(label(name), f"{subject}. {facts}", sections)
 
 
 def folded(table: Table) -> Block:

@@ -8,11 +8,12 @@ from __future__ import annotations
 import base64
 import io
 import re
-import textwrap
 import threading
 import warnings
-from collections.abc import Callable, Sequence
-from functools import wraps
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cached_property, partial, wraps
 from typing import ParamSpec
 
 import matplotlib.style
@@ -20,6 +21,7 @@ from matplotlib.axes import Axes
 from matplotlib.axis import Axis
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
+from matplotlib.transforms import blended_transform_factory
 from rich.cells import cell_len, chop_cells
 
 from ope_lib.words.formatting import at_place, magnitude
@@ -30,8 +32,8 @@ Arguments = ParamSpec("Arguments")
 # Okabe and Ito's blue and vermilion stay apart under every common kind of colour blindness.
 BLUE, VERMILION, INK, GREY, PALE = "#0072b2", "#c44e00", "#1f2933", "#66707a", "#c3cad1"
 # Sizes are in points. At this width a chart fits a phone with its text still legible.
-WIDTH, FONT, LETTER = 300, 9.5, 5.3
-LABEL_CELLS = 18
+WIDTH, FONT, LETTER, LINE = 300, 9.5, 5.3, 11
+LABEL_CELLS, LINE_CELLS = 18, 52  # of a name beside its row, and of one above it
 
 _STYLE = {
     "svg.fonttype": "none",
@@ -54,51 +56,85 @@ _STYLE = {
     "ytick.major.pad": 5,
     "legend.frameon": False,
 }
+_BACKING = {"facecolor": "white", "linewidth": 0, "pad": 0}
 _NEEDLESS = re.compile(
     rb"""(?<=<g) id="[^"]*"| transform="rotate\(-0 [^"]*"|(?<=\.\d\d)\d+|(?<=>)\s+"""
 )
-_DRAWING = threading.Lock()  # matplotlib's settings belong to the whole process
+_DRAWING = threading.RLock()  # matplotlib's settings belong to the whole process
 
 
-def chart(draw: Callable[Arguments, Axes]) -> Callable[Arguments, str]:
-    """Turn a function that draws on `canvas()` into one that returns an image's data: address."""
+class ChartFigure(Figure):
+    def _repr_svg_(self) -> str:
+        """So that a notebook shows it, whether or not pyplot has been imported."""
+        with _style():
+            return _svg(self).decode()
+
+
+@dataclass(frozen=True)
+class Chart:
+    """Drawn only when it is asked for, as a figure or as an image."""
+
+    draw: Callable[[], Axes]
+
+    def figure(self) -> Figure:
+        with _style():
+            figure = self.draw().get_figure(root=True)
+        assert figure is not None
+        return figure
+
+    @cached_property
+    def address(self) -> str:
+        with _style():
+            svg = _compact(_svg(self.figure()))
+        return "data:image/svg+xml;base64," + base64.b64encode(svg).decode()
+
+
+def chart(draw: Callable[Arguments, Axes]) -> Callable[Arguments, Chart]:
+    """Turn a function that draws on `canvas()` into one that returns a Chart."""
 
     @wraps(draw)
-    def image(*args: Arguments.args, **options: Arguments.kwargs) -> str:
-        svg = io.BytesIO()
-        with _DRAWING, matplotlib.style.context(["default", _STYLE]), warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not")
-            figure = draw(*args, **options).get_figure(root=True)
-            assert figure is not None
-            blank = dict.fromkeys(["Creator", "Date", "Format", "Type"])
-            figure.savefig(svg, format="svg", metadata=blank)
-        return "data:image/svg+xml;base64," + base64.b64encode(_compact(svg.getvalue())).decode()
+    def later(*args: Arguments.args, **options: Arguments.kwargs) -> Chart:
+        return Chart(partial(draw, *args, **options))
 
-    return image
+    return later
 
 
 def canvas(height: float, left: float, right: float = 16, top: float = 8) -> Axes:
     """Axes of a given height, within given margins: a layout engine would double the cost."""
     bottom = 36
     whole = top + height + bottom
-    figure = Figure((WIDTH / 72, whole / 72))
+    figure = ChartFigure((WIDTH / 72, whole / 72))
     return figure.add_axes(
         (left / WIDTH, bottom / whole, 1 - (left + right) / WIDTH, height / whole)
     )
 
 
 def rows_canvas(names: Sequence[str], right: float = 16, top: float = 8) -> Axes:
-    """Axes with a row for each name, from the top down."""
-    labels = [_two_lines(name) for name in names]
-    step = 27 if any(len(lines) > 1 for lines in labels) else 21
-    left = width_of([line for lines in labels for line in lines]) + 12
-    axes = canvas(step * max(len(labels), 2), left, right, top)
+    """Axes with a row for each name, from the top down.
+
+    Names that are alike may differ anywhere, so one that is too long to stand beside its row is
+    not cut: then all stand above their rows.
+    """
+    labels = [_wrapped(name, LABEL_CELLS) for name in names]
+    if above := max(map(len, labels)) > 2:
+        labels = [_wrapped(name, LINE_CELLS) for name in _bounded(names)]
+    lines = max(map(len, labels))
+    step = LINE * lines + 20 if above else 27 if lines > 1 else 21
+    left = 20 if above else width_of([line for label in labels for line in label]) + 12
+    first = -(LINE * lines + 10) / step if above else -0.6
+    last = len(labels) - (1 - 10 / step if above else 0.4)
+    axes = canvas(max(step * (last - first), 42), left, right, top)
     axes.set_yticks([])
-    for row, lines in enumerate(labels):
+    across = blended_transform_factory(axes.figure.transSubfigure, axes.transData)
+    for row, label in enumerate(labels):
         # Line by line, so that the browser, which knows the font, is the one to align them.
-        for place, line in enumerate(lines):
-            beside(axes, row + 0.4 * (place - (len(lines) - 1) / 2), line, "left")
-    axes.set_ylim(len(labels) - 0.4, -0.6)
+        for place, line in enumerate(label):
+            if above:
+                height = row - (LINE * (len(label) - place) + 2) / step
+                axes.text(0.02, height, line, transform=across, va="center_baseline", bbox=_BACKING)
+            else:
+                beside(axes, row + 0.4 * (place - (len(label) - 1) / 2), line, "left")
+    axes.set_ylim(last, first)
     axes.spines.left.set_visible(False)
     return axes
 
@@ -145,13 +181,32 @@ def padded(values: Sequence[float | None]) -> tuple[float, float]:
     return low - room, high + room
 
 
-def _two_lines(name: str) -> list[str]:
-    longest = 2 * LABEL_CELLS
-    lines = textwrap.wrap(plain(name, longest), LABEL_CELLS)
-    while len(lines) > 2 or any(cell_len(line) > LABEL_CELLS for line in lines):
-        lines = chop_cells(plain(name, longest), LABEL_CELLS)
-        longest -= 2
-    return lines
+def _wrapped(name: str, cells: int) -> list[str]:
+    name = plain(name)
+    cells = min(cells, int(cells * LETTER * cell_len(name) / (width_of([name]) or 1)) or cells)
+    lines = [
+        line.rstrip() for line in re.findall(rf".{{1,{cells}}}(?:$|(?<=[ _/-]))|.{{{cells}}}", name)
+    ]
+    return lines if lines and max(map(cell_len, lines)) <= cells else chop_cells(name or " ", cells)
+
+
+def _bounded(names: Sequence[str]) -> list[str]:
+    """Whole texts, such as prompts, are cut. Those that then look alike get their row's number."""
+    cut = [plain(name, 3 * LINE_CELLS) for name in names]
+    return [f"{row}. {name}" if cut.count(name) > 1 else name for row, name in enumerate(cut, 1)]
+
+
+@contextmanager
+def _style() -> Iterator[None]:
+    with _DRAWING, matplotlib.style.context(["default", _STYLE]), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not")
+        yield
+
+
+def _svg(figure: Figure) -> bytes:
+    blank = dict.fromkeys(["Creator", "Date", "Format", "Type"])
+    figure.savefig(svg := io.BytesIO(), format="svg", metadata=blank)
+    return svg.getvalue()
 
 
 def _compact(svg: bytes) -> bytes:

@@ -106,11 +106,12 @@ def paired_bars(
 ) -> Axes:
     """For each name, a pale bar above a dark one."""
     axes = rows_canvas(names, top=22)
+    point = np.ptp(axes.get_ylim()) * axes.figure.dpi / 72 / axes.bbox.height  # in rows
     for (legend, lengths), shift, colour in zip(
-        bars.items(), (-0.19, 0.19), (PALE, BLUE), strict=True
+        bars.items(), (-3.8, 3.8), (PALE, BLUE), strict=True
     ):
         # One outline for all the bars is far cheaper to draw than a patch for each.
-        edges = np.add.outer(np.arange(len(names)) + shift, [-0.18, 0.18]).ravel()
+        edges = np.add.outer(np.arange(len(names)), (shift + np.array([-3.6, 3.6])) * point).ravel()
         steps = np.column_stack([lengths, np.zeros(len(names))]).ravel()[:-1]
         axes.stairs(steps, edges, orientation="horizontal", fill=True, color=colour, label=legend)
     scale(axes.xaxis, 0, 1.05 * max(map(max, bars.values())) or 1, unit)

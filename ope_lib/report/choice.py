@@ -17,7 +17,7 @@ MOST_CURVES = 6
 
 
 def choice(result: ResultFields) -> Section:
-    blocks: list[Block] = [Text(line) for line in pick_lines(result)]
+    blocks: list[Block] = [Text(line) for line in pick_lines(result)[1:]]
     sweeps: dict[tuple[str, str], list[tuple[float, Finding]]] = defaultdict(list)
     for found in findings(result, list(result.metrics)):
         with suppress(ValueError):  # a list of words has no curve

@@ -1,15 +1,16 @@
-"""The sections that a decision rests on: the verdicts, and the candidates side by side."""
+"""The sections that a decision rests on: the candidates by metrics, and side by side."""
 
 from __future__ import annotations
 
 from itertools import combinations
 
+from ope_lib.next_steps import INSTRUCTIONS, change, goals, next_steps, objection
 from ope_lib.report import charts
 from ope_lib.report.blocks import (
     Badge,
     Block,
     Bullets,
-    Card,
+    Cell,
     Exhibit,
     Group,
     Section,
@@ -22,92 +23,95 @@ from ope_lib.report.findings import (
     ESTIMATED,
     Finding,
     against,
+    anchor,
+    caveats,
     finding,
     findings,
-    goals,
     guardrails,
     interval_note,
     metric_title,
+    pick_lines,
     tally,
     terms,
 )
-from ope_lib.result_fields import ResultFields
+from ope_lib.result_fields import NextStep, ResultFields
 from ope_lib.words import formatting
 from ope_lib.words.text import label, quoted
 
-OPEN_CARDS, MOST_CARDS = 6, 60
-MOST_CANDIDATES = 25
-MOST_GOALS = MOST_GUARDRAILS = 4
+MOST_CANDIDATES = 40  # in one chart
+MOST_CHARTS = 8
 MOST_PAIRS = 10
-MOST_NOTES = 20
+OPEN_LINES, OPEN_CANDIDATES = 6, 12
 ROUNDING_ERROR = 1e-12  # of a value
 
 
 def decision(result: ResultFields) -> Section:
-    found = findings(result)
-    cards = [_card(result, each) for each in found[:MOST_CARDS]]
+    metrics = [*goals(result), *guardrails(result)]
+    rows = [
+        [
+            Cell(label(name), ["selected"] * (name == result.selected), link=anchor(result, name)),
+            *(_standing(result, finding(result, name, metric)) for metric in metrics),
+            _next_step(step),
+        ]
+        for name, step in next_steps(result).items()
+    ]
+    headers: list[str | Cell] = ["Candidate", *(_heading(result, m) for m in metrics), "Next step"]
     blocks: list[Block] = [Text(ESTIMATED, "caution")] if result.propensity == "estimated" else []
-    blocks += cards[:OPEN_CARDS]
-    if rest := found[OPEN_CARDS:]:
-        others = [*cards[OPEN_CARDS:], *left_out(len(found), MOST_CARDS, "verdict")]
-        blocks.append(Group(f"The rest: {tally(rest)}", others, open=False))
-    return Section("The decision", [*blocks, Text(interval_note(result), "quiet"), *notes(result)])
+    blocks += map(Text, pick_lines(result)[:1])
+    blocks.append(Table(headers, rows, words=len(headers), leads=True))
+    reading = f"Each cell has the lift over {against(result)}, with its interval below."
+    blocks.append(Text(f"{reading} {interval_note(result)}", "quiet"))
+    return Section("The decision", [*blocks, *_listed("Caveats", caveats(result)), *notes(result)])
 
 
 def notes(result: ResultFields) -> list[Block]:
-    if not result.notes:
-        return []
-    shown = [Bullets(result.notes[:MOST_NOTES]), *left_out(len(result.notes), MOST_NOTES, "note")]
-    return [Group("Notes on the data", shown)]
+    return _listed("Notes on the data", result.notes)
 
 
 def comparison(result: ResultFields) -> Section:
-    metrics = [*goals(result)[:MOST_GOALS], *guardrails(result)[:MOST_GUARDRAILS]]
+    metrics = [*goals(result), *guardrails(result)]
     blocks: list[Block] = []
-    for metric in metrics:
+    for metric in metrics[:MOST_CHARTS]:
         found = findings(result, [metric])
-        blocks += [_forest(found), *([] if found[0].outcome.guardrail else _head_to_head(found))]
-    blocks += left_out(len(result.metrics), len(metrics), "metric")
+        shown = [forest(found), *([] if found[0].outcome.guardrail else _head_to_head(found))]
+        blocks += shown if len(found) <= OPEN_CANDIDATES else [Group(quoted(metric), shown, False)]
+    blocks += left_out(len(metrics), MOST_CHARTS, "metric")
     return Section(f"Against {against(result)}", blocks)
 
 
-def _card(result: ResultFields, found: Finding) -> Card:
-    blocks: list[Block]
-    reasons = [Bullets(found.reasons)] if found.reasons else []
-    if found.trusted:
-        guarded = [finding(result, found.name, metric) for metric in guardrails(result)]
-        watched = [Text(_guardrail(each), "quiet") for each in guarded[:MOST_GUARDRAILS]]
-        blocks = [Text(_change(found)), *reasons, *watched]
-    else:
-        lift = formatting.with_span(found.policy.lift, signed=True)
-        blocks = [*reasons, Text(f"For the record only, the lift came out as {lift}.", "quiet")]
-    return Card(Badge(found.policy.verdict), found.claim, blocks, found.next_step)
-
-
-def _change(found: Finding) -> str:
-    policy, relative = found.policy, found.policy.relative_lift
-    sentence = (
-        f"The estimated lift is {formatting.point(policy.lift, signed=True)}, "
-        f"with an interval of {formatting.span(policy.lift, signed=True)}."
+def _listed(title: str, lines: list[str]) -> list[Block]:
+    few = len(lines) <= OPEN_LINES
+    return (
+        [Group(title if few else f"{title} ({len(lines)})", [Bullets(lines)], few)] if lines else []
     )
-    if relative.point is not None:
-        ends = [formatting.percent(end, signed=True) for end in (relative.low, relative.high)]
-        within = "" if formatting.MISSING in ends else f" ({' to '.join(ends)})"
-        sentence += f" That is {formatting.percent(relative.point, signed=True)}{within}"
-        sentence += (
-            f", from {formatting.point(found.outcome.baseline, like=policy.lift)} to {found.value}."
-        )
-    asked = "; ".join(terms(found.outcome))
-    return sentence + (f" ({asked[0].upper()}{asked[1:]}.)" if asked else "")
 
 
-def _guardrail(found: Finding) -> str:
-    lift = formatting.with_span(found.policy.lift, signed=True)
-    change = f"changes by {lift}" if found.trusted else "cannot be judged"
-    return f"{metric_title(found.metric, found.outcome)} {change}."
+def _heading(result: ResultFields, metric: str) -> Cell:
+    outcome = result.metrics[metric]
+    baseline = f"{against(result)}: {formatting.point(outcome.baseline)}"
+    return Cell(label(metric), [*filter(None, ["; ".join(terms(outcome))]), baseline])
 
 
-def _forest(everyone: list[Finding]) -> Exhibit:
+def _standing(result: ResultFields, found: Finding) -> Cell:
+    policy = found.policy
+    if not found.trusted:
+        return Cell(badge=Badge(found.standing))
+    lift = formatting.point(policy.lift, signed=True)
+    lift += "" if policy.relative_lift.point is None else f" ({change(policy)})"
+    lines = [formatting.span(policy.lift, signed=True)]
+    if found.standing != "held back":
+        return Cell(lift, lines, Badge(found.standing))
+    objecting = [quoted(m) for m in result.metrics if objection(result, found.name, m)]
+    lines.append(f"held back by {', '.join(objecting) or 'its budget'}")
+    return Cell(lift, lines, Badge(policy.verdict))
+
+
+def _next_step(step: NextStep) -> Cell:
+    remedy = step.action.removeprefix(instruction := INSTRUCTIONS[step.kind])
+    return Cell(instruction, [step.reason + remedy])
+
+
+def forest(everyone: list[Finding]) -> Exhibit:
     found = everyone[:MOST_CANDIDATES]
     first, outcome = found[0], found[0].outcome
     sign = -1 if outcome.lower_is_better else 1
@@ -119,27 +123,33 @@ def _forest(everyone: list[Finding]) -> Exhibit:
         guide = charts.Guide(-sign * outcome.margin, "the most it may worsen")
     elif outcome.margin:
         guide = charts.Guide(sign * outcome.margin, "smallest worthwhile gain")
-    marks = [
-        charts.Mark(each.name, each.policy.lift, each.policy.verdict, each.policy.verdict)
-        for each in found
-    ]
+    marks = [charts.Mark(each.name, each.policy.lift, _look(each), each.standing) for each in found]
     side = "left" if outcome.lower_is_better else "nearer 0" if outcome.either_way else "right"
     like = first.policy.lift if first.trusted else None
     baseline = [first.against, formatting.point(outcome.baseline, like=like), "", ""]
     doubt = "" if all(each.trusted for each in found) else " Ignore a dotted bar: it is unreliable."
+    if any(each.standing == "held back" for each in found):
+        doubt += " A gain is held back where a guardrail or a budget objects to the candidate."
+    part = f": the first {len(found)} candidates" if len(found) < len(everyone) else ""
     return Exhibit(
-        f"Lift in {metric_title(first.metric, outcome)}",
+        f"Lift in {metric_title(first.metric, outcome)}{part}",
         charts.forest(marks, f"Lift ({side} is better)", guide),
         alt=f"Each candidate's lift with its interval: {tally(found)}.",
         reading=f"The line at 0 is {first.against}. A bar is the range in which the true lift "
         f"plausibly lies: one that crosses the line could be a gain or a loss.{doubt}",
         beside=[
             folded(
-                Table(["Policy", "Value", "Lift", "Relative"], [baseline, *map(_figures, found)])
+                Table(["Policy", "Value", "Lift", "Relative"], [baseline, *map(_figures, everyone)])
             ),
-            *left_out(len(everyone), MOST_CANDIDATES, "candidate"),
         ],
     )
+
+
+def _look(found: Finding) -> str:
+    """A guardrail is coloured only where it is sure of harm."""
+    if found.trusted and found.outcome.guardrail:
+        return "worse" if found.standing == "harmed" else "inconclusive"
+    return found.policy.verdict
 
 
 def _figures(found: Finding) -> list[str]:

@@ -3,20 +3,22 @@
 from __future__ import annotations
 
 import json
-from functools import lru_cache
+from functools import lru_cache, partial
 
-from ope_lib.report.blocks import Block, Code, Document, Section, Table, Text
+from matplotlib.figure import Figure
+
+from ope_lib.next_steps import goals, next_steps
+from ope_lib.report.blocks import Block, Code, Document, Exhibit, Section, Table, Text
 from ope_lib.report.choice import choice
-from ope_lib.report.decision import comparison, decision, notes
-from ope_lib.report.evidence import evidence, gate_sections
-from ope_lib.report.findings import findings, interval_note, rows_note
+from ope_lib.report.decision import comparison, decision, forest, notes
+from ope_lib.report.evidence import calibration, evidence, evidence_for, gate_sections
+from ope_lib.report.findings import against, findings, interval_note, rows_note, time_note
+from ope_lib.report.fit import Fit
 from ope_lib.report.learned import learning
-from ope_lib.report.origins import origins
+from ope_lib.report.origins import origins, origins_for
 from ope_lib.report.plan import plan_section
 from ope_lib.result_fields import ResultFields
-from ope_lib.words.text import label
-
-MOST_DETAILED = 4  # verdicts whose evidence is drawn; this is what bounds the page's size
+from ope_lib.words.text import label, quoted, some
 
 _PROPENSITIES = {
     "logged": "logged",
@@ -33,21 +35,42 @@ def document(result: ResultFields) -> Document:
 @lru_cache(maxsize=1)
 def _document(stored: str) -> Document:
     result = ResultFields.model_validate_json(stored)
-    if detailed := findings(result)[:MOST_DETAILED]:
+    if result.metrics:
         sections = [
+            decision(result),
             learning(result),
             choice(result),
-            decision(result),
             comparison(result),
             *([plan_section(result.plan)] if result.plan else []),
-            evidence(result, detailed),
-            origins(result, detailed),
+            evidence(result, fitted := Fit.of(result)),
+            origins(result, fitted),
         ]
     else:
         gate, *others = gate_sections(result)
         sections = [Section(gate.title, [*gate.blocks, *notes(result)]), *others]
-    sections = [section for section in [*sections, _reproduction(result)] if section.blocks]
-    return Document(label(result.name), rows_note(result), sections)
+    facts = f"{rows_note(result)} {time_note(result)}".strip()
+    return Document.of(result.name, _subject(result), facts, [*sections, _reproduction(result)])
+
+
+def figures(result: ResultFields, name: str, metric: str) -> dict[str, Figure]:
+    blocks = [
+        forest(findings(result, [metric])),
+        *learning(result).blocks,
+        *choice(result).blocks,
+        *evidence_for(result, name, [metric]),
+        *calibration(result, metric),
+        *origins_for(result, name, [metric]),
+    ]
+    return {b.title: b.image.figure() for b in blocks if isinstance(b, Exhibit) and b.image}
+
+
+def _subject(result: ResultFields) -> str:
+    if not result.metrics:
+        return f"The log {'passed' if result.gate.passed else 'failed'} the data gate"
+    names = list(next_steps(result))
+    who = quoted(names[0]) if len(names) == 1 else f"{len(names)} candidates"
+    who = "A learned policy" if result.learning else who
+    return f"{who} against {against(result)} on {some(list(map(quoted, goals(result))), 3)}"
 
 
 def _reproduction(result: ResultFields) -> Section:
@@ -66,6 +89,14 @@ def _reproduction(result: ResultFields) -> Section:
     facts["Versions"] = ", ".join(map(" ".join, provenance.versions.items()))
     blocks: list[Block] = [Table(["Item", "Value"], list(facts.items()), words=2)]
     if study := provenance.study:
-        lines = [f"{key}: {json.dumps(value, ensure_ascii=False)}" for key, value in study.items()]
-        blocks += [Text("The study, where it differs from the defaults:"), Code(lines)]
+        said = Text("The study, where it differs from the defaults. It can be saved as study.yaml:")
+        blocks += [said, Code([line for option in study.items() for line in _yaml(*option)])]
     return Section("How to reproduce it", blocks)
+
+
+def _yaml(option: str, value: object) -> list[str]:
+    """With a line for each entry. JSON's quoting is YAML's too, and keeps any text on its line."""
+    written = partial(json.dumps, ensure_ascii=False)
+    if isinstance(value, dict) and value:
+        return [f"{option}:", *(f"  {written(k)}: {written(v)}" for k, v in value.items())]
+    return [f"{option}: {written(value)}"]

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 from collections import defaultdict
+from collections.abc import Iterable
 from math import ceil
 
+from ope_lib.next_steps import goals
 from ope_lib.report import charts
 from ope_lib.report.blocks import (
     Badge,
@@ -16,54 +18,101 @@ from ope_lib.report.blocks import (
     Section,
     Table,
     Text,
-    left_out,
 )
-from ope_lib.report.findings import Finding, findings, gate_note
-from ope_lib.result_fields import Check, Estimate, ModelQuality, ResultFields
+from ope_lib.report.findings import (
+    Finding,
+    anchor,
+    bad_rows,
+    finding,
+    gate_note,
+    guardrails,
+    metric_title,
+)
+from ope_lib.report.fit import Fit
+from ope_lib.result_fields import Check, Estimate, ResultFields
 from ope_lib.words import formatting
 from ope_lib.words.text import label, quoted
 
-MOST_ESTIMATORS = 20
 MOST_WEIGHT_BARS = 8
-MOST_CHECKS = 40
+MOST_MODELS = 4
 
 _GRAVEST_FIRST = ("fail", "warn", "pass")
 
 
-def evidence(result: ResultFields, detailed: list[Finding]) -> Section:
+def evidence(result: ResultFields, fitted: Fit) -> Section:
     blocks: list[Block] = [
-        Group(each.title, _evidence_for(each, result), open=each is detailed[0])
-        for each in detailed
+        Group(
+            quoted(name),
+            fitted(name, evidence_for(result, name, fitted.metrics)),
+            fitted.opens(name),
+            anchor(result, name),
+        )
+        for name in fitted.names
     ]
-    if (total := len(findings(result))) > len(detailed):
-        shown = f"This section and the next cover the first {len(detailed)} of {total} verdicts."
-        blocks.insert(0, Text(f"{shown} See result.json for the rest.", "quiet"))
-    models = {each.metric: each.outcome.model for each in detailed}
-    calibrations = [
-        _calibration(metric, model)
-        for metric, model in models.items()
-        if model and model.calibration
+    models = [
+        each for metric in fitted.metrics[:MOST_MODELS] for each in calibration(result, metric)
     ]
-    if calibrations:
-        blocks.append(Group("The reward model", calibrations))
-    return Section("Why to believe it", [*blocks, gate_group(result)])
+    blocks += [Group("The reward model", models)] if models else []
+    return Section("Why to believe it", [*fitted.remarks, *blocks, gate_group(result)])
 
 
-def _evidence_for(found: Finding, result: ResultFields) -> list[Block]:
-    blocks: list[Block] = [*check_list(found.policy.audit), _estimators(found)]
-    if found.policy.diagnostics.weights:
-        blocks.append(_weights(found, result))
-    if len(found.policy.clipping) > 1:
-        blocks.append(_clipping(found))
-    if result.propensity == "estimated" and found.balance:
-        blocks.append(_balance(found, found.balance))
+def evidence_for(result: ResultFields, name: str, metrics: list[str]) -> list[Block]:
+    """The verdicts and checks on every metric, and the estimators on these."""
+    every = [finding(result, name, metric) for metric in [*goals(result), *guardrails(result)]]
+    blocks: list[Block] = [*map(_card, every), _audit(every)]
+    if (first := every[0]).policy.diagnostics.weights:
+        blocks.append(_weights(first, result))
+    if result.propensity == "estimated" and first.balance:
+        blocks.append(_balance(first, first.balance))
+    for found in (finding(result, name, metric) for metric in metrics):
+        blocks += [_estimators(found), *([_clipping(found)] if found.policy.clipping[1:] else [])]
     return blocks
+
+
+def _card(found: Finding) -> Card:
+    reasons: list[Block] = [Bullets(found.reasons)] if found.reasons else []
+    if found.trusted:
+        blocks = [Text(_change(found)), *reasons]
+    else:
+        lift = formatting.with_span(found.policy.lift, signed=True)
+        blocks = [*reasons, Text(f"For the record only, the lift came out as {lift}.", "quiet")]
+    if found.outcome.guardrail:
+        return Card(Badge(found.standing), metric_title(found.metric, found.outcome), blocks)
+    return Card(Badge(found.policy.verdict), found.claim, blocks)
+
+
+def _change(found: Finding) -> str:
+    policy, relative = found.policy, found.policy.relative_lift
+    sentence = (
+        f"The estimated lift is {formatting.point(policy.lift, signed=True)}, "
+        f"with an interval of {formatting.span(policy.lift, signed=True)}."
+    )
+    if relative.point is not None:
+        ends = [formatting.percent(end, signed=True) for end in (relative.low, relative.high)]
+        within = "" if formatting.MISSING in ends else f" ({' to '.join(ends)})"
+        sentence += f" That is {formatting.percent(relative.point, signed=True)}{within}"
+        sentence += (
+            f", from {formatting.point(found.outcome.baseline, like=policy.lift)} to {found.value}."
+        )
+    return sentence
+
+
+def _audit(every: list[Finding]) -> Table:
+    """A check that comes out alike on all the metrics is listed once."""
+    metrics = defaultdict(list)
+    for found in every:
+        for check in found.policy.audit:
+            metrics[check.status, check.text].append(quoted(found.metric))
+    return _checks(
+        (status, text if len(on) >= len(every) else f"On {', '.join(on)}: {text}")
+        for (status, text), on in metrics.items()
+    )
 
 
 def _estimators(found: Finding) -> Exhibit:
     policy = found.policy
     names = sorted(policy.estimates, key=lambda name: name != policy.estimator)
-    estimates = {name: policy.estimates[name] for name in names[:MOST_ESTIMATORS]}
+    estimates = {name: policy.estimates[name] for name in names}
     marks = [
         charts.Mark(name, estimate.lift, policy.verdict, "decides")
         if name == policy.estimator
@@ -82,7 +131,7 @@ def _estimators(found: Finding) -> Exhibit:
     for name, estimate in estimates.items():
         sharing[estimate.caveat].append(label(name))
     return Exhibit(
-        "Do the estimators agree?",
+        f"Do the estimators agree on {quoted(found.metric)}?",
         charts.forest(marks, f"Lift over {found.against}"),
         alt=f"The lift of {found.title} by each of {len(marks)} estimators, with intervals.",
         reading="Each estimator leans on the propensities and the reward model in its own way. "
@@ -94,7 +143,6 @@ def _estimators(found: Finding) -> Exhibit:
                 for caveat, who in sharing.items()
                 if caveat
             ),
-            *left_out(len(names), MOST_ESTIMATORS, "estimator"),
         ],
     )
 
@@ -154,7 +202,7 @@ def _clipping(found: Finding) -> Exhibit:
         f"The value is {tightest} with weights capped at {marks[0].label}, and {loosest} uncapped."
     )
     return Exhibit(
-        "Does it survive capping the weights?",
+        f"Does {quoted(found.metric)} survive capping the weights?",
         charts.series(marks, "Value, by the largest weight allowed", guide),
         alt=moves,
         reading="If the points level off towards the right, the answer does not hang on the "
@@ -189,8 +237,9 @@ def _balance(found: Finding, largest: str) -> Exhibit:
     )
 
 
-def _calibration(metric: str, model: ModelQuality) -> Exhibit:
-    bins = model.calibration
+def calibration(result: ResultFields, metric: str) -> list[Block]:
+    if not ((model := result.metrics[metric].model) and (bins := model.calibration)):
+        return []
     figures = [
         ["Its error (RMSE)", formatting.number(model.rmse)],
         ["Error of predicting the mean", formatting.number(model.constant_rmse)],
@@ -201,7 +250,7 @@ def _calibration(metric: str, model: ModelQuality) -> Exhibit:
         if (model.skill or 0) > 0
         else "The model predicts no better than the mean."
     )
-    return Exhibit(
+    exhibit = Exhibit(
         f"Does the model predict {quoted(metric)}?",
         charts.calibration([each.predicted for each in bins], [each.observed for each in bins]),
         alt=f"The observed against the predicted mean of {quoted(metric)}, by group of rows.",
@@ -216,15 +265,16 @@ def _calibration(metric: str, model: ModelQuality) -> Exhibit:
             ),
         ],
     )
+    return [exhibit]
+
+
+def _checks(found: Iterable[tuple[str, str]]) -> Table:
+    ordered = sorted(found, key=lambda check: _GRAVEST_FIRST.index(check[0]))
+    return Table(["Check", "Finding"], [(Badge(status), text) for status, text in ordered], words=2)
 
 
 def check_list(checks: list[Check]) -> list[Block]:
-    ordered = sorted(checks, key=lambda check: _GRAVEST_FIRST.index(check.status))
-    rows = [(Badge(check.status), check.text) for check in ordered[:MOST_CHECKS]]
-    return [
-        Table(["Check", "Finding"], rows, words=2),
-        *left_out(len(checks), MOST_CHECKS, "check"),
-    ]
+    return [_checks((check.status, " ".join([check.text, *bad_rows(check)])) for check in checks)]
 
 
 def gate_group(result: ResultFields) -> Group:
@@ -239,8 +289,7 @@ def gate_sections(result: ResultFields) -> list[Section]:
     others = [check for check in result.gate.checks if check.status != "fail"]
     blocks: list[Block]
     if failures:
-        blocks = [Text(gate_note(result), "caution"), *map(_failure, failures[:MOST_CHECKS])]
-        blocks += left_out(len(failures), MOST_CHECKS, "failure")
+        blocks = [Text(gate_note(result), "caution"), *map(_failure, failures)]
     else:
         alone = Text("The gate ran alone, so no candidate has been judged.")
         step = "Judge the candidates with ope evaluate."
@@ -250,11 +299,9 @@ def gate_sections(result: ResultFields) -> list[Section]:
 
 
 def _failure(check: Check) -> Card:
-    facts = {
-        "Column": check.column and label(check.column),
-        "First example": check.example,
-        "Bad rows": check.rows and f"{check.rows:,}",
-    }
-    known = {name: fact for name, fact in facts.items() if fact}
-    table = [Table(list(known), [list(known.values())], words=len(known))] if known else []
-    return Card(Badge("fail"), check.name, [Text(check.message), *table], check.remedy)
+    blocks: list[Block] = [Text(check.message)]
+    if check.example and check.more_examples:
+        rows = [[example] for example in (check.example, *check.more_examples)]
+        whole = len(rows) == check.rows
+        blocks.append(Table(["The bad rows" if whole else f"The first {len(rows)} bad rows"], rows))
+    return Card(Badge("fail"), check.name, blocks, check.remedy)

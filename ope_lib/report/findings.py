@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import re
-from collections import Counter
+from collections import Counter, defaultdict
 from dataclasses import dataclass
 
-from ope_lib.redact import public, redact
-from ope_lib.report.plan import plan_sentences
+from ope_lib.guardrails import Guardrail
+from ope_lib.next_steps import INSTRUCTIONS, goals, next_steps
+from ope_lib.redact import public
 from ope_lib.result_fields import Check, MetricResult, PolicyResult, ResultFields
 from ope_lib.words import formatting
 from ope_lib.words.text import counted, label, plain, quoted, some
@@ -53,18 +53,19 @@ class Finding:
     @property
     def reasons(self) -> list[str]:
         """Less what the figures or the next step repeat."""
-        without_remedy = {check.text: check.message for check in self._failures}
         return [
-            without_remedy.get(reason, reason)
+            reason
             for kind, reason in zip(self.policy.reason_kinds, self.policy.reasons, strict=True)
             if kind not in ("lift", "step", "estimated")
         ]
 
     @property
-    def next_step(self) -> str:
-        """With the remedy of every failed check. Checks share remedies, which are said once."""
-        steps = " ".join([self.policy.next_step, *(check.remedy or "" for check in self._failures)])
-        return " ".join(dict.fromkeys(re.split(r"(?<=\.) +", steps.strip())))
+    def standing(self) -> str:
+        """In a word or two. A guardrail's verdict is only its direction, so it gives its own."""
+        if self.outcome.guardrail:
+            found = Guardrail.of(self.metric, self.outcome).objection(self.policy)
+            return found.kind if found else "no objection"
+        return "held back" if self.policy.held_back else self.policy.verdict
 
     @property
     def value(self) -> str:
@@ -83,42 +84,24 @@ class Finding:
         )
 
     @property
-    def _failures(self) -> list[Check]:
-        return [check for check in self.policy.audit if check.status == "fail"]
-
-    @property
     def brief(self) -> str:
         """The verdict, with its lift unless that is not to be trusted."""
         lift = f", {formatting.with_span(self.policy.lift, signed=True)}" if self.trusted else ""
-        return f"{label(self.name)} on {label(self.metric)}: {self.policy.verdict}{lift}"
+        held = ", held back" if self.policy.held_back else ""
+        return f"{label(self.name)} on {label(self.metric)}: {self.policy.verdict}{held}{lift}"
 
 
 def against(result: ResultFields) -> str:
     return "production" if result.baseline is None else quoted(result.baseline)
 
 
-def goals(result: ResultFields) -> list[str]:
-    """The metrics that candidates are to improve. A study of guardrails alone is judged on them."""
-    chosen = [metric for metric, outcome in result.metrics.items() if not outcome.guardrail]
-    return chosen or list(result.metrics)
+def anchor(result: ResultFields, name: str) -> str:
+    """Of the candidate's evidence. It holds none of the user's text."""
+    return f"candidate-{list(next(iter(result.metrics.values())).policies).index(name) + 1}"
 
 
 def guardrails(result: ResultFields) -> list[str]:
     return [metric for metric in result.metrics if metric not in goals(result)]
-
-
-def ranked(result: ResultFields) -> list[str]:
-    """The candidates, the most promising on the first goal first."""
-    if not result.metrics:
-        return []
-    first = result.metrics[goals(result)[0]]
-
-    def rank(name: str) -> tuple[int, float]:
-        policy = first.policies[name]
-        lift = 0 if policy.verdict == "unreliable" else policy.lift.point or 0
-        return _ORDER.index(policy.verdict), lift if first.lower_is_better else -lift
-
-    return sorted(first.policies, key=rank)
 
 
 def finding(result: ResultFields, name: str, metric: str) -> Finding:
@@ -129,7 +112,7 @@ def finding(result: ResultFields, name: str, metric: str) -> Finding:
 def findings(result: ResultFields, metrics: list[str] | None = None) -> list[Finding]:
     """By candidate, then by metric; on the goals unless told otherwise."""
     metrics = goals(result) if metrics is None else metrics
-    return [finding(result, name, metric) for name in ranked(result) for metric in metrics]
+    return [finding(result, name, metric) for name in next_steps(result) for metric in metrics]
 
 
 def terms(outcome: MetricResult) -> list[str]:
@@ -156,10 +139,11 @@ def confidence(result: ResultFields) -> str:
 
 
 def interval_note(result: ResultFields) -> str:
-    level, count = confidence(result), len(ranked(result))
+    level, count = confidence(result), len(next_steps(result))
     if count == 1:
         return f"Intervals have {level} confidence."
-    return f"Lift intervals hold for all {count} candidates at once, with {level} confidence."
+    who = "both" if count == 2 else f"all {count}"
+    return f"Lift intervals hold for {who} candidates at once, with {level} confidence."
 
 
 def rows_note(result: ResultFields) -> str:
@@ -171,6 +155,24 @@ def rows_note(result: ResultFields) -> str:
     return f"{counted(rows.used, 'row')}{units}" + (
         f"; {left_out:,} left out." if left_out else "."
     )
+
+
+def time_note(result: ResultFields) -> str:
+    """When the decisions were made, and when they were judged."""
+    said = []
+    if time := result.time:
+        ends = dict.fromkeys(end[:16].replace("T", " ") for end in (time.first, time.last))
+        strays = f", but for {counted(time.strays, 'row')} dated far outside that" * bool(
+            time.strays
+        )
+        said.append(f"Logged {' to '.join(ends)} ({time.zone}){strays}.")
+    return " ".join(said + [f"Run on {result.provenance.date}."] * bool(result.provenance.date))
+
+
+def bad_rows(check: Check) -> list[str]:
+    """After the first, which its message names."""
+    more = "; ".join(check.more_examples)
+    return [f"The next bad rows: {more}."] if more else []
 
 
 def gate_note(result: ResultFields) -> str:
@@ -194,25 +196,41 @@ def summary(result: ResultFields, most: int = 4) -> list[str]:
     if not result.metrics:
         first = [plain(public(check.message, check.example)) for check in result.gate.failures[:1]]
         return [gate_note(result), *first]
-    found = findings(result)
-    lines = pick_lines(result)[:1] + [f"{each.brief}." for each in found[:most]]
-    if rest := found[most:]:
+    steps, lines = list(next_steps(result).items()), pick_lines(result)[:1]
+    shown = max(1, most // len(goals(result)))
+    for name, step in steps[:shown]:
+        lines += [f"{finding(result, name, metric).brief}." for metric in goals(result)]
+        lines += [INSTRUCTIONS[step.kind]] if len(result.metrics) > 1 else []
+    if rest := findings(result)[shown * len(goals(result)) :]:
         lines.append(f"The rest: {tally(rest)}.")
     return lines + _qualifications(result)
 
 
-def in_brief(result: ResultFields) -> list[str]:
-    """What `print` shows: each verdict, why any is withheld, and what was left out."""
-    lines = [] if result.metrics else [gate_note(result)]
+def caveats(result: ResultFields) -> list[str]:
+    """What qualifies the verdicts, beyond their next steps. One that they share is said once."""
+    sharing: dict[str, dict[str, list[str]]] = defaultdict(lambda: defaultdict(list))
+    steps = next_steps(result)
     for found in findings(result, [*goals(result), *guardrails(result)]):
-        asked = "; ".join(terms(found.outcome))
-        lines.append(found.brief + (f" ({asked})." if asked else "."))
-        if found.policy.verdict in ("inconclusive", "unreliable"):
-            lines += [f"  {reason}" for reason in found.reasons]
-    lines += pick_lines(result) + _qualifications(result)
-    lines += plan_sentences(result.plan) if result.plan else []
-    lines += [check.text for check in flagged(result)]
-    return [plain(redact(line)) for line in [*lines, *left_out(result)]]
+        policy, step = found.policy, steps[found.name]
+        said, shorter = f"{step.action} {step.reason}", {}
+        for check in policy.audit:
+            parts = (part for part in (check.message, check.remedy or "") if part not in said)
+            shorter[check.text] = " ".join(parts)
+        unsaid = ["lift", "step", "estimated", "guardrail"]
+        unsaid += ["doubt"] if policy.verdict == "inconclusive" else []
+        for kind, reason in zip(policy.reason_kinds, policy.reasons, strict=True):
+            if kind not in unsaid and (text := shorter.get(reason, reason)) not in said:
+                sharing[text][found.name].append(found.metric)
+
+    def whose(metrics: dict[str, list[str]]) -> str:
+        on = dict.fromkeys(metric for each in metrics.values() for metric in each)
+        everyone = len(metrics) == len(steps) > 1
+        names = "Every candidate" if everyone else some(list(map(quoted, metrics)), 3)
+        return names + (
+            f" on {', '.join(map(quoted, on))}" if len(on) < len(result.metrics) else ""
+        )
+
+    return [f"{whose(metrics)}: {text}" for text, metrics in sharing.items()]
 
 
 def pick_lines(result: ResultFields) -> list[str]:
@@ -225,12 +243,14 @@ def pick_lines(result: ResultFields) -> list[str]:
     lines = [
         f"Selected: {quoted(selection.pick)}, {policy.verdict} on {quoted(selection.metric)}. With "
         f"the luck of being picked taken out, its lift over {against(result)} is {lift}.",
-        f"Cannot be ruled out: {some(list(map(label, others)))}."
+        f"Cannot be ruled out: {', '.join(map(label, others))}."
         if others
         else "No other that could be picked is as good.",
     ]
+    if (step := next_steps(result)[selection.pick]).kind == "trade_off":
+        lines[0] += f" {step.reason} {step.action}"
     if barred := list(map(label, selection.barred)):
-        lines.append(f"Unreliable or vetoed, and so passed over: {some(barred)}.")
+        lines.append(f"Unreliable or vetoed, and so passed over: {', '.join(barred)}.")
     return lines
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from typing import Any
 
+from ope_lib.next_steps import next_steps
 from ope_lib.report.findings import against, findings, summary
 from ope_lib.report.pages import render
 from ope_lib.result_fields import ResultFields
@@ -54,11 +55,13 @@ def table_rows(result: ResultFields) -> list[dict[str, Any]]:
             }
             for check in checks
         ]
+    steps = next_steps(result)
     return [
         {
             "verdict": found.policy.verdict,
             "candidate": label(found.name),
             "metric": label(found.metric),
+            "next_step": steps[found.name].kind,
             "lift": _rounded(found.policy.lift.point),
             "lift_low": _rounded(found.policy.lift.low),
             "lift_high": _rounded(found.policy.lift.high),

@@ -4,65 +4,104 @@ from __future__ import annotations
 
 from ope_lib.report import charts
 from ope_lib.report.blocks import Block, Exhibit, Group, Section, Table, Text, folded, left_out
-from ope_lib.report.findings import Finding
+from ope_lib.report.findings import Finding, finding
+from ope_lib.report.fit import Fit
 from ope_lib.result_fields import ActionShift, Interval, ResultFields, Slice
 from ope_lib.words import formatting
-from ope_lib.words.text import label, quoted, some
+from ope_lib.words.text import counted, label, quoted, some
 
-MOST_SEGMENT_COLUMNS = 3
+MOST_SEGMENT_COLUMNS = 4
 MOST_ACTIONS = 10
 MOST_THIN_ACTIONS = 5
+TOO_HEAVY = 1.1  # a mean weight
+HELPS = 1.01  # times the effective rows
+MOST_NAMED = 5  # of the slices that differ; their table has all
 
 
-def origins(result: ResultFields, detailed: list[Finding]) -> Section:
+def origins(result: ResultFields, fitted: Fit) -> Section:
     groups = [
-        Group(each.title, blocks, open=each is detailed[0])
-        for each in detailed
-        if (blocks := [*_slices(each), *_actions(each, result), *_exploration(each)])
+        Group(quoted(name), fitted(name, blocks), fitted.opens(name))
+        for name in fitted.names
+        if (blocks := origins_for(result, name, fitted.metrics))
     ]
     return Section("Where the lift comes from", groups)
 
 
-def _slices(found: Finding) -> list[Block]:
-    policy = found.policy
+def origins_for(result: ResultFields, name: str, metrics: list[str]) -> list[Block]:
+    found = [finding(result, name, metric) for metric in metrics]
+    blocks = [block for each in found for block in _slices(each, result)]
+    return [*blocks, *_actions(found[0], result), *_exploration(found[0], result)]
+
+
+def _slices(found: Finding, result: ResultFields) -> list[Block]:
+    policy, metric = found.policy, quoted(found.metric)
     if not found.trusted:
-        return [Text("The lift is unreliable, so it is not broken down.", "quiet")]
+        return [Text(f"The lift in {metric} is unreliable, so it is not broken down.", "quiet")]
     overall = charts.Guide(policy.lift.point or 0, "overall lift")
-    columns = list(policy.segments)[:MOST_SEGMENT_COLUMNS]
-    blocks: list[Block] = [_segments(found, column, overall) for column in columns]
+    blocks: list[Block] = []
+    for column, slices in list(policy.segments.items())[:MOST_SEGMENT_COLUMNS]:
+        image = charts.forest(list(map(_mark, slices)), f"Lift over {found.against}", overall)
+        differing = _differing(slices, "segment", "the overall lift")
+        beside = [Text(differing), folded(_table(slices, "Segment", "From overall"))]
+        blocks.append(
+            Exhibit(f"{metric} by {quoted(column)}", image, differing, _reading(slices), beside)
+        )
     blocks += left_out(len(policy.segments), MOST_SEGMENT_COLUMNS, "segment column")
-    if len(policy.periods) > 1:
-        marks = [_mark(each) for each in policy.periods]
-        image = charts.series(marks, "Lift, by the period's start", overall, zero=True)
-        differing = _differing(policy.periods, "period")
-        alt = f"The lift in each of {len(marks)} periods. {differing}"
-        blocks.append(Exhibit("Over time", image, alt, _reading(policy.periods), [Text(differing)]))
-    return blocks
+    return blocks + ([_periods(found, result, overall)] if len(policy.periods) > 1 else [])
 
 
-def _segments(found: Finding, column: str, overall: charts.Guide) -> Exhibit:
-    slices = found.policy.segments[column]
-    differing = _differing(slices, "segment")
+def _periods(found: Finding, result: ResultFields, guide: charts.Guide) -> Exhibit:
+    periods, time = found.policy.periods, result.time
+    length = (time and time.period) or "period"
+    differing = _differing(periods, length, f"the usual {length}s")
+    said = [differing]
+    if time:
+        said.append(f"Each period is one {length} in {time.zone}, named by its start.")
+        if time.strays:
+            said.append(
+                f"The nearest includes the {counted(time.strays, 'row')} dated far outside."
+            )
+    table, apart = (
+        _table(periods, length.capitalize(), "From usual"),
+        [p for p in periods if p.differs],
+    )
+    beside = [Text(" ".join(said)), shown := folded(table)]
+    if apart and shown is not table:
+        beside.insert(1, _table(_farthest_first(apart), length.capitalize(), "From usual"))
+    if apart and apart[0].gap.point:
+        guide = charts.Guide((apart[0].lift.point or 0) - apart[0].gap.point, "usual lift")
+    image = charts.series(list(map(_mark, periods)), f"Lift, by {length}", guide, zero=True)
+    return Exhibit(f"{quoted(found.metric)} over time", image, differing, _reading(periods), beside)
+
+
+def _table(slices: list[Slice], heading: str, apart: str) -> Table:
     rows = [
         [
             label(each.label),
             f"{each.rows:,}",
             "too little data" if each.lift.low is None else formatting.with_span(each.lift, True),
+            _apart(each) if each.differs else "",
         ]
         for each in slices
     ]
-    return Exhibit(
-        f"By {quoted(column)}",
-        charts.forest([_mark(each) for each in slices], f"Lift over {found.against}", overall),
-        alt=f"The lift for each value of {quoted(column)}. {differing}",
-        reading=_reading(slices),
-        beside=[Text(differing), folded(Table(["Segment", "Rows", "Lift"], rows))],
-    )
+    width = 4 if any(each.differs for each in slices) else 3
+    return Table([heading, "Rows", "Lift", apart][:width], [row[:width] for row in rows])
+
+
+def _apart(part: Slice) -> str:
+    if not part.gap.point:  # the first release did not store it
+        return "differs"
+    size = formatting.point(Interval(point=abs(part.gap.point)), like=part.gap)
+    return f"{size} {'higher' if part.gap.point > 0 else 'lower'}"
+
+
+def _farthest_first(slices: list[Slice]) -> list[Slice]:
+    return sorted(slices, key=lambda each: -abs(each.gap.point or 0))
 
 
 def _mark(part: Slice) -> charts.Mark:
     if part.differs:
-        return charts.Mark(part.label, part.lift, "notable", "differs")
+        return charts.Mark(part.label, part.lift, "notable", _apart(part).split()[-1])
     return charts.Mark(part.label, part.lift, "thin" if part.lift.low is None else "usual")
 
 
@@ -78,9 +117,10 @@ def _reading(slices: list[Slice]) -> str:
     return reading
 
 
-def _differing(slices: list[Slice], noun: str) -> str:
-    if names := [quoted(each.label) for each in slices if each.differs]:
-        return f"The lift differs from the overall lift, beyond noise, in {some(names)}."
+def _differing(slices: list[Slice], noun: str, others: str) -> str:
+    if apart := _farthest_first([each for each in slices if each.differs]):
+        named = some([f"{quoted(each.label)} ({_apart(each)})" for each in apart], MOST_NAMED)
+        return f"The lift differs from {others}, beyond noise, in {named}."
     if sum(each.lift.low is not None for each in slices) < 2:
         return f"Too few {noun}s have enough data to be compared."
     return f"No {noun} differs from the overall lift beyond noise."
@@ -99,7 +139,7 @@ def _actions(found: Finding, result: ResultFields) -> list[Block]:
     explained = found.trusted and any(each.contribution is not None for each in shifts)
     width = len(headers) if explained else -1
     remarks = [
-        "'Adds' is the action's part of the lift, and has no interval." if explained else "",
+        f"'Adds' is its part of the lift in {quoted(found.metric)}, with no interval." * explained,
         f"This is against production, not {found.against}." if result.baseline else "",
         f"These are the {len(shifts)} largest shifts among {result.action_count:,} actions; "
         f"result.json has {len(found.policy.actions)}."
@@ -124,7 +164,6 @@ def _actions(found: Finding, result: ResultFields) -> list[Block]:
 
 
 def _shift(shift: ActionShift, lift: Interval) -> list[str]:
-
     return [
         label(shift.action),
         formatting.percent(shift.logged_share),
@@ -133,8 +172,12 @@ def _shift(shift: ActionShift, lift: Interval) -> list[str]:
     ]
 
 
-def _exploration(found: Finding) -> list[Block]:
-    policy = found.policy
+def _exploration(found: Finding, result: ResultFields) -> list[Block]:
+    """Only where it would: weights that are too large, or estimated, say nothing of a logger."""
+    policy, now = found.policy, found.policy.diagnostics.ess or 0
+    too_heavy = not found.trusted and (policy.diagnostics.mean_weight or 0) > TOO_HEAVY
+    if result.propensity == "estimated" or too_heavy:
+        return []
     blocks: list[Block] = []
     if thin := sorted((a for a in policy.actions if a.rows_wanted), key=lambda a: -a.rows_wanted):
         rows = [
@@ -146,16 +189,16 @@ def _exploration(found: Finding) -> list[Block]:
             Table(["Action", "Rows logged", "More rows wanted"], rows),
             *left_out(len(thin), MOST_THIN_ACTIONS, "action"),
         ]
-    if policy.exploration:
+    if helping := [each for each in policy.exploration if (each.ess or 0) > HELPS * now]:
         rows = [
             [
                 formatting.percent(each.share),
                 formatting.whole(each.ess),
                 _narrower(each.width_ratio),
             ]
-            for each in policy.exploration
+            for each in helping
         ]
-        today = ["none, as today", formatting.whole(policy.diagnostics.ess), ""]
+        today = ["none, as today", formatting.whole(now), ""]
         blocks += [
             Text(
                 "If the logger followed the candidate on some traffic, a log this size would give:"

@@ -22,12 +22,21 @@ _SYMBOLS = {
     "pass": "✓",
     "warn": "!",
     "fail": "✗",
+    "no objection": "✓",
+    "at risk": "?",
+    "moves": "!",
+    "harmed": "✗",
 }
 
 
-def render(shown: ResultFields | Document, template: str, escape: Callable[[str], str]) -> str:
+def render(
+    shown: ResultFields | Document,
+    template: str,
+    escape: Callable[[str], str],
+    framed: bool = False,
+) -> str:
     content = document(shown) if isinstance(shown, ResultFields) else shown
-    return _template(template, escape).render(document=content, symbols=_SYMBOLS)
+    return _template(template, escape).render(document=content, symbols=_SYMBOLS, framed=framed)
 
 
 @cache
@@ -54,7 +63,8 @@ def render_html(result: ResultFields | Document) -> str:
 
 def render_frame(result: ResultFields) -> str:
     """The page in a frame of its own, so that its styles and a notebook's stay apart."""
+    page = render(result, "report.html", html.escape, framed=True)
     return (
-        f'<iframe sandbox title="Report" srcdoc="{html.escape(render_html(result))}" '
+        f'<iframe sandbox title="Report" srcdoc="{html.escape(page)}" '
         'style="width: 100%; height: 640px; border: 1px solid #c3cad1; resize: vertical"></iframe>'
     )

@@ -5,11 +5,13 @@ from __future__ import annotations
 from ope_lib.report.blocks import Block, Bullets, Document, Section, Table, Text
 from ope_lib.result_fields import LogSize, PlanFields
 from ope_lib.words.formatting import MISSING, number, percent, whole
-from ope_lib.words.text import label, plain, quoted, some
+from ope_lib.words.text import plain, quoted
 
 
 def plan_document(plan: PlanFields) -> Document:
-    return Document(label(plan.name), "A plan for the next log.", [plan_section(plan)])
+    return Document.of(
+        plan.name, f"A plan for the next log, on {quoted(plan.metric)}", "", [plan_section(plan)]
+    )
 
 
 def plan_section(plan: PlanFields) -> Section:
@@ -37,7 +39,7 @@ def plan_sentences(plan: PlanFields) -> list[str]:
     said[0] += f" as in the pilot, whose own noise allows {ends}." if ends else "."
     if best := plan.recommended:
         shares = sorted(best.shares.items(), key=lambda each: -each[1])
-        parts = some([f"{quoted(name)} {100 * share:.4g}%" for name, share in shares], 8)
+        parts = ", ".join(f"{quoted(name)} {100 * share:.4g}%" for name, share in shares)
         said.append(
             f"For a cost of at most {_cost(plan, plan.allowed_cost)}, the best mix of production "
             f"and the candidates ({parts}) needs {_size(best)}."

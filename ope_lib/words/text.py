@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 
-LONGEST_NAME = 80
+LONGEST_NAME = 1000  # beyond this it is a text, such as a prompt that serves as an action
 
 # Control characters, marks that reverse the text after them, and what XML cannot hold.
 _UNPRINTABLE = re.compile(
@@ -12,10 +12,10 @@ _UNPRINTABLE = re.compile(
 )
 
 
-def plain(text: str, longest: int = 1200) -> str:
-    """One line, with anything that could steer a terminal spelled out, and of bounded length."""
+def plain(text: str, longest: int | None = None) -> str:
+    """One line, with anything that could steer a terminal spelled out."""
     text = _UNPRINTABLE.sub(lambda found: ascii(found[0])[1:-1], text)
-    if len(text) <= longest:
+    if longest is None or len(text) <= longest:
         return text
     # Names often differ only at their ends.
     return f"{text[: longest // 2]}…{text[-((longest - 1) // 2) :]}"

@@ -91,7 +91,7 @@ def test_a_frame_has_its_columns_without_estimates():
 def test_print_gives_guardrails_dropped_rows_and_why_a_verdict_is_withheld():
     lines = str(results.every_option()).splitlines()
     assert "Rows left out: 7 (failed: propensities in (0, 1])." in lines
-    assert any(line.startswith("sale on latency: worse") and "guardrail" in line for line in lines)
+    assert any(line.split()[:2] == ["harmed", "sale"] for line in lines)
     assert any("The guardrail 'latency' gets worse" in line for line in lines)
     assert "where they should average 1" in str(results.unreliable())
 

@@ -40,7 +40,7 @@ def test_the_four_verdicts_show_and_every_chart_loads(show):
     result = results.four_verdicts()
     page = show(result)
     for verdict in ("better", "inconclusive", "worse", "unreliable"):
-        expect(page.get_by_role("heading", name=f"{verdict}: ")).to_be_visible()
+        expect(page.locator("table").first.get_by_role("cell", name=verdict).first).to_be_visible()
     charts = page.locator("img[src^='data:image/svg+xml;base64']")
     expect(charts).to_have_count(result.to_html().count("<img"))
     widths = charts.evaluate_all(

@@ -22,7 +22,7 @@ from pandas._libs.parsers import STR_NA_VALUES
 
 from ope_lib.errors import DataError, suggest
 from ope_lib.gate.gx.engine import validate
-from ope_lib.gate.rule import shown
+from ope_lib.gate.rule import MOST_EXAMPLES, shown
 from ope_lib.log.decisions import Schema
 from ope_lib.log.kinds import Clock, Kinds
 from ope_lib.log.table import Batch, Table
@@ -271,6 +271,7 @@ def _judge_rows(
 ) -> str | None:
     """Counts add up over batches, so `mostly` is a share of the whole log."""
     broken = judged = 0
+    first: list[tuple[int, object]] = []
     for frame in frames:
         (outcome,) = validate([expectation], frame, "SUMMARY")
         if fault := _fault(outcome):
@@ -278,12 +279,16 @@ def _judge_rows(
         counts = outcome.result
         broken += counts["unexpected_count"]
         judged += counts["element_count"] - (counts.get("missing_count") or 0)
-        if check.example is None and (rows := counts.get("partial_unexpected_index_list")):
-            check.example = f"{log.locate(rows[0])}: {shown(counts['partial_unexpected_list'][0])}"
+        if len(first) < MOST_EXAMPLES and (rows := counts.get("partial_unexpected_index_list")):
+            first += zip(rows, counts["partial_unexpected_list"], strict=False)
     if not broken or (judged - broken) / judged >= expectation.mostly:
-        check.example = None
         return None
-    check.rows = broken
+    examples = [f"{log.locate(row)}: {shown(cell)}" for row, cell in first[:MOST_EXAMPLES]]
+    check.rows, check.example, check.more_examples = (
+        broken,
+        next(iter(examples), None),
+        examples[1:],
+    )
     return f"{broken:,} of {judged:,} rows break it (first: {check.example})"
 
 

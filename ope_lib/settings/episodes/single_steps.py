@@ -15,10 +15,10 @@ import numpy as np
 from ope_lib.arrays import Floats
 from ope_lib.audit.diagnostic import (
     ALARM,
-    CHECK_FEATURES,
     ROUNDING,
     Diagnostic,
     beyond_luck,
+    check_features,
     could_mislead,
     found,
     passed,
@@ -124,5 +124,5 @@ class FreshDraws(Diagnostic):
                 f"Weighting moves the predicted {case.metric!r} of an episode by {gap:+.3g}, where "
                 "it should not move. Either a feature was recorded after its step's action, or the "
                 "propensities are wrong.",
-                CHECK_FEATURES,
+                check_features(case),
             )

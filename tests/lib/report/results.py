@@ -1,6 +1,7 @@
 """Real results of every kind that a view has to show."""
 
 from functools import cache
+from itertools import cycle
 
 import numpy as np
 import pandas as pd
@@ -123,6 +124,62 @@ def crowded():
     return evaluate(frame, policies, name="crowded", time="time", **options)
 
 
+def shop(rows=14_000):
+    """Two weeks of four offers. `cheap` wins clicks and loses revenue; `slow` wins both, slowly."""
+    rng = np.random.default_rng(0)
+    offer = rng.integers(4, size=rows)
+    click = rng.random(rows) < np.array([0.15, 0.4, 0.35, 0.35])[offer]
+    minutes = pd.to_timedelta(np.arange(rows) * 14 * 24 * 60 // rows, "min")
+    return pd.DataFrame(
+        {
+            "banner": np.array(["plain", "cheap", "slow", "good"])[offer],
+            "propensity": 0.25,
+            "click": click.astype(int),
+            "revenue": click * np.array([20, 8, 20, 20])[offer] * rng.gamma(9, 1 / 9, rows),
+            "wait": rng.normal(200, 20, rows) + 40 * (offer == 2),
+            "time": pd.Timestamp("2026-03-02") + minutes,
+        }
+    )
+
+
+SHOP = {
+    "reward": ["click", "revenue"],
+    "guardrails": {"wait": 5},
+    "lower_is_better": ["wait"],
+    "time": "time",
+    "timezone": "Europe/Berlin",
+}
+
+
+@cache
+def mixed():
+    names = ["cheap", "plain", "slow", "good"]
+    return evaluate(shop(), {name: f"always:{name}" for name in names}, **SHOP)
+
+
+def alike(count):
+    """Long names that differ only in the middle."""
+    specs = cycle(["always:good", "always:cheap", "always:slow", "always:plain", "uniform"])
+    long = "ranker_2026_03_gradient_boosted_depth_{:02}_with_calibration_and_price_features"
+    return {long.format(k): next(specs) for k in range(count)}
+
+
+@cache
+def many(count=30):
+    return evaluate(shop(2800), alike(count), **SHOP)
+
+
+@cache
+def spiked():
+    """On two days `good` earns 30 more, or 12 less. One row is dated 1970."""
+    frame = shop()
+    day = frame.time.dt.day
+    frame["revenue"] += (frame.banner == "good") * (30 * (day == 13) - 12 * (day == 5))
+    frame.loc[77, "time"] = pd.Timestamp("1970-01-01 01:00")
+    options = {"reward": "revenue", "time": "time", "timezone": "Europe/Berlin"}
+    return evaluate(frame, {"good": "always:good"}, **options)
+
+
 @cache
 def two_rows():
     frame = pd.DataFrame({"banner": ["a", "b"], "click": [0, 0], "propensity": 0.5})
@@ -140,4 +197,6 @@ EVERY_KIND = [
     hostile,
     crowded,
     two_rows,
+    mixed,
+    spiked,
 ]

@@ -1,4 +1,5 @@
 import base64
+import datetime
 import html
 import json
 import re
@@ -7,6 +8,7 @@ from xml.etree import ElementTree
 
 import matplotlib
 import pytest
+import yaml
 from hypothesis import given
 from hypothesis import strategies as st
 from markdown_it import MarkdownIt
@@ -41,8 +43,8 @@ def pages(result):
     return [words(result.to_html()), words(render_markdown(result))]
 
 
-def chart_texts(image):
-    svg = ElementTree.fromstring(base64.b64decode(IMAGE.match(image)[1]))
+def chart_texts(chart):
+    svg = ElementTree.fromstring(base64.b64decode(IMAGE.match(chart.address)[1]))
     return {text.text: text for text in svg.iter("{http://www.w3.org/2000/svg}text")}
 
 
@@ -77,8 +79,11 @@ def test_the_decision_gives_lift_percent_interval_and_next_step_once():
     assert (
         "better 'personal' is better than production on 'click' The estimated lift is +0.0300, "
         "with an interval of +0.0250 to +0.0350. That is +30.0% (+25.0% to +35.0%), from 0.1000 "
-        "to 0.1300. Next: Take it to an A/B test."
+        "to 0.1300."
     ) in pages(result)[0]
+    for text in pages(result):
+        assert "+0.0300 (+30.0%) +0.0250 to +0.0350" in text
+        assert text.count("Take it to an A/B test.") == 1
 
 
 def test_an_unreliable_verdict_gives_its_reason_before_its_number_and_no_breakdown():
@@ -145,8 +150,9 @@ def test_which_candidate_is_ahead_follows_the_metric_s_direction(lower, ahead):
 def test_only_a_segment_that_differs_is_named():
     result = results.usual().model_copy(deep=True)
     assert "No segment differs" in pages(result)[0]
-    result.metrics["click"].policies["personal"].segments["device"][1].differs = True
-    assert "beyond noise, in 'phone'." in pages(result)[0]
+    phone = result.metrics["click"].policies["personal"].segments["device"][1]
+    phone.differs, phone.gap = True, Interval(point=-0.02, low=-0.035, high=-0.005)
+    assert "beyond noise, in 'phone' (0.020 lower)." in pages(result)[0]
 
 
 @pytest.mark.parametrize("make", results.EVERY_KIND)
@@ -163,19 +169,119 @@ def test_every_kind_of_study_has_a_report(example, tmp_path):
     assert all(name in pages(result)[0] for name in policy.estimates)
 
 
-def test_the_largest_report_is_under_a_megabyte_and_says_what_it_leaves_out():
-    result = results.crowded().model_copy(deep=True)
-    click, guardrail = result.metrics["click"], result.metrics["return"]
-    policy = next(iter(click.policies.values()))
-    names = [f"{k} {'long name ' * 30}" for k in range(100)]
-    policy.versus = dict.fromkeys(names, policy.lift)
-    policy.estimates |= {f"switch-dr:{k}": policy.estimates["dr"] for k in range(20)}
-    click.policies = guardrail.policies = dict.fromkeys(names, policy)
-    result.metrics = {f"m{k}": guardrail if k % 2 else click for k in range(10)}
-    page = result.to_html()
-    assert len(page.encode()) < 1_000_000
-    for part in ("75 more candidates", "2 more metrics", "1 more segment column", "1,000 actions"):
-        assert part in page
+def test_each_of_thirty_candidates_has_its_evidence_in_under_a_megabyte():
+    result = results.many()
+    *_, why, where, _ = document(result).sections
+    for name in result.next_steps:
+        (evidence,), (origins,) = (
+            [each.blocks for each in section.blocks if getattr(each, "title", "") == f"'{name}'"]
+            for section in (why, where)
+        )
+        assert any(getattr(block, "headers", [""])[0] == "Check" for block in evidence)
+        titles = {getattr(block, "title", "") for block in [*evidence, *origins]}
+        assert titles > {"Do a few rows carry the answer?", "'revenue' over time", "By action"}
+    assert len(result.to_html().encode()) < 1_000_000
+
+
+def test_the_study_on_the_page_is_whole_and_can_be_pasted():
+    result = results.many()
+    page = html.unescape(re.search("(?s)<pre>(.*)</pre>", result.to_html())[1])
+    markdown = re.search("(?s)```yaml\n(.*)```", render_markdown(result))[1]
+    for text in (page, markdown):
+        assert yaml.safe_load(text) == result.provenance.study
+        assert yaml.safe_load(text)["policies"] == results.alike(30)
+    pasted = re.search("(?s)<pre>(.*)</pre>", results.hostile().to_html())[1]
+    assert list(yaml.safe_load(html.unescape(pasted))["policies"]) == results.HOSTILE
+
+
+def test_a_long_name_or_message_is_whole_in_every_view():
+    name, note = "x" * 150 + "_middle_" + "y" * 150, "Remark " * 400 + "ends."
+    result = results.evaluate(results.shop(200), {name: "uniform"})
+    result.notes.append(note)
+    for text in [*pages(result), printed(result), str(result)]:
+        assert name in text and note in text
+    assert table_rows(result)[0]["candidate"] == name
+
+
+def test_the_page_says_what_it_is_of_and_when():
+    result = results.mixed()
+    run = datetime.date.fromisoformat(result.provenance.date)
+    assert abs((run - datetime.date.today()).days) <= 1
+    assert document(result).title == "4 candidates against production on 'click', 'revenue'"
+    for text in [*pages(result), str(result)]:
+        assert f"2026-03-02 00:00 to 2026-03-15 23:58 (Europe/Berlin). Run on {run}." in text
+
+
+def test_spikes_are_found_with_their_direction_and_size_despite_a_row_from_1970():
+    result = results.spiked()
+    periods = result.policy().periods
+    assert [each.label for each in periods] == [f"2026-03-{day:02}" for day in range(2, 16)]
+    assert (result.time.period, result.time.strays) == ("day", 1)
+    # Production took the offer in a quarter of rows, so it shares a quarter of each spike.
+    gaps = {each.label: each.gap.point for each in periods if each.differs}
+    assert gaps == pytest.approx({"2026-03-13": 22.5, "2026-03-05": -9}, rel=0.1)
+    for text in pages(result):
+        assert re.search(r"in '2026-03-13' \(2\d.\d higher\), '2026-03-05' \(\d.\d lower\)\.", text)
+        assert "Each period is one day in Europe/Berlin" in text
+        assert "but for 1 row dated far outside" in text
+
+
+def test_a_gain_that_a_guardrail_holds_back_says_so():
+    result = results.mixed()
+    assert result.policy("slow").verdict == "inconclusive"
+    assert all("held back by 'wait'" in text for text in pages(result))
+    axes = result.figures()["Lift in 'click'"].axes[0]
+    assert "held back" in [text.get_text() for text in axes.texts]
+    assert "held back" in str(results.many(12))
+
+
+def test_stated_propensities_are_not_blamed_as_logged():
+    result = results.evaluate(results.log(), {"sale": "always:sale"}, propensity="uniform")
+    for text in [*pages(result), str(result)]:
+        assert "did not pick as --propensity states" in text
+        assert not re.search("logged propensities|each propensity is|more exploration", text)
+
+
+def test_exploring_is_advised_only_where_it_would_help():
+    result = results.usual().model_copy(deep=True)
+    policy = result.policy()
+    policy.exploration[0].ess, policy.exploration[1].ess = 1234, 5678
+    policy.diagnostics.ess = 2000
+    assert "5,678" in pages(result)[0] and "1,234" not in pages(result)[0]
+    assert "explor" not in pages(results.estimated())[0]
+
+
+def test_a_failed_gate_names_several_bad_rows_and_stores_only_their_places(tmp_path):
+    frame = results.shop(70_000).astype({"propensity": str})
+    rows = [3, 20_000, 40_000, 66_000, 69_000, 69_999]
+    frame.loc[rows, "propensity"] = "ann@example.org"
+    for part in range(2):
+        frame[part * 35_000 :][:35_000].to_parquet(tmp_path / f"{part}.parquet")
+    result = ope_lib.validate(tmp_path, action="banner", reward="click")
+    places = [f"{row // 35_000}.parquet, row {row % 35_000 + 1}:" for row in rows]
+    for text in [*pages(result), str(result), result.to_json(), str(ope_lib.GateError(result))]:
+        assert [place in text for place in places] == [True] * 5 + [False]
+    assert "ann@" not in result.to_json() + result.to_html() and str(result).count("ann@") == 5
+
+
+def test_any_candidate_s_charts_can_be_had_as_figures(tmp_path):
+    result = results.many(12)
+    figures = result.figures(list(result.next_steps)[-1], "revenue")
+    assert {"Lift in 'revenue'", "'revenue' over time", "By action"} < set(figures)
+    figures["By action"].savefig(tmp_path / "chart.png")
+    assert "Share of traffic" in figures["By action"]._repr_svg_()
+    with pytest.raises(ope_lib.DataError, match="no candidate 'typo'"):
+        result.figures("typo")
+
+
+@pytest.mark.parametrize("around", [10, 35, 400])
+def test_names_that_differ_in_the_middle_are_told_apart_in_a_chart(around):
+    names = [f"{'a' * around}{k:02}{'z' * around}" for k in range(12)]
+    figure = charts.forest([charts.Mark(n, Interval(point=1)) for n in names], "Lift").figure()
+    lines = [text.get_text() for text in figure.axes[0].texts]
+    each = len(lines) // 12
+    labels = ["".join(lines[k * each :][:each]) for k in range(12)]
+    assert labels == names if around < 400 else len(set(labels)) == 12
 
 
 def test_names_in_charts_are_text_in_any_script_without_warnings():
@@ -213,6 +319,6 @@ def test_usual_names_can_be_searched_for_in_the_markdown():
     assert escape("always_sale: -0.03 (v1.2)") == "always_sale: -0.03 (v1.2)"
 
 
-def test_a_result_prints_briefly():
-    assert re.fullmatch(r"personal on click: better, \+0\.0\d+ \(.*\)\.", str(results.usual()))
+def test_a_result_prints_as_the_terminal_shows_it():
+    assert str(results.mixed()).split() == printed(results.mixed()).split()
     assert len(repr(results.crowded())) < 600

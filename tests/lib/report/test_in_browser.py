@@ -1,4 +1,5 @@
 import pytest
+from playwright.sync_api import expect
 
 from ope_lib.words.text import plain
 from tests.lib.report import results
@@ -29,14 +30,15 @@ def test_the_page_fetches_nothing_and_fits_a_phone(make, page, tmp_path):
 
 def test_hostile_names_stay_text(page):
     page.set_content(results.hostile().to_html())
-    assert page.locator("script, a, b, img:not([src^='data:image/svg'])").count() == 0
+    assert (
+        page.locator("script, a:not([href^='#']), b, img:not([src^='data:image/svg'])").count() == 0
+    )
     assert page.locator("h1").inner_text() == results.HOSTILE[0]
-    cards = " ".join(page.locator(".card").all_inner_texts())
-    assert all(plain(name) in cards for name in results.HOSTILE)
+    assert page.locator(".lead a").all_inner_texts() == list(map(plain, results.HOSTILE))
 
 
 def test_no_label_is_cut_off_at_a_chart_s_edge(page):
-    page.set_content(results.every_option().to_html() + results.crowded().to_html())
+    page.set_content(results.every_option().to_html() + results.many(12).to_html())
     cut_off = page.evaluate(
         """[...document.images].flatMap(image => {
             const holder = document.body.appendChild(document.createElement('div'));
@@ -52,17 +54,49 @@ def test_no_label_is_cut_off_at_a_chart_s_edge(page):
     assert cut_off == []
 
 
+def test_the_table_leads_and_a_name_leads_to_its_evidence(page):
+    page.set_viewport_size({"width": 1100, "height": 700})
+    page.set_content(results.mixed().to_html())
+    steps = page.locator(".lead td:last-child strong")
+    assert steps.all_inner_texts() == [
+        "Take it to an A/B test.",
+        "Do not deploy it unless the gain is worth the loss.",
+        "Do not deploy it.",
+        "Do not deploy it.",
+    ]
+    expect(steps.last).to_be_in_viewport()
+    page.get_by_role("link", name="plain").click()
+    expect(evidence := page.locator("details:target + .fold .card").first).to_be_hidden()
+    page.locator("details:target summary").click()
+    expect(evidence).to_be_visible()
+    expect(evidence).to_contain_text("'plain' is worse than production on 'click'")
+
+
+def test_the_dark_theme_is_for_the_screen_alone(page):
+    page.set_content(results.spiked().to_html())
+    for media, colour in {"screen": "rgb(25, 25, 25)", "print": "rgb(255, 255, 255)"}.items():
+        page.emulate_media(media=media, color_scheme="dark")
+        expect(page.locator("body")).to_have_css("background-color", colour)
+        inverted = page.locator("img").first.evaluate("e => getComputedStyle(e).filter") != "none"
+        assert inverted == (media == "screen")
+
+
 def test_print_shows_what_the_screen_folds_away(page):
     page.set_content(results.four_verdicts().to_html())
-    folded = page.locator("details:not([open]) img").first
+    folded = page.locator("details:not([open]) + .fold img").first
     assert not folded.evaluate("image => image.checkVisibility()")
     page.emulate_media(media="print")
     assert folded.evaluate("image => image.checkVisibility()")
 
 
-def test_in_a_notebook_the_report_keeps_its_styles_to_itself(page):
-    page.set_content(f"<h1>Notebook</h1>{results.usual()._repr_html_()}")
+def test_in_a_notebook_the_report_keeps_its_styles_and_links_to_itself(page, tmp_path):
+    (tmp_path / "book.html").write_text(
+        f"<h1>Notebook</h1>{results.usual()._repr_html_()}", "utf-8"
+    )
+    page.goto((tmp_path / "book.html").as_uri())
     assert page.locator("h1").evaluate("e => getComputedStyle(e).fontSize") == "32px"
     report = page.frame_locator("iframe")
     assert "is better than production" in report.locator(".card").inner_text()
+    report.get_by_role("link", name="How to reproduce it").click()
+    expect(report.locator("pre")).to_be_in_viewport()
     assert report.locator("img").first.evaluate("image => image.naturalWidth") > 0
