@@ -111,9 +111,18 @@ def with_small_parts_merged(table: Table, scratch: Path) -> Table:
         if not schema or len(shards) == 1:
             parts += originals.parts
         else:
-            rows = pa.concat_tables(cells).combine_chunks()
+            rows = pa.concat_tables(cells).cast(_widened(schema)).combine_chunks()
             parts.append(Chunk.write(rows, range(len(rows)), originals.locate, scratch, decimal))
     return replace(table, parts=parts)
+
+
+def _widened(schema: pa.Schema) -> pa.Schema:
+    """Together, the files may have more categories than the codes of one can count."""
+    for place, field in enumerate(schema):
+        if pa.types.is_dictionary(kind := field.type):
+            wide = pa.dictionary(pa.int32(), kind.value_type, kind.ordered)
+            schema = schema.set(place, field.with_type(wide))
+    return schema
 
 
 def _if_small(part: Part, table: Table, most: int) -> pa.Table | None:

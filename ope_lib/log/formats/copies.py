@@ -6,13 +6,15 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from pathlib import PurePath
+from pathlib import Path, PurePath
 
 import numpy as np
 import pandas as pd
 
 from ope_lib.arrays import Floats, Keys
 from ope_lib.errors import DataError
+from ope_lib.log.formats.chunks import Chunk
+from ope_lib.log.formats.combine import combine, with_small_parts_merged
 from ope_lib.log.labels import holds_lists, scramble, to_keys
 from ope_lib.log.numbers import to_numbers
 from ope_lib.log.table import Table, batch_rows, fold
@@ -21,11 +23,11 @@ from ope_lib.study import Study
 
 _STEPS = (1, 2, 4, 8, 4)  # by which a run of rows grows to _TELLING_ROWS
 _TELLING_ROWS = 20  # this many different rows are not in two files by chance
-_HEAD_ROWS = 1000
+_HEAD_ROWS = 4096
 _YEAR_FIRST, _YEAR_LAST = r"\d{4}-\d\d-\d\d", r"\d\d?[/.-]\d\d?[/.-](\d\d){1,2}(\s|$)"
 
 
-def refuse_copies(tables: Sequence[Table], study: Study) -> None:
+def refuse_copies(tables: Sequence[Table], study: Study, scratch: Path) -> None:
     """A copy has the same rows in any order, or its first rows are somewhere in the other."""
     tables = [table for table in tables if table.rows > 1]
     if len(tables) < 2:
@@ -39,7 +41,7 @@ def refuse_copies(tables: Sequence[Table], study: Study) -> None:
         groups[fold(study.time or "") in shared or tuple(table.keys.items())].append(table)
     if not (alike := [group for group in groups.values() if len(group) > 1]):
         return
-    reader = _Reader.of(tables, columns, study.timezone)
+    reader = _Reader.of(tables, columns, study.timezone, scratch)
     for suspects in alike:
         for count in (1, 4):  # a few columns clear most files, and cheaply
             pairs = _pairs(suspects, replace(reader, columns=reader.columns[:count]))
@@ -61,10 +63,11 @@ class _Reader:
     dated: list[str]
     numeric: list[str]
     zone: str
+    scratch: Path
     exact: bool = False  # a spreadsheet drops the seconds, and may swap the day and the month
 
     @classmethod
-    def of(cls, tables: Sequence[Table], columns: list[str], zone: str) -> _Reader:
+    def of(cls, tables: Sequence[Table], columns: list[str], zone: str, scratch: Path) -> _Reader:
         by_format = {PurePath(table.name).suffix: table for table in tables}
         tops = [_top(table, columns) for table in by_format.values()]
         dates = f"{_YEAR_FIRST}|{_YEAR_LAST}"
@@ -72,7 +75,7 @@ class _Reader:
         numeric = [name for name in columns if np.isfinite(to_numbers(tops[0][name])).any()]
         variety = tops[0].astype("str").nunique().clip(upper=5)  # beyond that, speed decides
         order = sorted(columns, key=lambda name: (variety[name], name in numeric, name in dated))
-        return cls(order[::-1], dated, numeric, zone)
+        return cls(order[::-1], dated, numeric, zone, scratch)
 
     def keys(self, table: Table, size: int) -> Iterator[Keys]:
         for part in table.parts:
@@ -81,6 +84,24 @@ class _Reader:
                 for name, own in zip(self.columns, frame.columns, strict=True):
                     keys = scramble(keys ^ self._cells(name, frame[own], part.decimal))
                 yield keys
+
+    def heads(self, tables: list[Table]) -> list[Keys]:
+        """The keys of each table's first rows. Short tables are read together, as one."""
+        short = {
+            place: Table(table.name, _own(table, self.columns), table.parts)
+            for place, table in enumerate(tables)
+            if table.rows <= _HEAD_ROWS and all(isinstance(part, Chunk) for part in table.parts)
+        }
+        found = {}
+        if short:
+            whole = with_small_parts_merged(combine(list(short.values()), ""), self.scratch)
+            keys = np.concatenate(list(self.keys(whole, batch_rows(len(self.columns)))))
+            ends = np.cumsum([tables[place].rows for place in short])
+            found = dict(zip(short, np.split(keys, ends[:-1]), strict=True))
+        return [
+            found[place] if place in found else next(self.keys(table, _HEAD_ROWS))
+            for place, table in enumerate(tables)
+        ]
 
     def _cells(self, name: str, cells: pd.Series, decimal: str | None) -> Keys:
         if name in self.dated:
@@ -113,7 +134,7 @@ def _pairs(
 
     With `telling`, first rows count only if they differ from each other.
     """
-    heads = [next(reader.keys(table, _HEAD_ROWS)) for table in tables]
+    heads = reader.heads(tables)
     openers = defaultdict(list)
     for table, head in zip(tables, heads, strict=True):
         first = head[:_TELLING_ROWS]

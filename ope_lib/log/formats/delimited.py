@@ -137,7 +137,8 @@ class _Body:
             check_utf8=False,
         )
         with suppress(pa.ArrowInvalid):
-            return csv.read_csv(content, reading, parsing, as_text), []
+            read = csv.read_csv if reading.use_threads else csv.open_csv  # which starts sooner
+            return pa.table(read(content, reading, parsing, as_text)), []
         # Arrow numbers ragged rows only on one thread, and a long line needs a block to fit it.
         ragged: list[csv.InvalidRow] = []
 

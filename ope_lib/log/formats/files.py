@@ -53,7 +53,7 @@ def read_files(sources: Sequence[Source], study: Study, scratch: Path, is_log: b
         tables = [replace(table, parts=[], skipped={}) for table in latest]
     inside = [table for table in tables if not all(map(is_outside, table.parts))]
     sizes = Counter(table.rows for table in inside)  # a reordered copy shows only when read whole
-    refuse_copies([t if sizes[t.rows] > 1 else pruned(t) for t in inside], study)
+    refuse_copies([t if sizes[t.rows] > 1 else pruned(t) for t in inside], study, scratch)
     kept = [
         *map(pruned, tables[:-1]),
         pruned(tables[-1]) if inside else tables[-1],
@@ -122,9 +122,10 @@ def _open(
 ) -> Iterator[tuple[Source, Table | Events]]:
     source = replace(source, growing=Filing.of(source.keys, source.name, study).later)
     with reading(source.name, source.url):
-        head = source.head(512)
+        held = source.held()
+        head = held.head(512)
         if head.startswith(b"PAR1"):
-            yield source, read_parquet(source.seekable(scratch), study)
+            yield source, read_parquet(source.seekable(scratch), study, scratch)
         elif head.startswith((b"ARROW1", b"\xff\xff\xff\xff")):
             yield source, read_feather(source.seekable(scratch), study, scratch)
         elif head.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")) or head[257:262] == b"ustar":
@@ -140,7 +141,7 @@ def _open(
             for magic, what in _UNREAD.items():
                 if re.match(magic, head):
                     raise DataError(f"{source.name} is {what}.")
-            yield source, _open_text(source, study, scratch, is_log)
+            yield source, _open_text(held, study, scratch, is_log)
 
 
 def _archive_kind(source: Source, head: bytes) -> str | None:
@@ -156,12 +157,13 @@ def _open_text(source: Source, study: Study, scratch: Path, is_log: bool) -> Tab
     top = file.top
     if not any(re.search(r'[^\s,;|"]', line) for line in top):
         return Table(file.name, [], [])
+    waiting = replace(file, source=replace(source, content=None))  # events are read later
     if is_json(top):
         if is_log and (format := json_format(top, study)):
-            return file, format
+            return waiting, format
         table = read_json(file, study, scratch)
     elif is_log and (format := vw_format(top)):
-        return file, format
+        return waiting, format
     else:
         from ope_lib.log.formats.delimited import read_delimited
 

@@ -29,7 +29,7 @@ _BETWEEN_OBJECTS = re.compile(r"[\s,\[\]]*")
 
 def is_json(top: list[str]) -> bool:
     """A first line may be a checkpoint or a comment, or be cut."""
-    starts = [bool(_OBJECT.match(line)) for line in top if line.strip()]
+    starts = ["{" in line and bool(_OBJECT.match(line)) for line in top if line.strip()]
     return starts[0] or 3 * sum(starts) >= len(starts) or bool(_DOCUMENT.match("".join(top)))
 
 

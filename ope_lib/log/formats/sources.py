@@ -10,6 +10,7 @@ import shutil
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from glob import glob, has_magic
 from pathlib import Path
 from typing import IO, Any
@@ -26,6 +27,7 @@ from ope_lib.log.formats.partitions import partition_keys
 from ope_lib.log.spill import scratch_file
 from ope_lib.redact import redact
 
+_SHORT_BYTES = 2**18
 _COMPRESSIONS = {
     rb"\x1f\x8b": "gzip",
     rb"BZh\d1AY": "bz2",
@@ -57,12 +59,13 @@ class Source:
     url: str = field(default="", repr=False)  # as the user gave it
     keys: dict[str, str | None] = field(default_factory=dict, compare=False)  # of its partition
     growing: bool = False  # filed after the window, so its writer may not have finished
+    content: bytes | None = field(default=None, repr=False, compare=False)  # if small, and held
 
     @property
     def is_local(self) -> bool:
         return isinstance(self.fs, LocalFileSystem)
 
-    @property
+    @cached_property
     def address(self) -> str:
         """A path or URL that is the same however the user named the file."""
         return os.path.realpath(self.path) if self.is_local else self.fs.unstrip_protocol(self.path)
@@ -70,6 +73,9 @@ class Source:
     @contextmanager
     def open(self) -> Iterator[IO[bytes]]:
         """The content, decompressed."""
+        if self.content is not None:
+            yield io.BytesIO(self.content)
+            return
         with reading(self.name, self.url), self.open_raw() as file:
             compression = _compression(file)
             if compression is None:
@@ -96,6 +102,11 @@ class Source:
     def head(self, size: int) -> bytes:
         with self.open() as file:
             return file.read(size)
+
+    def held(self) -> Source:
+        """With its content in memory if that is short, so that it is fetched only once."""
+        head = self.head(_SHORT_BYTES)
+        return replace(self, content=head) if len(head) < _SHORT_BYTES else self
 
     def lacks_footer(self) -> bool:
         """Parquet and Arrow files end as they begin, and cannot be read until they do."""

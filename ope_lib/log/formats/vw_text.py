@@ -44,9 +44,10 @@ class Line:
 
 
 def vw_format(top: list[str]) -> EventFormat | None:
-    lines = [line for line in top if not line.startswith("#")]
+    lines = [line for line in top if line[:1] != "#"]
     first = next((line for line in lines if line.strip()), "")
-    if not (_SHARED.match(first) or _OTHER_KIND.match(first) or any(map(_LABELLED.match, lines))):
+    labelled = (_LABELLED.match(line) for line in lines if "|" in line)
+    if not (_SHARED.match(first) or _OTHER_KIND.match(first) or any(labelled)):
         return None
     return CB_ADF if any(map(_SHARED.match, lines)) or _in_blocks(lines) else CB
 

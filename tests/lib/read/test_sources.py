@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pandas as pd
 import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 from ope_lib import DataError, evaluate
@@ -196,6 +197,40 @@ def test_statistics_prune_row_groups_and_keep_row_numbers(read, spell):
     result = evaluate("log", policies={"new": new}, estimators=["ips"], **window)
     assert result.rows.left_out == {"outside the window": 27}
     assert result.policy("new").estimates["ips"].point == pytest.approx((14 + 15) / 3)
+
+
+@pytest.mark.parametrize(
+    "times",
+    [
+        [1_700_000_000, 1_772_366_400, 1_700_000_000_000],  # seconds among milliseconds
+        [1.7e9, float("nan"), 1.7e9],
+        [1_700_000_000, None, 1_700_000_000],
+        ["2026-02-28T23:00:00-12:00"] * 3,
+        ["01/01/2025", "01/03/2026", "31/01/2025"],
+    ],
+)
+def test_statistics_never_hide_a_row_that_may_count(read, times):
+    pq.write_table(pa.table({"time": times, "reward": [1, 2, 3]}), "a")
+    pq.write_table(pa.table({"time": times[:1], "reward": [4]}), "b", write_statistics=False)
+    log = read("a", "b", time="time", start="2026-03-01 10:00", end="2026-03-01 13:00")
+    assert log.numbers("reward") == [1, 2, 3, 4]
+
+
+@pytest.mark.parametrize("zone", [None, "Asia/Tokyo"])
+def test_a_window_of_hours_reads_only_the_hours_near_it(read, zone):
+    times = pd.date_range("2026-03-01", periods=48, freq="h", tz=zone)
+    pd.DataFrame({"time": times, "reward": range(48)}).to_parquet("log", row_group_size=4)
+    window = {"start": "2026-03-01 13:00", "end": "2026-03-01 15:00", "timezone": "Asia/Tokyo"}
+    assert read("log", time="time", **window).numbers("reward") == [12, 13, 14, 15]
+
+
+def test_small_parquet_files_share_a_part_and_keep_their_rows(read):
+    for number in range(3):
+        names = pd.Categorical([f"{number} {n}" for n in range(100)])
+        pd.DataFrame({"action": names}).to_parquet(f"{number}.parquet")
+    log = read("*.parquet")
+    assert (len(log.parts), len(set(log.labels("action")))) == (1, 300)
+    assert log.locate(101) == "1.parquet, row 2"
 
 
 @pytest.mark.parametrize("name", ["date=2026-03-02/a", "load_date=2026-03-02/a", "log_20260302.x"])

@@ -58,7 +58,7 @@ def test_row_groups_become_small_parts_that_threads_can_read(read):
 
 
 def test_a_parquet_file_that_changes_is_not_mixed_with_its_past(read):
-    pq.write_table(pa.table({"reward": [1]}), "log.parquet")
+    pq.write_table(pa.table({"reward": range(20_000)}), "log.parquet")
     log = read("log.parquet")
     pq.write_table(pa.table({"reward": [2, 3]}), "log.parquet")
     with pytest.raises(ReadError, match="changed"):
