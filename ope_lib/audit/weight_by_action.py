@@ -42,8 +42,9 @@ class WeightByAction(Diagnostic):
         short = beyond_luck((1 - mean) * mass, overlap.span.high, ALARM / max(len(tested), 1))
         off = ((low > 1) | ((high < 1) & short)) & (np.abs(mean - 1) > 2 * ROUNDING)
         if not off.any():
-            each = f"each of the {len(tested):,} actions with enough rows"
-            yield passed(NAME, f"The weights add up for {each}.")
+            yield passed(
+                NAME, f"The weights add up for each action with enough rows ({len(tested):,})."
+            )
             return
         share, worst = mass[off].sum() / counts.total, np.argmax(off * np.abs(mean - 1) * mass)
         others = f", the worst of {off.sum()} that are off" if off.sum() > 1 else ""

@@ -56,7 +56,7 @@ _STYLE = {
     "ytick.major.pad": 5,
     "legend.frameon": False,
 }
-_BACKING = {"facecolor": "white", "linewidth": 0, "pad": 0}
+_BACKING = {"facecolor": "white", "linewidth": 0, "pad": 1.5}
 _NEEDLESS = re.compile(
     rb"""(?<=<g) id="[^"]*"| transform="rotate\(-0 [^"]*"|(?<=\.\d\d)\d+|(?<=>)\s+"""
 )

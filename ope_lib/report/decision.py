@@ -44,12 +44,14 @@ MOST_PAIRS = 10
 OPEN_LINES, OPEN_CANDIDATES = 6, 12
 ROUNDING_ERROR = 1e-12  # of a value
 
+_PICKED = "selected, and shown without its luck"
+
 
 def decision(result: ResultFields) -> Section:
     metrics = [*goals(result), *guardrails(result)]
     rows = [
         [
-            Cell(label(name), ["selected"] * (name == result.selected), link=anchor(result, name)),
+            Cell(label(name), [_PICKED] * (name == result.selected), link=anchor(result, name)),
             *(_standing(result, finding(result, name, metric)) for metric in metrics),
             _next_step(step),
         ]
@@ -89,11 +91,13 @@ def _listed(title: str, lines: list[str]) -> list[Block]:
 def _heading(result: ResultFields, metric: str) -> Cell:
     outcome = result.metrics[metric]
     baseline = f"{against(result)}: {formatting.point(outcome.baseline)}"
+    baseline += " per episode" if result.provenance.study.get("episode") else ""
     return Cell(label(metric), [*filter(None, ["; ".join(terms(outcome))]), baseline])
 
 
 def _standing(result: ResultFields, found: Finding) -> Cell:
-    policy = found.policy
+    picked = result.selection if found.name == result.selected else None
+    policy = picked.honest[found.metric] if picked else found.policy
     if not found.trusted:
         return Cell(badge=Badge(found.standing))
     lift = formatting.point(policy.lift, signed=True)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 from functools import lru_cache, partial
+from typing import Any
 
 from matplotlib.figure import Figure
 
@@ -87,11 +88,13 @@ def _reproduction(result: ResultFields) -> Section:
             "Seed": str(provenance.seed),
         }
     facts["Versions"] = ", ".join(map(" ".join, provenance.versions.items()))
-    blocks: list[Block] = [Table(["Item", "Value"], list(facts.items()), words=2)]
-    if study := provenance.study:
-        said = Text("The study, where it differs from the defaults. It can be saved as study.yaml:")
-        blocks += [said, Code([line for option in study.items() for line in _yaml(*option)])]
-    return Section("How to reproduce it", blocks)
+    table = Table(["Item", "Value"], list(facts.items()), words=2)
+    return Section("How to reproduce it", [table, *study_code(provenance.study)])
+
+
+def study_code(study: dict[str, Any]) -> list[Block]:
+    lines = [line for option in study.items() for line in _yaml(*option)]
+    return [Text("The study, where it differs from the defaults:"), Code(lines)] if lines else []
 
 
 def _yaml(option: str, value: object) -> list[str]:

@@ -18,6 +18,7 @@ from ope_lib.report.blocks import (
     Section,
     Table,
     Text,
+    folded,
 )
 from ope_lib.report.findings import (
     Finding,
@@ -60,7 +61,9 @@ def evidence_for(result: ResultFields, name: str, metrics: list[str]) -> list[Bl
     """The verdicts and checks on every metric, and the estimators on these."""
     every = [finding(result, name, metric) for metric in [*goals(result), *guardrails(result)]]
     blocks: list[Block] = [*map(_card, every), _audit(every)]
-    if (first := every[0]).policy.diagnostics.weights:
+    if (first := every[0]).policy.diagnostics.steps:
+        blocks.append(_by_step(first))
+    if first.policy.diagnostics.weights:
         blocks.append(_weights(first, result))
     if result.propensity == "estimated" and first.balance:
         blocks.append(_balance(first, first.balance))
@@ -173,7 +176,7 @@ def _weights(found: Finding, result: ResultFields) -> Exhibit:
     }
     figures = [
         ["Rows", formatting.whole(result.rows.used)],
-        ["Effective rows", formatting.whole(diagnostics.ess)],
+        [f"Effective {found.counts}", formatting.whole(diagnostics.ess)],
         ["Mean weight (should be near 1)", formatting.number(diagnostics.mean_weight)],
         ["Largest weight", formatting.number(diagnostics.max_weight)],
         ["Its share of all weight", formatting.percent(diagnostics.top_share)],
@@ -184,8 +187,33 @@ def _weights(found: Finding, result: ResultFields) -> Exhibit:
         charts.paired_bars(list(bars), shares, "Share, for each size of weight", "%"),
         alt=f"The shares of rows and of weight at each size of weight, for {quoted(found.name)}.",
         reading="A row's weight is how many times likelier the candidate is than the logger to "
-        "take its action. Much weight on very few rows makes the estimate fragile.",
+        f"take its action{', and all before it in the episode' if diagnostics.steps else ''}. "
+        "Much weight on very few rows makes the estimate fragile.",
         beside=[Table(["Weights", ""], figures)],
+    )
+
+
+def _by_step(found: Finding) -> Exhibit:
+    steps, horizon = found.policy.diagnostics.steps, found.policy.diagnostics.horizon or 0
+    last = steps[-1].step
+    reach = "every step" if horizon >= last else f"the first {horizon:,} of {last:,} steps"
+    said = f"The log has enough effective episodes for {reach if horizon else 'no step'}."
+    rows = [
+        [
+            f"{e.step:,}",
+            f"{e.episodes:,}",
+            formatting.whole(e.ess),
+            formatting.number(e.mean_weight, 3),
+        ]
+        for e in steps
+    ]
+    return Exhibit(
+        "How far into an episode can the log see?",
+        charts.by_step(steps, horizon),
+        alt=said,
+        reading="Weights multiply from step to step, so the episodes are worth ever fewer."
+        + " In the shaded steps too few are left to judge by." * (horizon < last),
+        beside=[Text(said), folded(Table(["Step", "Episodes", "Effective", "Mean weight"], rows))],
     )
 
 

@@ -68,6 +68,11 @@ class Finding:
         return "held back" if self.policy.held_back else self.policy.verdict
 
     @property
+    def counts(self) -> str:
+        """What its effective sample size is a number of."""
+        return "episodes" if self.policy.diagnostics.steps else "rows"
+
+    @property
     def value(self) -> str:
         """To the same place as the lift, so that the two add up."""
         return formatting.point(self.policy.value, like=self.policy.lift if self.trusted else None)

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 import ope_lib
-from ope_lib.simulate.examples import banners
+from ope_lib.simulate.examples import banners, journeys
 
 HOSTILE = [
     "<script>document.title='run'</script>",
@@ -181,6 +181,22 @@ def spiked():
 
 
 @cache
+def episodes():
+    options = {"action": "action", "reward": "order", "episode": "customer", "step": "visit"}
+    policies = {"generous": "probs:p_", "never": "always:none"}
+    return evaluate(journeys(2400, seed=0).log, policies, **options)
+
+
+@cache
+def learned():
+    options = {"action": "banner", "reward": "click", "reward_model": "linear", "budget": 0.03}
+    features, cost = ["age", "device", "basket"], {"sale": 0.1}
+    return ope_lib.learn(
+        log(), features=features, policy_class="tree:2", cost=cost, **options
+    ).result
+
+
+@cache
 def two_rows():
     frame = pd.DataFrame({"banner": ["a", "b"], "click": [0, 0], "propensity": 0.5})
     return evaluate(frame, {"new": "always:a"}, name="two")
@@ -199,4 +215,6 @@ EVERY_KIND = [
     two_rows,
     mixed,
     spiked,
+    episodes,
+    learned,
 ]

@@ -235,6 +235,20 @@ def test_a_gain_that_a_guardrail_holds_back_says_so():
     assert "held back" in str(results.many(12))
 
 
+def test_episodes_show_how_far_the_log_can_see():
+    result = results.episodes()
+    found = result.policy("never").diagnostics
+    assert 0 < found.horizon < 6
+    for text in pages(result):
+        assert f"enough effective episodes for the first {found.horizon} of 6 steps." in text
+        assert "Effective episodes" in text and "Effective rows" not in text
+    logged, effective = (
+        result.figures("never")["How far into an episode can the log see?"].axes[0].lines
+    )
+    assert 10 ** logged.get_ydata()[0] == pytest.approx(600)
+    assert 10 ** effective.get_ydata()[0] == pytest.approx(found.steps[0].ess)
+
+
 def test_stated_propensities_are_not_blamed_as_logged():
     result = results.evaluate(results.log(), {"sale": "always:sale"}, propensity="uniform")
     for text in [*pages(result), str(result)]:
