@@ -15,6 +15,7 @@ from ope_lib.history.served import STUDIES, Served
 from ope_lib.history.trend import trend_of
 from ope_lib.history.views import print_trend
 from ope_lib.history.visits import backfill_windows
+from ope_lib.history.wording import without_flags
 from ope_lib.result import GateError
 from ope_lib.study import Study
 from ope_lib.words.text import plain
@@ -35,11 +36,14 @@ def backfill(args: Namespace) -> int:
     os.environ[STUDIES] = str(served.path)
     set_up_prefect(args.verbose)
     from ope_lib.flows.served import EMPTY, run_flow
+    from ope_lib.flows.server.connection import connected
+    from ope_lib.tasks.announcing import refusals_announced
 
-    code = 0
-    for window in windows:
-        with redirect_stdout(sys.stderr):  # a candidate's own function may print
-            state = run_flow(served.study.name, window.start, window.end, return_state=True)
+    code, name = 0, served.study.name
+    # A candidate's own function may print.
+    with redirect_stdout(sys.stderr), connected(), refusals_announced(served):
+        for window in windows:
+            state = run_flow.under(name, study=name, start=window.start, end=window.end)
             try:
                 with in_full():
                     state.result()
@@ -47,7 +51,7 @@ def backfill(args: Namespace) -> int:
             except GateError:
                 outcome, code = "failed the gate", code or GATE_FAILED
             except DataError as error:
-                outcome, code = plain(str(error)), UNUSABLE
+                outcome, code = plain(without_flags(str(error))), UNUSABLE
             print(f"{window.label(served.study.timezone)}: {outcome}")
     _show(served, args.json)
     return code
@@ -65,6 +69,6 @@ def _show(served: Served, as_json: bool) -> None:
         return
     console = Console()
     print_trend(trend, console)
-    if trend.runs:
-        report = f"Latest report: {trend.runs[-1].folder}{os.sep}report.html"
+    if runs := [run for run in trend.runs if run.status != "empty"]:
+        report = f"Latest report: {runs[-1].folder}{os.sep}report.html"
         console.print(report, markup=False, highlight=False, soft_wrap=True)

@@ -19,7 +19,7 @@ from prefect.runner import Runner
 from prefect.settings import get_current_settings
 from prefect.utilities.services import ServiceErrorThresholdExceeded
 
-from ope_lib.deployments.definitions import deploy
+from ope_lib.deployments.definitions import deploy, retire
 from ope_lib.errors import DataError, discreet
 from ope_lib.files import write_atomically
 from ope_lib.flows.server.connection import configured_url, connected, using
@@ -27,10 +27,11 @@ from ope_lib.flows.server.liveness import crash, crash_dead_runs
 from ope_lib.flows.server.supervisor import Server, new_password
 from ope_lib.history.admission import expire
 from ope_lib.history.outbox import unsent
-from ope_lib.history.served import STUDIES, Served, load_all
+from ope_lib.history.served import STUDIES, Served, check_distinct, load_all
 from ope_lib.pipeline import IN_PROCESS, check_models
 from ope_lib.redact import redact
 from ope_lib.tasks.announcing import announce_fault, send_again
+from ope_lib.tasks.publishing import address, verdict_page
 from ope_lib.tasks.steps import own_folder
 from ope_lib.words.text import counted
 
@@ -74,8 +75,9 @@ def _server(port: int | None) -> Iterator[Server | None]:
     server = Server(get_current_settings().home, file.read_text().strip(), port)
     try:
         server.wait()
-        shown = f" {server.password}, and is kept" if sys.stdout.isatty() else ""
-        print(f"The UI's password is{shown} in {file}")
+        print(f"The UI's password is in {file}")
+        if sys.stdout.isatty():
+            print(f"\n    {server.password}\n")
         with using(server):
             yield server
     finally:
@@ -85,8 +87,7 @@ def _server(port: int | None) -> Iterator[Server | None]:
 class _Service:
     def __init__(self, studies: list[Served], server: Server | None) -> None:
         self.studies, self.server = studies, server
-        self.deployments: list[UUID] = []
-        self.evaluations: list[UUID] = []  # of each study
+        self.deployed: dict[Path, list[UUID]] = {}  # by study file, with its evaluation first
         self.slips: dict[Path, str] = {}  # of study files that have stopped loading
 
     async def run(self) -> None:
@@ -107,16 +108,24 @@ class _Service:
     async def _register(self) -> None:
         # Left unpaused, the runs that fall due while we are away wait for our return.
         runner = Runner(query_seconds=POLL_SECONDS, limit=RUNS_AT_ONCE, pause_on_shutdown=False)
-        ids = [await deploy(served, runner) for served in self.studies]
-        self.deployments = [id for own in ids for id in own]
-        self.evaluations = [own[0] for own in ids]
+        self.deployed = {served.path: await deploy(served, runner) for served in self.studies}
         self.runner = runner
+        await self._retire()
+
+    @property
+    def deployments(self) -> list[UUID]:
+        return [id for own in self.deployed.values() for id in own]
+
+    async def _retire(self) -> None:
+        for name in await retire(self.studies, self.deployments):
+            print(f"Deleted the deployment {name}, which no study has now.", file=sys.stderr)
 
     async def _follow_edits(self) -> None:
         for place, served in enumerate(self.studies):
             try:
                 if (edited := Served.load(served.path)).study != served.study:
                     _rehearse(edited)
+                    check_distinct([*self.studies[:place], edited, *self.studies[place + 1 :]])
             except DataError as slip:
                 if self.slips.get(served.path) != str(slip):
                     self.slips[served.path] = str(slip)
@@ -125,17 +134,20 @@ class _Service:
                 continue
             self.slips.pop(served.path, None)
             if edited.study != served.study:
-                await deploy(edited, self.runner)
+                self.deployed[served.path] = await deploy(edited, self.runner)
                 self.studies[place] = edited
+                await self._retire()
+                if edited.study.name != served.study.name:
+                    self._say_where()
             expire(edited)
 
     def _say_where(self) -> None:
-        ui = self.server.ui_url if self.server else redact(str(get_current_settings().ui_url))
-        print(f"Prefect's UI: {ui}")
-        for served, deployment in zip(self.studies, self.evaluations, strict=True):
-            study = served.study
+        print(f"Prefect's UI: {address('')}")
+        for served in self.studies:
+            study, page = served.study, f"/deployments/deployment/{self.deployed[served.path][0]}"
             when = f"on '{study.schedule}' ({study.timezone})" if study.schedule else "on request"
-            print(f"{study.name} runs {when}: {ui}/deployments/deployment/{deployment}")
+            print(f"{study.name} runs {when}: {address(page)}")
+            print(f"  Its current verdict: {address(verdict_page(study.name))}")
         print("Serving. Stop with Ctrl-C.", flush=True)
 
     async def _revive_server(self) -> None:

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from ope_lib import learner
 from ope_lib.flows.evaluation import failures_delivered
-from ope_lib.flows.tracked import tracked_flow
+from ope_lib.flows.tracked import served_flow, tracked_flow
 from ope_lib.history.served import Served
 from ope_lib.learning.learned import Learned
 from ope_lib.outputs import POLICY, SQL, OutputFolder
@@ -27,7 +27,7 @@ def learn_flow(study: Study, out: str | Path | None = None) -> Learned:
         return _learn(study, out)
 
 
-@tracked_flow("ope-relearn")
+@served_flow("ope-relearn")
 def relearn_flow(study: str) -> None:
     """Learn the study's policy again, from the windows so far. Only later ones will judge it.
 
@@ -36,12 +36,12 @@ def relearn_flow(study: str) -> None:
     """
     served = Served.named(study)
     with faults_announced(served):
-        _learn(served.relearning(datetime.now(UTC)), served.relearned)
+        _learn(served.relearning(datetime.now(UTC)), served.relearned, served=True)
 
 
-def _learn(study: Study, out: str | Path | None) -> Learned:
+def _learn(study: Study, out: str | Path | None, served: bool = False) -> Learned:
     learned = learner.learn(study, LearningTasks())
     if out:
         save(learned, out)
-    publish(learned.result, out, "learned")
+    publish(learned.result, out, "learned", served)
     return learned

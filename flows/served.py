@@ -1,38 +1,42 @@
 """The two deployments of a served study: its gate, and its evaluation."""
 
+from collections.abc import Callable
 from contextlib import nullcontext, suppress
-from datetime import date
+from datetime import date, time
+from functools import partial
 from typing import Annotated, Any, Literal
 
 from prefect import State, get_client, runtime
-from prefect.states import Completed
+from prefect.states import Completed, Failed
 from pydantic import WithJsonSchema
 
 from ope_lib.errors import DataError, discreet
-from ope_lib.flows.tracked import tracked_flow
-from ope_lib.history.admission import Admitted, EmptyWindow, opened
+from ope_lib.flows.tracked import served_flow
+from ope_lib.history.admission import Admitted, EmptyWindow, opened, ticketed
 from ope_lib.history.arrears import abandoned, missed_before, refused_before
 from ope_lib.history.outbox import unsent
 from ope_lib.history.records import Record
+from ope_lib.history.refusals import Refusals
 from ope_lib.history.requests import requested
 from ope_lib.history.served import Served
 from ope_lib.history.visits import Visit, asked_window, due_window
-from ope_lib.history.windows import Window
+from ope_lib.history.windows import DAY, Window
+from ope_lib.history.wording import without_flags
 from ope_lib.pipeline import conclude, cross_fit
 from ope_lib.private import remove
 from ope_lib.redact import public
 from ope_lib.report.findings import summary
 from ope_lib.result import GateError
 from ope_lib.tasks.announcing import (
-    announce_failure,
     announce_fault,
     announce_pass,
     announce_verdicts,
     faults_announced,
+    refusals_announced,
     send_again,
 )
 from ope_lib.tasks.evaluation import Tasks
-from ope_lib.tasks.publishing import publish
+from ope_lib.tasks.publishing import log_link, publish
 from ope_lib.tasks.windows import (
     check_window,
     claim_data,
@@ -49,7 +53,7 @@ UNSENT = "AlertUnsent"
 Time = Annotated[Any, WithJsonSchema({"anyOf": [{"type": "string"}, {"type": "null"}]})]
 
 
-@tracked_flow("ope-gate")
+@served_flow("ope-gate")
 def gate_flow(
     study: str,
     start: Time = None,
@@ -71,27 +75,25 @@ def gate_flow(
     served = Served.named(study)
     asked = asked_window(served, start, end, first_day, last_day)
     window = asked or due_window(served, runtime.flow_run.scheduled_start_time)
-    visits = [Visit.of(served, served.study, window)]
-    _name_run(visits[0], "gate")
+    visit, run = Visit.of(served, served.study, window), runtime.flow_run.id
+    _name_run(visit, "gate")
     send_again(served)
-    if window and not asked:
-        visits[:0] = [Visit.of(served, served.study, w) for w in _arrears(served, window)]
-    failures: list[DataError] = []
-    for visit in visits:
-        try:
-            admitted = _gate(visit, failures)
-        except DataError as failure:
-            failures.append(failure)
-            continue
-        _pass_on(admitted)
-    if real := [failure for failure in failures if not isinstance(failure, EmptyWindow)]:
-        raise real[-1]
-    if len(failures) == len(visits):
-        return Completed(name=EMPTY, message=str(discreet(failures[-1])))
-    return _completed(served, "The data passed. Its evaluation is a run of its own.")
+    due = _arrears(served, window, run) if window and not asked else []
+    with refusals_announced(served) as refusals:
+        if due and window:
+            whole = Window(start=due[0].start, end=window.end)
+            _rename(f"{study} {whole.label(served.study.timezone)} catch-up")
+            for each in [Visit.of(served, served.study, w) for w in [*due, window]]:
+                _apart(each, partial(_gate_and_pass_on, each, refusals, run))
+            state = _caught_up(refusals, len(due) + 1)
+        else:
+            state = _gate_and_pass_on(visit, refusals, run)
+    if refusals.found:
+        _review(served)
+    return _minding_alerts(served, state)
 
 
-@tracked_flow("ope-run")
+@served_flow("ope-run")
 def run_flow(
     study: str,
     start: Time = None,
@@ -111,37 +113,46 @@ def run_flow(
         last_day: It is included. Leave it out for the one window at the first day.
         start: In place of days: a time in the study's zone, such as 2026-03-11 06:00.
         end: Use rows before this time. Leave it out for the one window at the start.
-        candidates: Names of the study's candidates, or others as NAME=SPEC, such as even=uniform.
-        metrics: The study's metrics, other columns that it allows, or NAME=EXPRESSION of those.
+        candidates: One to a box: a name of the study's, or NAME=SPEC, such as even=uniform.
+        metrics: One to a box: the study's, a column that it allows, or NAME=EXPRESSION of those.
         model: The kind of reward model.
         ticket: Set by the gate, to evaluate exactly the data that passed it.
     """
     served = Served.named(study)
     send_again(served)
-    if ticket:
-        with faults_announced(served):
-            admitted = claim_data(served, ticket)
-        _name_run(admitted.visit, "evaluation")
-        return _evaluate(admitted, served)
     asked = asked_window(served, start, end, first_day, last_day)
+    chosen = requested(served, candidates or [], metrics or [], model)
     window = asked or due_window(served, runtime.flow_run.scheduled_start_time)
-    visit = Visit.of(served, requested(served, candidates or [], metrics or [], model), window)
-    _name_run(visit, "evaluation")
-    try:
-        admitted = _gate(visit, [])
-    except EmptyWindow as empty:
-        return Completed(name=EMPTY, message=str(discreet(empty)))
-    try:
+    admitted = None
+    if ticket and not asked:  # which is in a copy of a run too, where the form does not show it
+        with faults_announced(served):
+            if chosen.model_dump() == served.study.model_dump():
+                admitted = claim_data(served, ticket)
+            window = admitted.visit.window if admitted else ticketed(served, ticket)
+    visit = admitted.visit if admitted else Visit.of(served, chosen, window)
+    _name_run(visit, "evaluation", _as_in_form(visit, candidates, metrics, model))
+    if admitted:
+        here = f"/runs/flow-run/{runtime.flow_run.id}"
+        log_link(admitted.gate_runs, f"The evaluation of {visit.label}", here)
         return _evaluate(admitted, served)
+    with refusals_announced(served) as refusals:
+        outcome = _gate(visit, refusals)
+    if not isinstance(outcome, Admitted):
+        if not visit.trial:
+            _review(served)
+        return outcome
+    try:
+        return _evaluate(outcome, served)
     finally:
-        remove(admitted.gated.scratch)
+        remove(outcome.gated.scratch)
 
 
-def _arrears(served: Served, window: Window) -> list[Window]:
+def _arrears(served: Served, window: Window, run: str) -> list[Window]:
     """Try the refused windows again, and find the others that are due before this one."""
     for refused in refused_before(served, window):
         with suppress(DataError):  # it was announced at the time
-            _pass_on(_admit(Visit.of(served, served.study, refused), Record(window=refused)))
+            mended = _admit(Visit.of(served, served.study, refused), Record(window=refused))
+            _apart(mended.visit, partial(_pass_on, mended, run))
     due = missed_before(served, window)
     if lost := abandoned(served, due):
         label = lost[-1].label(served.study.timezone)
@@ -154,11 +165,32 @@ def _arrears(served: Served, window: Window) -> list[Window]:
     return sorted(due, key=lambda each: each.start)
 
 
-def _completed(served: Served, message: str) -> State[None]:
-    if unsent(served.store):
+def _apart(visit: Visit, steps: Callable[[], State[Any]]) -> None:
+    """As a run of its own, with the window's name and outcome."""
+
+    def window() -> State[Any]:
+        _name_run(visit, "gate")
+        return steps()
+
+    state = served_flow("ope-gate-window")(window)(return_state=True)
+    if not (state.is_completed() or isinstance(state.result(raise_on_failure=False), DataError)):
+        state.result()  # a fault of ours or of the server, which ends the whole run
+
+
+def _caught_up(refusals: Refusals, windows: int) -> State[Any]:
+    passed = windows - len(refusals.found)
+    counts = ", ".join(filter(None, [f"{passed} of {windows} windows passed", refusals.subject]))
+    message = without_flags(f"{counts}. Each is under Subflow Runs.\n{refusals.body}".strip())
+    if real := [error for _, error in refusals.found if not isinstance(error, EmptyWindow)]:
+        return Failed(data=discreet(real[-1]), message=message)
+    return Completed(name="Completed" if passed else EMPTY, message=message)
+
+
+def _minding_alerts(served: Served, state: State[Any]) -> State[Any]:
+    if state.name == "Completed" and unsent(served.store):
         warning = "An alert could not be sent, and will be tried again: check the `notify` blocks."
-        return Completed(name=UNSENT, message=public(f"{warning} {message}"))
-    return Completed(message=public(message))
+        return Completed(name=UNSENT, message=f"{warning} {state.message}")
+    return state
 
 
 def _admit(visit: Visit, record: Record) -> Admitted:
@@ -166,22 +198,31 @@ def _admit(visit: Visit, record: Record) -> Admitted:
         return check_window(visit, record, read_window(visit, scratch), scratch)
 
 
-def _gate(visit: Visit, announced: list[DataError]) -> Admitted:
+def _gate(visit: Visit, refusals: Refusals) -> Admitted | State[Any]:
+    """The data that passed, or else the state that the window's run ends in."""
     record = Record(window=visit.window)
     try:
         return _admit(visit, record)
     except DataError as failure:
-        if not visit.trial and str(failure) not in map(str, announced):
-            announce_failure(visit, failure)
+        refusals.found += [] if visit.trial else [(visit, failure)]
+        reason = without_flags(refusals.reason(visit, failure))
+        if isinstance(failure, EmptyWindow):
+            return Completed(name=EMPTY, message=reason)
         if isinstance(failure, GateError):
-            publish(failure.result, visit.store.folder(record), "trial" if visit.trial else "gate")
-            _review(visit, visit.served)
-        raise
+            label = "trial" if visit.trial else "gate"
+            publish(failure.result, visit.store.folder(record), label, served=True)
+        return Failed(data=discreet(failure), message=reason)
 
 
-def _pass_on(admitted: Admitted) -> None:
-    announce_pass(admitted)
-    publish(admitted.gated.result, admitted.visit.store.root, "gate")
+def _gate_and_pass_on(visit: Visit, refusals: Refusals, run: str) -> State[Any]:
+    outcome = _gate(visit, refusals)
+    return _pass_on(outcome, run) if isinstance(outcome, Admitted) else outcome
+
+
+def _pass_on(admitted: Admitted, run: str) -> State[Any]:
+    announce_pass(admitted, list(dict.fromkeys([run, runtime.flow_run.id])))
+    publish(admitted.gated.result, admitted.visit.store.root, "gate", served=True)
+    return Completed(message="The data passed. The log links to its evaluation, once that starts.")
 
 
 def _evaluate(admitted: Admitted, served: Served) -> State[None]:
@@ -189,20 +230,40 @@ def _evaluate(admitted: Admitted, served: Served) -> State[None]:
     with nullcontext() if visit.trial else faults_announced(served), tasks.cache.until_done():
         result, scored = conclude(gated, cross_fit(gated, tasks), tasks)
         folder = store_result(admitted, result, scored)
-        publish(result, folder, "trial" if visit.trial else "")
-        _review(visit, served)
+        publish(result, folder, "trial" if visit.trial else "", served=True)
+        if not visit.trial:
+            _review(served)
     remove(admitted.gated.scratch)
     alone = "This window alone: " if visit.accumulates else ""
-    return _completed(served, f"{alone}{' '.join(summary(result))} The report is under Artifacts.")
+    message = public(f"{alone}{' '.join(summary(result))} The report is under Artifacts.")
+    return _minding_alerts(served, Completed(message=without_flags(message)))
 
 
-def _review(visit: Visit, served: Served) -> None:
-    if not visit.trial:
-        announce_verdicts(served)
-        publish_trend(served)
+def _review(served: Served) -> None:
+    announce_verdicts(served)
+    publish_trend(served)
 
 
-def _name_run(visit: Visit, what: str) -> None:
-    name = f"{visit.study.name} {visit.label} {'trial' if visit.trial else what}"
+def _as_in_form(
+    visit: Visit, candidates: list[str] | None, metrics: list[str] | None, model: str | None
+) -> dict[str, Any]:
+    """The run's parameters, such that "Copy to new run" shows what it would run."""
+    study, span = visit.study, {}
+    if visit.window and study.start and study.end:
+        span = {"start": study.start.isoformat(" "), "end": study.end.isoformat(" ")}
+        if visit.served.by_days and study.start.time() == study.end.time() == time():
+            span = {"first_day": f"{study.start:%F}", "last_day": f"{study.end - DAY:%F}"}
+    chosen = {"candidates": candidates, "metrics": metrics, "model": model}
+    given = {name: value for name, value in chosen.items() if value}
+    return visit.served.defaults | given | span
+
+
+def _name_run(visit: Visit, what: str, parameters: dict[str, Any] | None = None) -> None:
+    _rename(f"{visit.study.name} {visit.label} {'trial' if visit.trial else what}", parameters)
+
+
+def _rename(name: str, parameters: dict[str, Any] | None = None) -> None:
+    """Prefect's own name stays at its end, and tells two runs of one window apart."""
+    own = runtime.flow_run.name
     with get_client(sync_client=True) as client:
-        client.set_flow_run_name(runtime.flow_run.id, f"{name} ({runtime.flow_run.name})")
+        client.update_flow_run(runtime.flow_run.id, name=f"{name} ({own})", parameters=parameters)

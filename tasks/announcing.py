@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
+from contextvars import ContextVar
+from dataclasses import replace
 from typing import Any
 
 import httpx
@@ -18,13 +20,16 @@ from ope_lib.history import outbox
 from ope_lib.history.admission import Admitted, EmptyWindow, hand_over
 from ope_lib.history.arrears import untold
 from ope_lib.history.outbox import Alert
+from ope_lib.history.refusals import Refusals
 from ope_lib.history.served import Served
 from ope_lib.history.views import sentence
-from ope_lib.history.visits import Visit
-from ope_lib.redact import public, throughout
+from ope_lib.history.wording import without_flags
+from ope_lib.redact import throughout
 from ope_lib.tasks.steps import step
 
 GATE_PASSED, RUN_FAILED = "ope.gate.passed", "ope.run.failed"
+
+_gathered: ContextVar[Refusals] = ContextVar("gathered")
 
 
 def resource_id(study: str) -> str:
@@ -32,18 +37,32 @@ def resource_id(study: str) -> str:
 
 
 @step("announce the pass")
-def announce_pass(admitted: Admitted) -> None:
-    visit, ticket = admitted.visit, hand_over(admitted)
+def announce_pass(admitted: Admitted, runs: list[str]) -> None:
+    visit, ticket = admitted.visit, hand_over(replace(admitted, gate_runs=runs))
     payload = {"window": visit.label, "rows": admitted.record.rows, "ticket": ticket}
     _emit(visit.study.name, GATE_PASSED, payload)
 
 
-@step("announce the failure")
-def announce_failure(visit: Visit, error: DataError) -> None:
-    empty, reason = isinstance(error, EmptyWindow), str(discreet(error))
-    event = "ope.window.empty" if empty else "ope.gate.failed"
-    subject = f"{visit.label} {'is empty' if empty else 'failed the gate'}"
-    _alert(visit.served, subject, reason, event, {"window": visit.label, "reason": reason})
+@contextmanager
+def refusals_announced(served: Served) -> Iterator[Refusals]:
+    """An event for each, and one notification for all, as the outermost such block ends."""
+    if outer := _gathered.get(None):
+        yield outer
+        return
+    token = _gathered.set(refusals := Refusals(served))
+    try:
+        yield refusals
+    finally:
+        _gathered.reset(token)
+        events = [
+            (
+                "ope.window.empty" if isinstance(error, EmptyWindow) else "ope.gate.failed",
+                {"window": visit.label, "reason": refusals.reason(visit, error)},
+            )
+            for visit, error in refusals.found
+        ]
+        if events:
+            _alert(served, refusals.subject, refusals.body, events)
 
 
 @step("announce verdicts")
@@ -53,11 +72,12 @@ def announce_verdicts(served: Served) -> None:
             lines = [f"{sentence(now)} Before: {was or 'no verdict'}." for now, was in changes]
             shown = {"candidate", "metric", "verdict", "lift"}
             found = [now.model_dump(include=shown) | {"before": was} for now, was in changes]
-            _alert(served, "a verdict changed", "\n".join(lines), "ope.verdict.changed", *found)
+            events = [("ope.verdict.changed", payload) for payload in found]
+            _alert(served, "a verdict changed", "\n".join(lines), events)
 
 
 def announce_fault(served: Served, reason: str) -> None:
-    _alert(served, "a run failed", reason, RUN_FAILED, {"reason": reason})
+    _alert(served, "a run failed", reason, [(RUN_FAILED, {"reason": reason})])
 
 
 def announce_crash(study: str, studies: str, why: str) -> None:
@@ -84,10 +104,12 @@ def send_again(served: Served) -> None:
         down |= _send(served, alert, body, down)
 
 
-def _alert(served: Served, subject: str, body: str, event: str, *payloads: dict[str, Any]) -> None:
+def _alert(
+    served: Served, subject: str, body: str, events: list[tuple[str, dict[str, Any]]]
+) -> None:
     send_again(served)  # so that they arrive in order
-    events = [(event, throughout(payload)) for payload in payloads]
-    alert = Alert(subject=f"{served.study.name}: {subject}", body=public(body), events=events)
+    body, events = throughout(throughout([body, events]), without_flags)
+    alert = Alert(subject=f"{served.study.name}: {subject}", body=body, events=events)
     for name, cause in _send(served, alert, alert.body, {}).items():
         log = get_run_logger() if FlowRunContext.get() else get_logger()
         log.critical("Could not notify %s (%s). It will be tried again.", name, cause)

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from pathlib import Path
 
-from prefect.artifacts import create_markdown_artifact
+from prefect import get_client, runtime
+from prefect.client.schemas.actions import ArtifactCreate, ArtifactUpdate
 
 from ope_lib.conclude.candidate import ScoredLog
 from ope_lib.history import admission, arrears, snapshot, window_totals
@@ -20,7 +21,7 @@ from ope_lib.pipeline import great_expectations
 from ope_lib.report.markdown import escape
 from ope_lib.result import Result
 from ope_lib.tasks.evaluation import say_gate
-from ope_lib.tasks.publishing import artifact_key
+from ope_lib.tasks.publishing import artifact_key, link
 from ope_lib.tasks.steps import step
 
 
@@ -42,7 +43,7 @@ def check_window(visit: Visit, record: Record, log: Table, scratch: Path) -> Adm
 
 
 @step("claim the gated rows")
-def claim_data(served: Served, ticket: str) -> Admitted:
+def claim_data(served: Served, ticket: str) -> Admitted | None:
     return admission.claim(served, ticket)
 
 
@@ -53,8 +54,20 @@ def store_result(admitted: Admitted, result: Result, found: ScoredLog) -> Path:
     return store.folder(record)
 
 
-@step("publish the trend")
-def publish_trend(served: Served) -> None:
-    trend = trend_of(served, served.store.records())
-    key = artifact_key(trend.name, "trend")
-    create_markdown_artifact(trend_markdown(trend), key, escape(summary(trend)))
+def show_trend(served: Served) -> None:
+    """Its description heads the key's page, which therefore has the current verdict."""
+    with served.store.locked(), get_client(sync_client=True) as client:  # so the last is the newest
+        trend = trend_of(served, served.store.records())
+        artifact = ArtifactCreate(
+            key=artifact_key(trend.name, "trend"),
+            type="markdown",
+            data=trend_markdown(trend),
+            description=(verdicts := escape(summary(trend))),
+            flow_run_id=runtime.flow_run.id,
+        )
+        made = client.create_artifact(artifact).id
+        onward = link("See the trend", f"/artifacts/artifact/{made}")
+        client.update_artifact(made, ArtifactUpdate(description=f"{verdicts} {onward}"))
+
+
+publish_trend = step("publish the trend")(show_trend)

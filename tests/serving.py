@@ -94,29 +94,14 @@ def without_websockets(server_url):
         answer = client.request(request.command, url, headers=headers, content=request.body)
         return answer.status_code, answer.content
 
-    client = httpx.Client(headers={"Connection": "close"}, timeout=60, transport=Patient())
+    client = httpx.Client(headers={"Connection": "close"}, timeout=60)
     return listening(forward)
-
-
-class Patient(httpx.HTTPTransport):
-    """Prefect's own client too tries again while a server is busy, or is being restarted."""
-
-    def handle_request(self, request):
-        def attempt():
-            with suppress(httpx.ConnectError):
-                answer = httpx.HTTPTransport.handle_request(self, request)
-                answer.read()
-                return answer.status_code != 503 and answer
-
-        return until(attempt)
 
 
 class Api:
     def __init__(self, url, password):
         auth, closing = tuple(password.split(":")), {"Connection": "close"}
-        self.http = httpx.Client(
-            base_url=url, auth=auth, headers=closing, timeout=60, transport=Patient()
-        )
+        self.http = httpx.Client(base_url=url, auth=auth, headers=closing, timeout=60)
         client = uuid4().hex  # a new token for a client ends its earlier one
         token = self.get(f"/csrf-token?client={client}")["token"]
         self.http.headers.update({"Prefect-Csrf-Token": token, "Prefect-Csrf-Client": client})
@@ -140,6 +125,9 @@ class Api:
     def runs(self, name, *states):
         found = self.post("/flow_runs/filter", deployments={"name": {"any_": [name]}})
         return [run for run in found if not states or run["state_type"] in states]
+
+    def subflows(self, run):
+        return self.post("/flow_runs/filter", flow_runs={"parent_flow_run_id": {"any_": [run]}})
 
     def state(self, run):
         return self.get(f"/flow_runs/{run}")["state"]
@@ -185,6 +173,24 @@ class Serving:
         ).groups()
         self.password = (self.home / "ope/password").read_text()
         self.api = Api(f"{self.ui_url}/api", self.password)
+
+    def printed(self, before):
+        """The address that follows these words in the terminal."""
+        return re.findall(rf"(?s){before}.*?(http\S+)", self.output.read_text())[-1]
+
+    @contextmanager
+    def page(self, browser, zone):
+        """Signed in, in a browser whose clock is in `zone`."""
+        with browser.new_context(timezone_id=zone) as context:
+            page = context.new_page()
+            page.set_default_timeout(120_000)
+            page.route(re.compile(r"^(?!http://127\.0\.0\.1)"), lambda route: route.abort())
+            page.route("**/graph-v2*", lambda route: route.abort())  # slow to draw with no GPU
+            page.goto(self.ui_url)
+            page.locator("input[type=password]").fill(self.password)
+            page.keyboard.press("Enter")
+            page.wait_for_url("**/dashboard*")
+            yield page
 
     def children(self, module):
         found = []

@@ -1,4 +1,4 @@
-"""A Prefect server that lives no longer than the process that started it. See server.py."""
+"""A Prefect server that lives no longer than the process that started it. See supervisor.py."""
 
 from __future__ import annotations
 
@@ -20,6 +20,9 @@ def main(port: int) -> None:
     import uvicorn
     from prefect.server.api.server import create_app
 
+    from ope_lib.flows.server.database import take_turns
+
+    take_turns()
     server = uvicorn.Server(
         uvicorn.Config(create_app(), log_config=None, timeout_graceful_shutdown=2)
     )

@@ -55,6 +55,7 @@ class Server:
         return {
             "PREFECT_HOME": str(self.home),
             "PREFECT_API_URL": self.api_url,
+            "PREFECT_UI_URL": self.ui_url,
             "PREFECT_API_AUTH_STRING": self.password,
             "PREFECT_CLIENT_CSRF_SUPPORT_ENABLED": "true",
         }

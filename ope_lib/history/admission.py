@@ -5,7 +5,7 @@ from __future__ import annotations
 import pickle
 import re
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -44,6 +44,7 @@ class Admitted:
     visit: Visit
     record: Record
     gated: Gated
+    gate_runs: Sequence[str] = ()  # Prefect's ids of those that handed it over
 
 
 class EmptyWindow(GateError):
@@ -97,18 +98,21 @@ def hand_over(admitted: Admitted) -> str:
     return admitted.record.id
 
 
-def claim(served: Served, ticket: str) -> Admitted:
+def claim(served: Served, ticket: str) -> Admitted | None:
     """The ticket is untrusted, and can only pick among what gates left in a private folder."""
     path = _waiting(served) / ticket / _HANDED_OVER
-    if re.fullmatch("[0-9a-f]{16}", ticket) and path.exists():
-        libraries, content = pickle.loads(path.read_bytes())
-        if libraries == versions():
-            admitted: Admitted = pickle.loads(content)
-            return admitted
-    raise DataError(
-        "No data waits under this ticket: it was evaluated already, or has expired. "
-        "Run the gate again."
-    )
+    if not (re.fullmatch("[0-9a-f]{16}", ticket) and path.exists()):
+        return None
+    libraries, content = pickle.loads(path.read_bytes())
+    return pickle.loads(content) if libraries == versions() else None
+
+
+def ticketed(served: Served, ticket: str) -> Window | None:
+    """The window that the gate gave it for."""
+    for record in [*served.store.records(), *served.store.trials.records()]:
+        if record.id == ticket:
+            return record.window
+    raise DataError("The study's gate gave no such ticket. Run the gate again.")
 
 
 def expire(served: Served) -> None:

@@ -11,6 +11,7 @@ from typing import Any
 
 from ope_lib.errors import DataError, nearest, suggest
 from ope_lib.history.served import Served
+from ope_lib.history.wording import FIELDS
 from ope_lib.study import Study
 from ope_lib.study.expressions import parse
 from ope_lib.study.specs import FORMS, Spec
@@ -37,7 +38,15 @@ def requested(
         changes["policies"] = policies
     if metrics and set(metrics) != set(study.metric_names) - set(study.guardrails):
         changes |= _for_metrics(study, list(metrics))
-    return study.but(**changes)
+    return _built(study, **changes)
+
+
+def _built(study: Study, **changes: Any) -> Study:
+    try:
+        return study.but(**changes)
+    except DataError as slip:
+        named = re.sub(r"^Option '(\w+)'", lambda o: f"`{FIELDS.get(o[1], o[1])}`", str(slip))
+        raise DataError(named) from None
 
 
 def _for_metrics(study: Study, metrics: list[str]) -> dict[str, Any]:
@@ -85,7 +94,7 @@ def _candidates(served: Served, text: str) -> list[tuple[str, str]]:
             f"The study has no candidate {text!r}. {suggest(text, known)} "
             "To try another, write it as NAME=SPEC."
         )
-    specs = Study.build(policies={name: written}).policies  # a sweep's are checked one by one
+    specs = _built(Study(), policies={name: written}).policies  # a sweep's are checked one by one
     return [(each, _checked(served, each, Spec.parse(spec))) for each, spec in specs.items()]
 
 

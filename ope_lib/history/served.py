@@ -16,7 +16,7 @@ from ope_lib.errors import DataError, suggest
 from ope_lib.files import local
 from ope_lib.history.drift import CHECKS
 from ope_lib.history.store import Store
-from ope_lib.history.windows import Calendar
+from ope_lib.history.windows import DAY, Calendar
 from ope_lib.log.table import fold
 from ope_lib.outputs import POLICY
 from ope_lib.pipeline import with_candidates
@@ -97,6 +97,22 @@ class Served:
         return bool(self.study.time and (self.study.schedule or self.study.window))
 
     @property
+    def by_days(self) -> bool:
+        """Whether its form takes days, or else times."""
+        return self.calendar.length >= DAY
+
+    @property
+    def defaults(self) -> dict[str, Any]:
+        """The parameters of an evaluation of the study as it is."""
+        study = self.study
+        return {
+            "study": study.name,
+            "candidates": study.contenders,
+            "metrics": [name for name in study.metric_names if name not in study.guardrails],
+            "model": study.reward_model,
+        }
+
+    @property
     def relearned(self) -> str:
         """The folder of the candidate that is learned again."""
         return _learned(self.study)[0]
@@ -157,14 +173,17 @@ class Served:
 
 def load_all(files: Sequence[str]) -> list[Served]:
     paths = dict.fromkeys(local(file).absolute() for file in files)
-    studies = [Served.load(path) for path in paths]
+    check_distinct(studies := [Served.load(path) for path in paths])
+    return studies
+
+
+def check_distinct(studies: list[Served]) -> None:
     for option, values in {
         "name": [served.study.name for served in studies],
         "store": [str(served.store.root) for served in studies],
     }.items():
         if twice := [value for value in values if values.count(value) > 1]:
             raise DataError(f"Two studies have the {option} '{twice[0]}'. Give each its own.")
-    return studies
 
 
 def _digest(text: str) -> str:

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+from itertools import groupby
+
 from rich.console import Console
 from rich.table import Table as Grid
 from rich.text import Text as Plain
 
 from ope_lib.history.trend import Series, Trend
+from ope_lib.history.wording import without_flags
 from ope_lib.report.blocks import (
     Badge,
     Block,
@@ -46,7 +49,11 @@ def sentence(series: Series) -> str:
 
 
 def summary(trend: Trend) -> str:
-    return " ".join(map(sentence, trend.series[:4])) or _NOTHING
+    lines = [sentence(series) for series in trend.series[:MOST_CHARTS]] or [_NOTHING]
+    lines += [f"And {more} more."] if (more := len(trend.series[MOST_CHARTS:])) else []
+    if trend.runs:
+        lines.append(f"The latest is {trend.runs[-1].label}: {trend.runs[-1].status}.")
+    return " ".join(lines)
 
 
 def trend_markdown(trend: Trend) -> str:
@@ -58,12 +65,17 @@ def trend_markdown(trend: Trend) -> str:
     sections += [Section(_title(each), _exhibits(each)) for each in trend.series[:MOST_CHARTS]]
     if remarks := _remarks(trend):
         sections.append(Section("The gate", [Bullets(remarks)]))
-    return render(Document(trend.name, "History", sections), "report.md", escape)
+    page = Document(trend.name, "History", sections)
+    return render(page, "report.md", served_markdown)
+
+
+def served_markdown(text: str) -> str:
+    return escape(without_flags(text))
 
 
 def print_trend(trend: Trend, console: Console) -> None:
     def say(text: str, style: str = "") -> None:
-        console.print(Plain(plain(text), style), soft_wrap=True)
+        console.print(Plain(plain(without_flags(text)), style), soft_wrap=True)
 
     for each in trend.series:
         say(sentence(each), "bold")
@@ -111,12 +123,19 @@ def _rows(series: Series) -> list[list[str]]:
 
 
 def _remarks(trend: Trend) -> list[str]:
-    remarks = []
-    for run in trend.runs[-MOST_SHOWN:]:
-        if run.status == "empty":
-            remarks.append(f"{run.label}: the window is empty.")
+    """Failures come first, so that no number of empty windows or warnings hides them."""
+    failures, others = [], []
+    for empty, group in groupby(trend.runs, lambda run: run.status == "empty"):
+        first, *rest = runs = list(group)
+        if empty and rest:
+            others.append(f"From {first.label} to {rest[-1].label}: {len(runs)} empty windows.")
+        elif empty:
+            others.append(f"{first.label}: the window is empty.")
         else:
-            remarks += [f"{run.label}, {c.status}: {c.name}. {c.message}" for c in run.findings]
+            for run in runs:
+                lines = [f"{run.label}, {c.status}: {c.name}. {c.message}" for c in run.findings]
+                (failures if run.status == "failed" else others).extend(lines)
+    remarks = failures[-MOST_SHOWN:] + others[-MOST_SHOWN:]
     remarks += [f"Not yet sent, and to be tried again: {subject}." for subject in trend.unsent]
     return remarks + [f"{run.label}: passed, but not evaluated as yet." for run in trend.waiting]
 

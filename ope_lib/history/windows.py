@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from datetime import UTC, date, datetime, time, timedelta
 from itertools import pairwise
@@ -48,6 +48,15 @@ class Window(BaseModel, frozen=True):
             return f"{start:%F %H:%M} to {until}"
         last = end.date() - DAY
         return f"{start:%F}" if last == start.date() else f"{start:%F} to {last}"
+
+
+def joined(windows: Iterable[Window]) -> list[Window]:
+    """Of windows in order of time, with those that touch made one."""
+    spans: list[Window] = []
+    for window in windows:
+        start = spans.pop().start if spans and spans[-1].end == window.start else window.start
+        spans.append(Window(start=start, end=window.end))
+    return spans
 
 
 @dataclass(frozen=True)

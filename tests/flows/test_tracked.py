@@ -1,6 +1,7 @@
 """What Prefect is sent, and keeps, of a run."""
 
 import os
+import shutil
 
 import pandas as pd
 import pytest
@@ -8,11 +9,12 @@ from prefect.settings import get_current_settings, temporary_settings
 
 from ope_lib import GateError, Study
 from ope_lib.flows import validate_flow
-from ope_lib.flows.served import EMPTY, gate_flow
+from ope_lib.flows.served import EMPTY, gate_flow, run_flow
 from ope_lib.history import arrears
+from ope_lib.history.admission import hand_over
 from ope_lib.history.served import STUDIES
 from ope_lib.tasks.publishing import artifact_key
-from tests.nights import gate, night, write_night, write_study
+from tests.nights import gate, night, trend, write_night, write_study
 from tests.serving import Api, listening, ope, until
 
 
@@ -54,6 +56,18 @@ def test_a_window_that_passed_and_was_never_evaluated_is_announced(api, tmp_path
     assert gate_flow("forgotten", return_state=True).name != EMPTY
     (event,) = until(lambda: api.events("forgotten", "ope.run.failed"))
     assert event["reason"].startswith(f"{day} passed the gate, but was never evaluated")
+
+
+def test_a_ticket_in_a_copied_run_stands_for_its_window(api, tmp_path, monkeypatch):
+    write_night(tmp_path, night(0))
+    served = write_study(tmp_path, "copied")
+    monkeypatch.setenv(STUDIES, str(served.path))
+    ticket = hand_over(gate(served, 0))
+    other = run_flow("copied", ticket=ticket, candidates=["a=always:A"], return_state=True)
+    assert other.message.startswith("a on reward: worse")
+    shutil.rmtree(served.store.private("waiting") / ticket)
+    assert run_flow("copied", ticket=ticket, return_state=True).is_completed()
+    assert [point.label for point in trend(served).series[0].points] == ["2026-03-01"]
 
 
 def test_our_own_server_is_not_called_through_a_proxy(tmp_path):

@@ -6,6 +6,7 @@ from ope_lib import DataError
 from ope_lib.history.requests import requested
 from ope_lib.history.served import STUDIES, Served, load_all
 from ope_lib.history.visits import asked_window
+from ope_lib.history.wording import without_flags
 from tests.nights import write_study
 
 
@@ -106,6 +107,22 @@ def test_days_and_times_are_in_the_studys_zone(tmp_path, window, asked, label):
     served = write_study(tmp_path, window=window, timezone="America/New_York")
     days = (day and date(2026, 3, day) for day in asked[2:])
     assert asked_window(served, *asked[:2], *days).label("America/New_York") == label
+
+
+@pytest.mark.parametrize(
+    ("advice", "served"),
+    [
+        ("Pass --missing-reward 0.", "Set `missing_reward: 0` in the study file."),
+        ("or pass --drop-invalid.", "or set `drop_invalid: true` in the study file."),
+        ("pass it as --unit instead.", "pass it as `unit` in the study file instead."),
+        ("Pass --estimator kernel-dr to", "Set `estimator: kernel-dr` in the study file to"),
+        ("as in --policy new=uniform.", "as in `candidates: new=uniform` in the form."),
+        ("without --rank_all, or --cb", "without --rank_all, or --cb"),
+        ("Column '--time' and a--time", "Column '--time' and a--time"),
+    ],
+)
+def test_advice_names_the_form_or_the_study_file(advice, served):
+    assert without_flags(advice) == served
 
 
 def test_other_metrics_keep_the_guardrails_and_drop_what_was_set_for_the_old(tmp_path):

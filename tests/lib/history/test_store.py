@@ -8,7 +8,7 @@ import pytest
 
 from ope_lib import DataError, GateError
 from ope_lib.history import arrears, snapshot
-from ope_lib.history.admission import EmptyWindow, claim, hand_over
+from ope_lib.history.admission import EmptyWindow, claim, hand_over, ticketed
 from ope_lib.history.arrears import missed_before, refused_before, untold
 from ope_lib.history.requests import requested
 from ope_lib.history.served import Served
@@ -268,8 +268,10 @@ def test_a_ticket_cannot_name_a_path(shop, tmp_path):
     admitted = gate(shop, 0)
     ticket = hand_over(admitted)
     for text in (f"../waiting/{ticket}", str(admitted.gated.scratch), "0" * 16):
-        with pytest.raises(DataError, match="No data waits"):
-            claim(shop, text)
+        assert claim(shop, text) is None
+        with pytest.raises(DataError, match="no such ticket"):
+            ticketed(shop, text)
+    assert ticketed(shop, ticket) == admitted.visit.window
 
 
 @pytest.mark.skipif(not hasattr(os, "getuid"), reason="modes are POSIX")

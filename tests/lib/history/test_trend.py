@@ -7,8 +7,10 @@ from rich.console import Console
 
 import ope_lib
 from ope_lib.history import sequences
+from ope_lib.history.records import Record
 from ope_lib.history.views import print_trend, trend_markdown
-from tests.nights import night, run, trend, write_night, write_study
+from ope_lib.result_fields import Check
+from tests.nights import midnight, night, run, trend, write_night, write_study
 
 
 def history(folder, logs, **options):
@@ -128,6 +130,16 @@ def test_slightly_wrong_propensities_do_not_add_up_to_a_lift(tmp_path):
     (series,) = trend(history(tmp_path, logs, estimator="ips")).series
     assert series.verdict == "unreliable"
     assert series.lift.low > 0 and "mean weight" in series.reasons[0]
+
+
+def test_empty_windows_do_not_push_a_failed_one_out_of_the_trend(tmp_path):
+    served = history(tmp_path, [night(0)])
+    failure = Check(name="rewards", status="fail", message="Some are empty.")
+    for day in range(1, 70):
+        found = {"status": "empty"} if day > 1 else {"status": "failed", "findings": [failure]}
+        served.store.add(Record(window=served.calendar.holding(midnight(day)), **found))
+    page = trend_markdown(trend(served))
+    assert "2026-03-02, fail" in page and "From 2026-03-03 to 2026-05-09: 68 empty" in page
 
 
 def test_the_views_lead_with_the_verdict_and_keep_names_as_text(tmp_path):
