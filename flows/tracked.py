@@ -10,7 +10,7 @@ from contextvars import ContextVar
 from copy import copy
 from functools import wraps
 from pathlib import Path
-from typing import Any, ParamSpec, TypeVar
+from typing import Any, ParamSpec, TypeVar, cast
 
 import httpx
 from prefect import Flow, get_client, get_run_logger
@@ -116,7 +116,7 @@ def _abridged(value: object) -> object:
     return value if len(text) <= LONGEST_PARAMETER else f"{text[:200]}… ({len(text):,} characters)"
 
 
-def tracked_flow(name: str) -> Callable[[Callable[P, R]], TrackedFlow[P, R]]:
+def tracked_flow(name: str) -> Callable[[Callable[P, R]], Flow[P, R]]:
     return lambda steps: TrackedFlow(
         discreetly(graph()(steps)),
         name=name,
@@ -143,6 +143,6 @@ def served_flow(name: str) -> Callable[[Callable[P, Any]], TrackedFlow[P, Any]]:
             finally:
                 _served.reset(token)
 
-        return tracked_flow(name)(worded)
+        return cast("TrackedFlow[P, Any]", tracked_flow(name)(worded))
 
     return decorate

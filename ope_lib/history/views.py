@@ -124,7 +124,7 @@ def _rows(series: Series) -> list[list[str]]:
 
 def _remarks(trend: Trend) -> list[str]:
     """Failures come first, so that no number of empty windows or warnings hides them."""
-    failures, others = [], []
+    failures, others = list[str](), list[str]()
     for empty, group in groupby(trend.runs, lambda run: run.status == "empty"):
         first, *rest = runs = list(group)
         if empty and rest:
