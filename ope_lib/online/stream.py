@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import pickle
-from collections.abc import Generator, Iterator
+from collections.abc import Generator
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 import pandas as pd
@@ -13,11 +13,12 @@ import pandas as pd
 from ope_lib.arrays import Floats
 from ope_lib.log.kinds import Kinds
 from ope_lib.log.labels import Labels, scramble
-from ope_lib.log.spill import database
-from ope_lib.log.table import Table, batch_rows
+from ope_lib.log.spill import database, scratch_file, spilling
+from ope_lib.log.table import Table
 from ope_lib.models.encoding import Encoder
 from ope_lib.online.learners import Context
 from ope_lib.parallel import on_progress
+from ope_lib.policies.source import decisions_for
 from ope_lib.scoring.batch import ScoredBatch, Scorer
 from ope_lib.scoring.export import action_tables
 
@@ -41,25 +42,36 @@ class Stream:
         )
 
     def blocks(self) -> Generator[tuple[np.ndarray, list[Context]]]:
-        """Ties fall at random, since a file may be sorted by action or by reward."""
-        frames = (
-            frame for b in self.scorer.batches(self.log.placed_parts) for frame in self._of(b)
-        )
-        done, report = 0, on_progress.get()
-        with database(self.scratch, rows=frames) as connection:
-            ordered = connection.sql("SELECT record, features FROM rows ORDER BY time, tie")
+        """Only the rows' places in a file are sorted, since the rows may be very wide."""
+        path, done, report = scratch_file(self.scratch, ".bin"), 0, on_progress.get()
+        scorer, size = self.scorer, self.record.itemsize
+        checked, width = scorer.checked, scorer.design.context.width + size // 2
+        sources = [*checked.inputs.gated, *checked.inputs.pair_features]
+        read = decisions_for(checked.schema, self.log.placed_parts, sources, self.columns, width)
+        batches = (scorer.score(scorer, rows) for rows in read)
+        with (
+            spilling(self.scratch),
+            path.open("wb") as file,
+            path.open("rb", buffering=0) as written,
+            database(self.scratch, rows=(self._write(batch, file) for batch in batches)) as sql,
+        ):
+            file.flush()
+            ordered = sql.sql("SELECT start, length FROM rows ORDER BY time, tie, start")
             for block in ordered.to_arrow_reader(BLOCK):
-                records = np.frombuffer(b"".join(block["record"].to_pylist()), self.record)
-                contexts = []
-                for cells, vector in zip(
-                    block["features"].to_pylist(), records["vector"].copy(), strict=True
-                ):
-                    contexts.append(Context(zip(self.columns, pickle.loads(cells), strict=True)))
-                    contexts[-1].vector = vector
+                lines = []
+                for start, length in zip(*block.to_pydict().values(), strict=True):
+                    written.seek(start)
+                    lines.append(written.read(length))
+                records = np.frombuffer(b"".join(line[:size] for line in lines), self.record)
+                cells = (pickle.loads(line[size:]) for line in lines)
+                contexts = [Context(zip(self.columns, row, strict=True)) for row in cells]
+                for context, vector in zip(contexts, records["vector"].copy(), strict=True):
+                    context.vector = vector
                 yield records, contexts
-                report("Replaying", done := done + len(records), self.scorer.checked.profile.used)
+                report("Replaying", done := done + len(records), checked.profile.used)
+        path.unlink()
 
-    def _of(self, batch: ScoredBatch) -> Iterator[pd.DataFrame]:
+    def _write(self, batch: ScoredBatch, file: BinaryIO) -> pd.DataFrame:
         rows, actions = batch.decisions, batch.checked.actions
         scores, every = action_tables(batch)[1], Labels(np.arange(len(actions))[None], actions)
         offered = True if rows.eligible is None else rows.allows(every)
@@ -77,17 +89,19 @@ class Stream:
         self.least_propensity = min(self.least_propensity, float(batch.propensity.min()))
         # Pickled, since a column of any type, or of several, must come back as it was.
         features = self.kinds.frame(rows.batch, self.columns).itertuples(name=None)
-        frame = pd.DataFrame(
+        start, packed = file.tell(), records.view(f"V{self.record.itemsize}").tolist()
+        lines = zip(packed, features, strict=True)
+        lengths = np.array([file.write(line + pickle.dumps(cells[1:])) for line, cells in lines])
+        batch.forget()
+        return pd.DataFrame(
             {
                 "time": rows.time if batch.study.time else 0.0,
+                # At random, since a file may be sorted by action or by reward.
                 "tie": scramble(rows.row_keys, batch.study.seed + 11),
-                "record": records.view(f"V{self.record.itemsize}").tolist(),
-                "features": [pickle.dumps(cells[1:]) for cells in features],
+                "start": start + lengths.cumsum() - lengths,
+                "length": lengths,
             }
         )
-        batch.forget()
-        size = batch_rows(self.record.itemsize)
-        return (frame.iloc[start : start + size] for start in range(0, len(frame), size))
 
 
 def _vectors(encoder: Encoder, values: Floats) -> Floats:
