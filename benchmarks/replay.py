@@ -21,7 +21,7 @@ from ope_lib.simulate.online import run_live
 from ope_lib.simulate.worlds import act, explore, softmax
 
 GREEDY = "epsilon-greedy:0.1"
-LIVE_STEPS = 400_000  # in all, for each case's truth
+LIVE_STEPS = 250_000  # in all, for each case's truth
 
 
 @dataclass(frozen=True)

@@ -65,7 +65,7 @@ class Sampler:
         self.recorded.add(rows["row"], dist)
         self.capping.add(logged, rate * weights, rows["reward"])
         kept = sum(self.taken)
-        acceptance.observe(logged, weights, kept - before, kept / self.runs)
+        acceptance.observe(logged, weights, rows["reward"], kept - before, kept / self.runs)
 
     @property
     def runs(self) -> int:

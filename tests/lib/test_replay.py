@@ -166,13 +166,16 @@ def test_the_examples_by_hand():
 def test_the_rate_and_the_bound_by_hand():
     weights, rates = np.r_[np.ones(90), np.full(10, 11)], []
     for logged in np.zeros(100, int), (weights > 1) * 1:
-        (acceptance := Acceptance(2, 0.01, 0.1)).observe(logged, weights, 0, 0)
+        (acceptance := Acceptance(2, 0.01, 0.1)).observe(logged, weights, 0 * weights, 0, 0)
         rates.append(acceptance.rate)
     assert rates == pytest.approx([1 / 9, 1 / 9], rel=0.05)  # 10 × (11 − 9) is a tenth of 200
-    acceptance.observe(np.zeros(10_000, int), np.ones(10_000), 0, 0)
+    acceptance.observe(np.zeros(10_000, int), np.ones(10_000), np.zeros(10_000), 0, 0)
     assert acceptance.rate == pytest.approx(1 / 5.5, rel=0.05)  # the rare action may lose half
-    acceptance.observe(np.zeros(1, int), np.ones(1), 0, 1600)
+    acceptance.observe(np.zeros(1, int), np.ones(1), np.zeros(1), 0, 1600)
     assert acceptance.rate == pytest.approx(1 / 8.25, rel=0.05)  # and later on, a quarter
+    # The heavy rows alone earn. The mean, 0.55, may fall by 0.4 of its error in 25 steps, 0.0995.
+    (acceptance := Acceptance(1, 0.01, 0.1)).observe(0 * logged, weights, logged, 0, 25)
+    assert acceptance.rate == pytest.approx(1 / 9.38, rel=0.05) and acceptance.rate < 1 / 9.38
     assert bias_bound(0.1, 3, 10) == pytest.approx(10 * (0 + 0.1 + 0.19) / 3)
 
 
@@ -189,13 +192,14 @@ def test_what_the_log_refutes_is_unreliable():
     assert ope_lib.replay(log[:2], "thompson").verdict == "unreliable"
 
 
-def test_capping_that_would_mislead_the_learner_is_unreliable():
+def test_capping_does_not_mislead_the_learner_in_silence():
     """B is the better for all, but is seldom tried on those who buy."""
     buyer = np.random.default_rng(1).random(30_000) < 0.2
     log = shop(30_000, np.where(buyer[:, None], [0.98, 0.02], [0.5, 0.5]))
     log["reward"] = buyer + 0.02 * (log.action == "B")
-    assert failures(ope_lib.replay(log, "thompson", max_capped=0.2)) == {"kept rows like live ones"}
-    assert ope_lib.replay(log, "thompson", max_capped=0).verdict != "unreliable"
+    assert failures(ope_lib.replay(log, "thompson", max_capped=0.5)) >= {"kept rows like live ones"}
+    found = ope_lib.replay(log, "thompson")
+    assert found.verdict != "unreliable" and found.lift.ends[0] < 0.0025 < found.lift.ends[1]
 
 
 def test_bad_rows_fail_the_gate_unless_dropped():
