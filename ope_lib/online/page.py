@@ -21,7 +21,7 @@ from ope_lib.report.blocks import (
 )
 from ope_lib.report.evidence import check_list
 from ope_lib.words.formatting import number, percent, point, with_span
-from ope_lib.words.text import counted, label, plain, quoted
+from ope_lib.words.text import counted, plain, quoted
 
 _HEADERS = ["Steps", "Value", "Lift"]
 
@@ -50,13 +50,13 @@ def replay_document(replay: ReplayFields) -> Document:
     versions = Text(", ".join(map(" ".join, made.versions.items())), "quiet")
     sections = [
         Section("The verdict", verdict),
-        *([Section("The learning curve", [_exhibit(replay)])] if replay.curve else []),
+        Section("The learning curve", [_exhibit(replay)] if replay.curve else []),
         Section("Can it be trusted?", [*map(Text, _sampling(replay)), *checks]),
         Section("How to reproduce it", [Code(options), versions]),
     ]
-    return Document(
-        label(replay.name), f"A replay of {counted(replay.rows.used, 'row')}.", sections
-    )
+    subject = f"{quoted(replay.learner)} against production on {quoted(replay.metric)}"
+    facts = f"A replay of {counted(replay.rows.used, 'row')}."
+    return Document.of(replay.name, subject, facts, sections)
 
 
 def _findings(replay: ReplayFields) -> list[str]:

@@ -9,6 +9,7 @@ import re
 from collections.abc import Sequence
 from contextlib import closing
 from functools import lru_cache
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -22,9 +23,10 @@ from ope_lib.online.learners import Action, Context, Learner
 from ope_lib.online.options import Replaying
 from ope_lib.online.recorded import Recorded
 from ope_lib.online.step_totals import StepTotals
-from ope_lib.online.stream import Stream
+from ope_lib.online.stream import BLOCK, PREVIEW_ROWS, Stream
 from ope_lib.redact import private
 
+PREVIEW_STEPS = 100
 TOLERANCE = 1e-4  # of a sum of probabilities, as single precision leaves it
 
 
@@ -48,16 +50,22 @@ class Sampler:
         self.capping = Capping(len(names))
 
     def run(self) -> None:
-        acceptance = None
         with closing(self.stream.blocks()) as blocks:  # while its files still exist
-            for rows, contexts in blocks:
-                acceptance = acceptance or Acceptance(
-                    len(self.actions), self.stream.least_propensity, self.how.max_capped
-                )
-                self._replay(rows, contexts, acceptance)
+            first, (logged, weights, rewards) = next(blocks), np.hstack(self.stream.preview)
+            own, even = (
+                Acceptance(len(self.actions), self.stream.least_propensity, self.how.max_capped)
+                for _ in range(2)
+            )
+            # A learner's first rows may miss the heavy ones, so a uniform one's rate caps its own.
+            even.observe(logged.astype(np.int64), weights, rewards, 0, PREVIEW_STEPS)
+            for n, (rows, contexts) in enumerate(chain([first], blocks)):
+                rate = min(own.rate, even.rate) if n * BLOCK < PREVIEW_ROWS else own.rate
+                self._replay(rows, contexts, rate, own)
 
-    def _replay(self, rows: np.ndarray, contexts: list[Context], acceptance: Acceptance) -> None:
-        rate, before, logged = acceptance.rate, sum(self.taken), rows["logged"]
+    def _replay(
+        self, rows: np.ndarray, contexts: list[Context], rate: float, acceptance: Acceptance
+    ) -> None:
+        before, logged = sum(self.taken), rows["logged"]
         dist, steps = self._play(rows, contexts, rate)
         weights = dist[np.arange(len(rows)), logged] / rows["propensity"]
         scores = np.vecdot(dist, rows["scores"])

@@ -23,6 +23,7 @@ from ope_lib.scoring.batch import ScoredBatch, Scorer
 from ope_lib.scoring.export import action_tables
 
 MOST_LEVELS = 20  # of a label, that get an indicator
+PREVIEW_ROWS = 4_096
 BLOCK = 256  # rows, between which the acceptance rate may change
 
 
@@ -32,7 +33,9 @@ class Stream:
         checked, encoder = scorer.checked, scorer.design.context
         self.columns = encoder.plain_columns
         self.kinds = Kinds.of_table(log, self.columns, checked.schema.clock)
-        self.least_propensity = 1.0  # known once the first block is out
+        # Both are known once the first block is out.
+        self.least_propensity = 1.0
+        self.preview: list[Floats] = []  # random rows: the action, its uniform weight, the reward
         count, terms = len(checked.actions), _vectors(encoder, np.empty((0, len(encoder.names))))
         self.record = np.dtype(
             [(name, np.int64) for name in ("row", "bucket", "logged")]
@@ -87,6 +90,11 @@ class Stream:
         for name, values in zip(self.record.names or (), fields, strict=True):
             records[name] = values
         self.least_propensity = min(self.least_propensity, float(batch.propensity.min()))
+        # At random, since a file may be sorted by action or by reward.
+        tie = scramble(rows.row_keys, batch.study.seed + 11)
+        some = records[scramble(tie) < PREVIEW_ROWS / batch.checked.profile.used * 2.0**64]
+        uniform = 1 / (some["open"].sum(1) * some["propensity"])
+        self.preview.append(np.array([some["logged"], uniform, some["reward"]]))
         # Pickled, since a column of any type, or of several, must come back as it was.
         features = self.kinds.frame(rows.batch, self.columns).itertuples(name=None)
         start, packed = file.tell(), records.view(f"V{self.record.itemsize}").tolist()
@@ -96,8 +104,7 @@ class Stream:
         return pd.DataFrame(
             {
                 "time": rows.time if batch.study.time else 0.0,
-                # At random, since a file may be sorted by action or by reward.
-                "tie": scramble(rows.row_keys, batch.study.seed + 11),
+                "tie": tie,
                 "start": start + lengths.cumsum() - lengths,
                 "length": lengths,
             }

@@ -192,14 +192,18 @@ def test_what_the_log_refutes_is_unreliable():
     assert ope_lib.replay(log[:2], "thompson").verdict == "unreliable"
 
 
-def test_capping_does_not_mislead_the_learner_in_silence():
+def test_capping_does_not_mislead_the_learner_in_silence(monkeypatch):
     """B is the better for all, but is seldom tried on those who buy."""
-    buyer = np.random.default_rng(1).random(30_000) < 0.2
-    log = shop(30_000, np.where(buyer[:, None], [0.98, 0.02], [0.5, 0.5]))
-    log["reward"] = buyer + 0.02 * (log.action == "B")
-    assert failures(ope_lib.replay(log, "thompson", max_capped=0.5)) >= {"kept rows like live ones"}
-    found = ope_lib.replay(log, "thompson")
-    assert found.verdict != "unreliable" and found.lift.ends[0] < 0.0025 < found.lift.ends[1]
+    buyer = np.random.default_rng(1).random(20_000) < 0.2
+    log = shop(20_000, np.where(buyer[:, None], [0.98, 0.02], [0.5, 0.5]))
+    log["reward"], own = buyer + 0.02 * (log.action == "B"), Fixed([0.5, 0.5])
+    ope_lib.replay(log, lambda: own, runs=1)
+    seen = [reward for action, reward, _ in own.kept if action == "B"]
+    assert np.mean(seen) == pytest.approx(0.22, abs=0.05)
+    monkeypatch.setattr(Acceptance, "observe", lambda self, *_: setattr(self, "rate", 0.5))
+    assert "kept rows like live ones" in failures(ope_lib.replay(log, Fixed([0.5, 0.5])))
+    rare = shop(20_000, (0.99, 0.01))
+    assert "no action starved" in failures(ope_lib.replay(rare, Fixed([0.5, 0.5])))
 
 
 def test_bad_rows_fail_the_gate_unless_dropped():
