@@ -10,29 +10,13 @@ import numpy as np
 import pandas as pd
 
 from ope_lib.arrays import Bools, Floats, Ints
-from ope_lib.log.formats.combine import columns_of
 from ope_lib.log.kinds import Kinds
 from ope_lib.log.labels import Labels, holds_lists
-from ope_lib.log.table import Batch, Table, batch_rows, fold
+from ope_lib.log.table import Batch, fold
 
 FEWEST_ROWS = 50  # below which values show nothing
-_MOST_ROWS, _MOST_PARTS = 50_000, 8
 _BINS = 12
 _BEYOND_NOISE = 5.0  # standard errors, since many columns and bins are tried
-
-
-def sample_rows(table: Table) -> Batch:
-    """Rows from all over the log, which may be sorted by its action."""
-    columns = columns_of(table.parts[0], table)
-    parts = [placed for placed in table.placed_parts if columns_of(placed.part, table) == columns]
-    parts = parts[:: -(-len(parts) // _MOST_PARTS)]
-    share = min(_MOST_ROWS, batch_rows(len(columns))) / max(1, sum(p.part.rows for p in parts))
-    random = np.random.default_rng(0)
-    batches = [b.where(random.random(len(b)) < share) for p in parts for b in p.batches(columns)]
-    types = [[dtype.kind for dtype in batch.frame.dtypes] for batch in batches]
-    alike = [batch.frame for batch, own in zip(batches, types, strict=True) if own == types[0]]
-    frame = pd.concat(alike, ignore_index=True)
-    return Batch(frame, np.arange(len(frame)), batches[0].decimal)
 
 
 @dataclass(frozen=True, eq=False)
@@ -83,6 +67,10 @@ class Column:
     def happened(self) -> Bools:
         """Neither empty nor 0."""
         return np.nan_to_num(self.numbers) != 0 if self.is_numeric else self.labels.codes >= 0
+
+    @property
+    def is_rare(self) -> bool:
+        return bool(self.happened.mean() < 0.2)
 
     @cached_property
     def is_event(self) -> bool:

@@ -9,7 +9,9 @@ from tempfile import TemporaryDirectory
 
 import yaml
 
-from ope_lib.draft.roles import Choice, Roles
+from ope_lib.draft.outcomes import Outcomes
+from ope_lib.draft.roles import Choice, find_candidates, find_roles
+from ope_lib.draft.sample import Sample
 from ope_lib.errors import DataError
 from ope_lib.log.formats import read_table
 from ope_lib.log.table import Table
@@ -45,14 +47,18 @@ def draft_study(
         table = read_table(log, Study.build(**reading), Path(scratch))
         if not table.rows:
             raise DataError(f"{table.name} has no rows to inspect. Check the export.")
-        roles = Roles(table, action)
-        sections = [
-            _log_section(log, folder, table),
-            *(f"{option}: {_quoted(value)}" for option, value in reading.items() if value),
-            *(_role_section(role, choice) for role, choice in roles.choices.items()),
-            _policy_section(roles.candidates),
-            _feature_section(roles),
-        ]
+        sample = Sample(table)
+        roles = find_roles(sample, action)
+    candidates = find_candidates(sample, roles)
+    outcomes = Outcomes(sample, roles, candidates["column"])
+    roles = roles | {"reward": outcomes.reward}
+    sections = [
+        _log_section(log, folder, table),
+        *(f"{option}: {_quoted(value)}" for option, value in reading.items() if value),
+        *(_role_section(role, roles[role]) for role in _COMMENTS if role in roles),
+        _policy_section(candidates),
+        _feature_section(table, outcomes),
+    ]
     return "\n\n".join(sections) + "\n"
 
 
@@ -101,16 +107,16 @@ def _policy_section(candidates: dict[str, list[str]]) -> str:
     return "\n".join(lines)
 
 
-def _feature_section(roles: Roles) -> str:
-    if implied := roles.table.defaults.get("features"):
+def _feature_section(table: Table, outcomes: Outcomes) -> str:
+    if implied := table.defaults.get("features"):
         why = "# The log's format names its features. List some here to use only those."
         return f"{why}\n# features: {_quoted(implied[:_MOST_LISTED])}"
-    groups = {group: _quoted(names[:_MOST_LISTED]) for group, names in roles.others.items()}
+    groups = {group: names[:_MOST_LISTED] for group, names in outcomes.others().items()}
     lines = [
         "Features narrow the intervals. Keep only those known before the action was taken:",
         "with an outcome among them, every candidate looks like production.",
-        f"features: {groups['before']}",
-        *(f"{why}: {groups[group]}" for group, why in _LEFT_OUT.items() if roles.others[group]),
+        f"features: {_quoted(groups['before'])}",
+        *(f"{why}: {_quoted(groups[group])}" for group, why in _LEFT_OUT.items() if groups[group]),
     ]
     return "\n".join(f"# {line}" for line in lines)
 
