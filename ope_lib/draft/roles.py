@@ -12,11 +12,12 @@ from ope_lib.draft.columns import Column
 from ope_lib.draft.sample import Sample
 from ope_lib.errors import DataError
 from ope_lib.gate.roles import unit_column
-from ope_lib.log.labels import Labels
+from ope_lib.log.labels import label_names, to_lists
 from ope_lib.log.times import likely_formats, time_format, to_times
 from ope_lib.study import Study
 
 _NEAR = 25  # columns on each side of a possible action, with which it is compared
+_MOST_ARMS = 10  # of an experiment that logs no propensity
 _LEAST_SIGNS, _LEAST_LEAD = 3, 2
 
 
@@ -98,9 +99,10 @@ def _signs(sample: Sample, column: Column) -> dict[str, int]:
     balanced = [c for c in varying for p in fitting if c.is_balanced(column, p.weights)]
     linked = bool(balanced) or any(c.varies_with(column) for c in fitting)
     fixed = any(len(c.labels.names) == 1 for c in fitting)
-    drawn = not fitting and column.is_even and all(c.place > column.place for c in varying)
-    lists = (set(Labels.of_lists(c.cells).names) for c in sample.named["eligible"])
-    listed = any(eligible == set(column.labels.names) for eligible in lists)
+    split = not fitting and len(column.labels.names) <= _MOST_ARMS and column.is_even
+    drawn = split and all(c.place > column.place for c in varying)
+    lists = (to_lists(c.cells).flatten().unique().to_pylist() for c in sample.named["eligible"])
+    listed = any(set(label_names(eligible)) == set(column.labels.names) for eligible in lists)
     sure, weak = (column.labels.names.str.fullmatch(c, case=False).any() for c in names.CONTROLS)
     return {
         "its name": 3 * (column in sample.named["action"]) - 2 * column.is_named(names.BEFORE),

@@ -197,3 +197,9 @@ def test_columns_of_any_kind(tmp_path):
     log = anonymous_log("greedy", ["red", "blue"], rows=3000)
     odd = {"tags": [["a", "b"], []] * 1500, "map": [{"k": 1}] * 3000, "empty": None, "big": np.inf}
     assert drafted(log.assign(**odd), tmp_path)[0]["action"] == "x5"
+
+
+def test_the_action_is_the_column_that_the_eligible_lists_hold(tmp_path):
+    log = anonymous_log("greedy", ["red", "blue"])[["x3", "x5", "x2"]]
+    study, _ = drafted(log.assign(available=log.x5.where(log.x2 < 30, "red|blue")), tmp_path)
+    assert (study["action"], study["eligible"]) == ("x5", "available")
