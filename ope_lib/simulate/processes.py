@@ -39,13 +39,14 @@ class Process:
         """A row for each step, with its `state` and that one's features."""
         rng, count, frames = np.random.default_rng(seed), len(self.start), []
         episode, state = np.arange(episodes), rng.choice(count, episodes, p=self.start)
+        cumulative = self.moves.cumsum(-1)
         for t in range(self.steps):
             action, propensity = act(rng, self.logger[state])
             mean = self.rewards[t % len(self.rewards), state, action]
             reward = rng.normal(mean, self.noise) if self.noise else rng.binomial(1, mean)
             columns = {"episode": episode, "step": t + 1, "state": state, "action": action}
             frames.append(pd.DataFrame(columns).assign(propensity=propensity, reward=reward))
-            reached = self.moves[t % len(self.moves)].cumsum(-1)[state, action]
+            reached = cumulative[t % len(self.moves), state, action]
             state = (reached < rng.random((len(state), 1))).sum(1)
             episode, state = episode[state < count], state[state < count]
         log = pd.concat(frames).sort_values(["episode", "step"], ignore_index=True)

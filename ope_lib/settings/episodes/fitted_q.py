@@ -12,13 +12,15 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 
 from ope_lib.arrays import Floats, Ints
 from ope_lib.gate.gate import Checked
 from ope_lib.log.decisions import Decisions
-from ope_lib.models.composite import Constant, predict_logged
+from ope_lib.models.auto import fit_auto
+from ope_lib.models.composite import Constant, bounded, predict_logged
 from ope_lib.models.crossfit.nuisances import Nuisances, TrainingFold
 from ope_lib.models.crossfit.sample import Arrays, uniform
 from ope_lib.models.examples import Examples, Features, RewardModel
@@ -87,16 +89,23 @@ def fit_q_models(fold: TrainingFold) -> Nuisances:
 
     # A classifier can predict a step's click, but not a sum of later ones.
     choice = "auto" if hasattr(study.reward_model, "predict_proba") else study.reward_model
-    fit = partial(fit_reward_model, choice, seed=study.seed)
+    fit = partial(_fit, choice, study.seed)
 
     for metric in (name for name in study.row_metrics if name not in inputs.predictions):
         examples = replace(examples, reward=fold["reward", metric][order])
-        first = fit_reward_model(study.reward_model, examples, study.seed)
+        first = _fit(study.reward_model, study.seed, examples)
         for name in (n for n, source in inputs.policies.items() if not source.logged_only):
             trace = np.minimum(fold.weight(name)[order], 1)
             evaluation = _Evaluation(examples, step, fold["menu", name][order], study.discount)
             found["reward", metric, name] = evaluation.fit(first, fit, trace)
     return found
+
+
+def _fit(choice: Any, seed: int, examples: Examples) -> RewardModel:
+    """The default goes without its kernels, which take most of its time and here add nothing."""
+    if choice != "auto" or not np.ptp(reward := examples.reward):
+        return fit_reward_model(choice, examples, seed)
+    return bounded(fit_auto(examples, seed), reward.min(), reward.max())
 
 
 class _Evaluation:
