@@ -9,7 +9,7 @@ from typing import Any, Self, cast
 import numpy as np
 
 from ope_lib.arrays import Floats
-from ope_lib.audit.diagnostic import REAL_MASS, Diagnostic, could_mislead, found, passed
+from ope_lib.audit.diagnostic import Diagnostic, could_mislead, found, passed
 from ope_lib.audit.sample_size import FEWEST_EFFECTIVE_ROWS
 from ope_lib.result_fields import Check, Interval, StepOverlap
 from ope_lib.scoring.batch import Scores
@@ -20,8 +20,9 @@ from ope_lib.settings.episodes.trajectories import Weights
 from ope_lib.words.text import counted
 
 NAME = "horizon"
-MOST_BEYOND = 0.25  # of the reward, past the horizon
+NOTICED, MOST_BEYOND = 0.05, 0.25  # shares of the reward, past the horizon
 NEXT_TO_NONE = 5  # effective episodes, with which only the model speaks
+MODEL_ERROR = 0.5  # the share of the reward by which it may then be off
 SHOWN = 100
 
 
@@ -48,7 +49,7 @@ class Horizon(Diagnostic):
         whole, blind = stakes.sum() or 1, stakes[self._steps_with(NEXT_TO_NONE) :].sum()
         beyond = stakes[horizon:].sum() / whole
         fails = not horizon or beyond > MOST_BEYOND
-        fails |= blind > REAL_MASS * whole and could_mislead(blind, lift)
+        fails |= blind > NOTICED * whole and could_mislead(MODEL_ERROR * blind, lift)
         message = (
             f"The log can judge {horizon:,} of its {counted(len(ess), 'step')}: at step "
             f"{horizon + 1:,}, {worth} {np.floor(ess[horizon]):.0f} for this candidate, and a "
@@ -57,7 +58,7 @@ class Horizon(Diagnostic):
         )
         shorter = f", or keep only the first {counted(horizon, 'step')} of each" * bool(horizon)
         remedy = f"Have the logger follow the candidate more often, or log more episodes{shorter}."
-        matters = fails or beyond > 2.5 * REAL_MASS
+        matters = fails or beyond > NOTICED
         yield found(NAME, fails, message, remedy) if matters else passed(NAME, message)
 
     def figures(self, case: Case) -> dict[str, Any]:
