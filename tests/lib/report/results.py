@@ -109,17 +109,17 @@ def hostile():
 
 @cache
 def crowded():
-    """Twenty candidates, four metrics, four segment columns and a thousand actions."""
+    """Four candidates, five metrics, four segment columns and a thousand actions."""
     rng, rows = np.random.default_rng(0), 10_000
     items = np.array([f"catalogue/spring-collection/item-{k:04}" for k in range(1000)])
     frame = pd.DataFrame({"banner": rng.choice(items, rows), "propensity": 1e-3})
     frame["time"] = pd.Timestamp("2026-03-02") + pd.to_timedelta(rng.integers(47, size=rows), "h")
-    segments, metrics = ["country", "shop", "channel", "cohort"], ["click", "cart", "buy", "return"]
+    segments, metrics = ["country", "shop", "channel", "cohort"], ["click", "cart", "buy", "return", "call"]
     for column in segments:
         frame[column] = [f"{column} with a long name {k}" for k in rng.integers(30, size=rows)]
     for metric in metrics:
         frame[metric] = rng.normal(1, 1, rows)
-    policies = {f"ranker_2026_03_learning_rate_0.01_seed_{k}": "uniform" for k in range(20)}
+    policies = {f"ranker_2026_03_learning_rate_0.01_seed_{k}": "uniform" for k in range(4)}
     options = {"reward": metrics[:3], "guardrails": metrics[3:], "segment": segments}
     return evaluate(frame, policies, name="crowded", time="time", **options)
 
@@ -165,8 +165,8 @@ def alike(count):
 
 
 @cache
-def many(count=30):
-    return evaluate(shop(2800), alike(count), **SHOP)
+def many():
+    return evaluate(shop(2800), alike(30), **SHOP)
 
 
 @cache

@@ -232,7 +232,7 @@ def test_a_gain_that_a_guardrail_holds_back_says_so():
     assert all("held back by 'wait'" in text for text in pages(result))
     axes = result.figures()["Lift in 'click'"].axes[0]
     assert "held back" in [text.get_text() for text in axes.texts]
-    assert "held back" in str(results.many(12))
+    assert "held back" in str(results.many())
 
 
 def test_episodes_show_how_far_the_log_can_see():
@@ -279,7 +279,7 @@ def test_a_failed_gate_names_several_bad_rows_and_stores_only_their_places(tmp_p
 
 
 def test_any_candidate_s_charts_can_be_had_as_figures(tmp_path):
-    result = results.many(12)
+    result = results.many()
     figures = result.figures(list(result.next_steps)[-1], "revenue")
     assert {"Lift in 'revenue'", "'revenue' over time", "By action"} < set(figures)
     figures["By action"].savefig(tmp_path / "chart.png")

@@ -38,7 +38,7 @@ def test_hostile_names_stay_text(page):
 
 
 def test_no_label_is_cut_off_at_a_chart_s_edge(page):
-    page.set_content(results.every_option().to_html() + results.many(12).to_html())
+    page.set_content(results.every_option().to_html() + results.many().to_html())
     cut_off = page.evaluate(
         """[...document.images].flatMap(image => {
             const holder = document.body.appendChild(document.createElement('div'));
