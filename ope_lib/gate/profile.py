@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 import numpy as np
 import pandas as pd
 
-from ope_lib.arrays import Bools, Ints
+from ope_lib.arrays import Bools, Floats, Ints
 from ope_lib.errors import DataError
 from ope_lib.gate.rule import MOST_EXAMPLES, Column, Rule, Validator
 from ope_lib.limits import MAX_ACTIONS, MAX_GROUPS
@@ -188,9 +188,7 @@ def _describe(found: LogProfile, rows: Decisions, inputs: Inputs) -> None:
         found.rewarded = len(rows.reward_matches[0])
     if rows.study.time:
         found.time = Span.of(rows.time)
-        days = pd.Series(rows.time).groupby(np.floor(rows.time / DAY) * DAY, sort=False)
-        ends = days.agg(["size", "min", "max"]).itertuples()
-        found.days = {day: (count, Span(first, last)) for day, count, first, last in ends}
+        found.days = _by_day(rows.time)
     if rows.study.logger:
         sizes = np.bincount(rows.logger.codes, rows.row_weight).tolist()
         found.loggers = dict(zip(rows.logger.names, sizes, strict=True))
@@ -198,6 +196,17 @@ def _describe(found: LogProfile, rows: Decisions, inputs: Inputs) -> None:
         found.rank = Span(0, rows.group["rank"].max())
     if rows.study.slate:
         found.places = set(rows.group["place"].unique().tolist())
+
+
+def _by_day(time: Floats) -> dict[float, tuple[int, Span]]:
+    codes, days = pd.factorize(np.floor(time / DAY) * DAY)
+    first, last = days + DAY, days.copy()
+    np.minimum.at(first, codes, time)
+    np.maximum.at(last, codes, time)
+    spans = map(Span, first.tolist(), last.tolist())
+    return dict(
+        zip(days.tolist(), zip(np.bincount(codes).tolist(), spans, strict=True), strict=True)
+    )
 
 
 def _actions_of(action_values: ActionValues) -> tuple[set[str], set[str]]:

@@ -68,6 +68,7 @@ def test_a_failed_gate_shows_its_check_and_remedy(show, kind):
 def test_hostile_names_stay_text(show, kind):
     page = show(results.hostile(), kind)
     assert all(plain(name) in shown_text(page) for name in results.HOSTILE)
-    made = "a[href='/x'], a[href*='example.invalid'], img[src='x'], del, td strong, td em, td code"
+    made = "a[href='/x'], a[href*='example.invalid'], img[src='x'], del, td em, td code"
+    made += ", strong:text-is('bold')"
     assert page.locator(made).count() == 0
     assert page.title() != "run"

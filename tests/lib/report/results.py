@@ -114,7 +114,8 @@ def crowded():
     items = np.array([f"catalogue/spring-collection/item-{k:04}" for k in range(1000)])
     frame = pd.DataFrame({"banner": rng.choice(items, rows), "propensity": 1e-3})
     frame["time"] = pd.Timestamp("2026-03-02") + pd.to_timedelta(rng.integers(47, size=rows), "h")
-    segments, metrics = ["country", "shop", "channel", "cohort"], ["click", "cart", "buy", "return", "call"]
+    segments = ["country", "shop", "channel", "cohort"]
+    metrics = ["click", "cart", "buy", "return", "call"]
     for column in segments:
         frame[column] = [f"{column} with a long name {k}" for k in rng.integers(30, size=rows)]
     for metric in metrics:
