@@ -39,6 +39,7 @@ _PARTS = {
     "ope_lib.models.encoding": "Encoder Numbers Codes _labels _marked _nothing _projected _text "
     "_vectors",
     "ope_lib.models.fast_prediction.linear": "FastLinear",
+    "ope_lib.models.multinomial": "Multinomial",
     "ope_lib.models.preprocessing": "AsCodes Layout _indicate _decode",
     "ope_lib.models.propensity": "PropensityModel",
     "ope_lib.models.scaling": "Scale",

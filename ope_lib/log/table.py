@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
-from itertools import accumulate, pairwise
+from itertools import accumulate, groupby, pairwise
 from typing import Any, Protocol
 
 import numpy as np
@@ -74,9 +74,11 @@ class Batch:
         )
 
     def matrix(self, columns: Sequence[str]) -> Floats:
-        by_column = np.empty((len(columns), len(self)))
-        for place, column in enumerate(columns):
-            by_column[place] = self.numbers(column)
+        by_column, frame = np.empty((len(columns), len(self))), self.frame[list(columns)]
+        held = np.array([isinstance(t, np.dtype) and t.kind in "biuf" for t in frame.dtypes], bool)
+        by_column[held] = frame.loc[:, held].to_numpy(float).T  # pandas charges for each call
+        for place in np.flatnonzero(~held):
+            by_column[place] = self.numbers(columns[place])
         return by_column.T
 
     def where(self, keep: Bools) -> Batch:
@@ -197,6 +199,17 @@ def require_one_currency(currencies: dict[str, set[str]], table: str = "the log"
                 f"Column {column!r} of {table} has amounts in {listing(sorted(signs))}, which "
                 "cannot be compared. Convert them to one currency."
             )
+
+
+def joined(batches: Sequence[Batch]) -> list[Batch]:
+    """Neighbours whose columns are stored alike, as one batch."""
+    runs = (list(run) for _, run in groupby(batches, lambda b: (b.decimal, *b.frame.dtypes)))
+    return [
+        Batch(
+            pd.concat(b.frame for b in run), np.concatenate([b.rows for b in run]), run[0].decimal
+        )
+        for run in runs
+    ]
 
 
 def in_slices(frame: pd.DataFrame, size: int) -> Iterator[pd.DataFrame]:

@@ -2,18 +2,17 @@
 
 from __future__ import annotations
 
-from copy import deepcopy
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 import numpy as np
-from sklearn.linear_model import LogisticRegression
 
 from ope_lib.arrays import Bools, Floats, Ints
 from ope_lib.models.additive.basis import STRAIGHT, Basis
 from ope_lib.models.boosting import booster
 from ope_lib.models.examples import Features
+from ope_lib.models.multinomial import fit_path
 from ope_lib.models.preprocessing import AsCodes, Transform, preprocessing
 from ope_lib.models.screening import telling_first
 from ope_lib.models.sklearn_adapter import failure, seeded_copy
@@ -49,10 +48,11 @@ class Classifier:
     classes: int
 
     def log_probabilities(self, context: Floats) -> Floats:
-        probability = np.zeros((len(context), self.classes))
-        probability[:, self.estimator.classes_] = self.estimator.predict_proba(
-            self.encoder(context)
-        )
+        return self.of_table(self.encoder(context))
+
+    def of_table(self, table: Any) -> Floats:
+        probability = np.zeros((table.shape[0], self.classes))
+        probability[:, self.estimator.classes_] = self.estimator.predict_proba(table)
         return np.log(np.fmax(probability, SMALLEST_PROBABILITY))
 
 
@@ -92,15 +92,11 @@ def _fit_logistics(
 def _fit_logistic(basis: Basis, fitted: Labelled, check: Labelled, classes: int) -> Classifier:
     """Loosen the penalty for as long as the held-out rows gain."""
     encoder = partial(_as_functions, basis)
-    table = encoder(fitted.context.values)
-    estimator = LogisticRegression(warm_start=True, max_iter=2_000)
     tried: list[tuple[float, Classifier]] = []
-    for penalty in PENALTIES:
-        # Lighter rows are a heavier penalty, whose own setting differs between releases.
-        weight = np.full(len(table), 1 / penalty)
-        estimator = deepcopy(estimator).fit(table, fitted.label, weight)
+    held = encoder(check.context.values)
+    for estimator in fit_path(encoder(fitted.context.values), fitted.label, PENALTIES):
         classifier = Classifier(encoder, estimator, classes)
-        logs = classifier.log_probabilities(check.context.values)
+        logs = classifier.of_table(held)
         likelihood = logs[np.arange(len(logs)), check.label].sum()
         if tried and likelihood < tried[-1][0] + 1:
             break

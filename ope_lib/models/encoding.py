@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
+from itertools import compress, groupby
 
 import numpy as np
 import pandas as pd
@@ -16,7 +17,7 @@ from ope_lib.limits import MAX_FEATURES
 from ope_lib.log.kinds import NO_CLOCK, NUMERIC, Clock, Kinds
 from ope_lib.log.labels import Labels
 from ope_lib.log.lists import Lists
-from ope_lib.log.table import Batch
+from ope_lib.log.table import Batch, joined
 from ope_lib.models.components import LONGEST_TEXT, TextComponents, VectorComponents
 from ope_lib.models.examples import MAX_LEVELS, Features
 from ope_lib.models.screening import tells_apart
@@ -35,11 +36,11 @@ class Numbers:
     names: Sequence[str]
     read: Callable[[Batch, str], Floats]
     raw_width: int = 0  # the values in a row from which components are made
+    plain: bool = False  # the column's own numbers, which can be read along with others
     vocabulary = None
 
     def values(self, batch: Batch) -> Floats:
-        numbers = self.read(batch, self.column).reshape(len(batch), len(self.names))
-        return np.where(np.isinf(numbers), np.nan, numbers)
+        return self.read(batch, self.column).reshape(len(batch), len(self.names))
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,7 +50,7 @@ class Codes:
     read: Callable[[Batch, str], Labels]
     vocabulary: pd.Index
     like_an_id: bool = False
-    raw_width = 0
+    raw_width, plain = 0, False
 
     def values(self, batch: Batch) -> Floats:
         codes = self.read(batch, self.column).codes_in(self.vocabulary)
@@ -74,7 +75,7 @@ class Encoder:
         whole: bool = False,
     ) -> Encoder:
         """`labels` are columns whose numbers are only names. `whole` keeps long vectors so."""
-        kinds = Kinds.of(batches, columns, clock)
+        kinds = Kinds.of(batches := joined(batches), columns, clock)
         encoder = cls(
             [
                 part
@@ -114,17 +115,18 @@ class Encoder:
 
     def unusable(self, features: Features) -> dict[str, str]:
         """The columns from which no model can learn, and why."""
-        values, columns = features.values, np.array(self.columns, object)
+        values, parts = features.values, Counter(part.column for part in self.parts)
         low, high = np.fmin.reduce(values), np.fmax.reduce(values)
-        empty = np.isnan(low)
-        varied = ~empty & ((low < high) | np.isnan(values.sum(0)))
-        found = {}
-        for column in self.plain_columns:
-            own, parts = columns == column, [part for part in self.parts if part.column == column]
-            if isinstance(parts[0], Codes) and parts[0].like_an_id and len(parts) == 1:
-                found[column] = "its values hardly repeat, as in an id"
-            elif not varied[own].any():
-                found[column] = "it is empty" if empty[own].all() else "it has only one value"
+        filled = ~np.isnan(low)
+        varied = set(compress(self.columns, filled & ((low < high) | np.isnan(values.sum(0)))))
+        found, used = {}, set(compress(self.columns, filled))
+        for part in self.parts:
+            if isinstance(part, Codes) and part.like_an_id and parts[part.column] == 1:
+                found[part.column] = "its values hardly repeat, as in an id"
+            elif part.column not in varied:
+                found[part.column] = (
+                    "it has only one value" if part.column in used else "it is empty"
+                )
         return found
 
     @property
@@ -137,8 +139,12 @@ class Encoder:
 
     def values(self, batch: Batch) -> Floats:
         values, start = np.empty((len(batch), len(self.names))), 0
-        for part in self.parts:
-            values[:, start : (start := start + len(part.names))] = part.values(batch)
+        for plain, run in groupby(self.parts, lambda part: part.plain):
+            parts = list(run)
+            together = [batch.matrix([part.column for part in parts])] if plain else None
+            for block in together or (part.values(batch) for part in parts):
+                values[:, start : (start := start + block.shape[1])] = block
+        values[np.isinf(values)] = np.nan
         return values
 
     @property
@@ -225,7 +231,8 @@ def _parts(
             return [codes]
         return [codes, _components(column, text, partial(_text, text), LONGEST_TEXT // 8)]
 
-    kind, numbers = kinds.by_column[column], Numbers(column, [column], kinds.numbers)
+    kind = kinds.by_column[column]
+    numbers = Numbers(column, [column], kinds.numbers, plain=kind in NUMERIC)
     if only_names or kind == "category":
         return labelled(_labels)
     if kind == "time":

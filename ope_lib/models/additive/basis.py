@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from itertools import combinations
+from itertools import combinations, islice
 from typing import Self
 
 import numpy as np
@@ -121,8 +121,10 @@ class Basis:
     @classmethod
     def choose(cls, features: Features, order: Ints, budget: int, curved: bool) -> Self:
         """At most about `budget` functions; features early in `order` are served first."""
-        varied = np.array([j for j in order if _varies(features.values[:, j])], dtype=np.int64)
-        columns = varied[: max(1, budget * 2 // 3 if curved else budget)]
+        varied = (j for j in order if _varies(features.values[:, j]))
+        columns = np.fromiter(
+            islice(varied, max(1, budget * 2 // 3 if curved else budget)), np.int64
+        )
         raw = features.values[:, columns]
         scale = Scale.of(raw)
         levels = np.array(features.levels, dtype=np.int64)[columns]
@@ -171,7 +173,7 @@ def most_levels(levels: Iterable[int], room: int) -> int:
 
 
 def _varies(column: Floats) -> bool:
-    return len(np.unique(column)) > 1
+    return len(np.unique(column[:16])) > 1 or len(np.unique(column)) > 1
 
 
 def _within(terms: Iterable[Term], room: int) -> list[Term]:

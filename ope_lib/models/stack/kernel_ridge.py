@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from scipy.linalg import cho_factor, cho_solve
 
 from ope_lib.arrays import Floats, Ints
+from ope_lib.kernels import compiled
 from ope_lib.models.additive.basis import Basis, Term
 from ope_lib.models.examples import Examples
 
@@ -110,19 +111,20 @@ def _telling_rows(action: Ints, reward: Floats, count: int, seed: int) -> list[I
 
 def _fit_expansion(metric: Singles, x: Singles, y: Singles, most: int) -> Expansion:
     centres = x @ metric
-    gram = _kernel(centres, centres)
-    coefficients = _solve(gram, RIDGE, y)
+    coefficients = _solve(_kernel(centres, centres), RIDGE, y)
     if len(y) <= most:
         return Expansion(metric, centres, coefficients)
     # The rows with the largest coefficients stand for all (the subset of regressors).
     kept = np.argsort(-np.abs(coefficients))[:most]
-    cross = gram[kept].astype(float)
+    cross = _kernel(centres[kept], centres).astype(float)
     coefficients = _solve(cross @ cross.T + RIDGE * cross[:, kept], 1e-4, cross @ y)
     return Expansion(metric, centres[kept], coefficients)
 
 
 def _solve(gram: Singles | Floats, ridge: float, target: Singles | Floats) -> Singles:
-    factor = cho_factor(gram + np.diag(np.full_like(gram.diagonal(), ridge)), check_finite=False)
+    """`gram` is overwritten. Its transpose is in the order that LAPACK takes without a copy."""
+    gram.flat[:: len(gram) + 1] += ridge
+    factor = cho_factor(gram.T, lower=True, overwrite_a=True, check_finite=False)
     return np.asarray(cho_solve(factor, target, check_finite=False), np.float32)
 
 
@@ -133,8 +135,14 @@ def _inputs(basis: Basis, context: Floats, axes: Floats) -> Singles:
 def _kernel(rows: Singles, centres: Singles) -> Singles:
     """The rational quadratic, (1 + squared distance) ** -2, which needs no exponential."""
     values: Singles = rows @ (-2 * centres.T)
-    values += np.vecdot(rows, rows)[:, None]
-    values += 1 + np.vecdot(centres, centres)
-    values *= values
-    np.reciprocal(values, out=values)
+    _finish(values, np.vecdot(rows, rows), 1 + np.vecdot(centres, centres))
     return values
+
+
+@compiled(error_model="numpy")
+def _finish(values: Singles, by_row: Singles, by_column: Singles) -> None:
+    for row in range(len(values)):
+        line, own = values[row], by_row[row]
+        for column in range(len(line)):
+            total = line[column] + own + by_column[column]
+            line[column] = np.float32(1) / (total * total)

@@ -9,7 +9,9 @@ from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.tree import DecisionTreeClassifier
 
 from ope_lib.errors import DataError
+from ope_lib.models.calibration import blend
 from ope_lib.models.examples import Features
+from ope_lib.models.multinomial import fit_path
 from ope_lib.models.propensity import fit_propensity_model
 from tests.lib.models.simulated import messy
 
@@ -46,6 +48,25 @@ def test_auto_follows_the_logger(logger):
 def test_a_linear_model_is_right_only_for_a_linear_logger(choice):
     assert divergence("softmax", choice) < 0.005
     assert divergence("curved", choice) > 0.15
+
+
+@pytest.mark.parametrize("classes", [2, 5])
+def test_the_path_of_penalties_matches_scikit_learn(classes):
+    rng = np.random.default_rng(0)
+    table = rng.normal(size=(2000, 6)) @ rng.normal(size=(6, 6)) + 3
+    label = 2 * rng.multinomial(1, softmax(table[:, :classes] / 2, axis=1)).argmax(1)
+    for penalty, found in zip([300, 3], fit_path(table, label, [300, 3]), strict=True):
+        wanted = LogisticRegression(C=1 / penalty, tol=1e-8, max_iter=2000).fit(table, label)
+        assert found.classes_.tolist() == wanted.classes_.tolist()
+        assert found.predict_proba(table) == pytest.approx(wanted.predict_proba(table), abs=0.005)
+
+
+@pytest.mark.parametrize(("order", "kept"), [([0, 1], [0]), ([1, 0], [0, 1])])
+def test_a_later_classifier_is_dropped_only_if_it_adds_nothing(order, kept):
+    rng = np.random.default_rng(0)
+    truth, blind = softmax(rng.normal(size=(2, 6000, 3)), axis=2)
+    label, logs = rng.multinomial(1, truth).argmax(1), np.log([truth, blind])[order]
+    assert blend(list(logs), label, np.ones(6000), np.full((1, 6000), 1 / 3))[0] == kept
 
 
 def test_an_overconfident_classifier_is_calibrated():
