@@ -15,11 +15,12 @@ from zoneinfo import ZoneInfo
 import numpy as np
 import pandas as pd
 
+from ope_lib.arrays import Bools
 from ope_lib.errors import DataError, listing
 from ope_lib.gate.side_tables import STRAYS, own_clock, row_digests
 from ope_lib.log.decisions import Schema, numbers_and_blanks
 from ope_lib.log.found_unit import DAY, wall_time
-from ope_lib.log.groups import by_group
+from ope_lib.log.groups import Columns, by_group, columns_in
 from ope_lib.log.join import Joined
 from ope_lib.log.kinds import Clock
 from ope_lib.log.labels import to_keys
@@ -192,11 +193,13 @@ def _by_decision(file: str, study: Study, scratch: Path) -> Joined:
     with pq.ParquetFile(file, pre_buffer=False) as amounts:
         batches = chain([amounts.schema_arrow.empty_table()], amounts.iter_batches(PART_ROWS))
         values = amounts.metadata.num_rows * amounts.metadata.num_columns
-        return by_group((b.to_pandas() for b in batches), values, partial(_sums, study), scratch)
+        parts = (columns_in(batch.to_pandas()) for batch in batches)
+        return by_group(parts, values, partial(_sums, study), scratch)
 
 
-def _sums(study: Study, events: pd.DataFrame) -> pd.DataFrame:
+def _sums(study: Study, columns: Columns, opens: Bools) -> Columns:
     """An unreadable amount spoils its sum. So does a blank one, unless blanks are to be filled."""
+    events = pd.DataFrame(columns)
     row, sums = events["row"], {}
     for blank in events.filter(like="blank"):
         value = blank.replace("blank", "value")
@@ -206,7 +209,7 @@ def _sums(study: Study, events: pd.DataFrame) -> pd.DataFrame:
         total = events[value].mask(events[blank], 0).groupby(row).sum(skipna=False)
         sums[blank] &= total.notna()
         sums[value] = total.mask(sums[blank])
-    return pd.DataFrame(sums).reset_index()
+    return columns_in(pd.DataFrame(sums).reset_index())
 
 
 def _faults(connection: DuckDBPyConnection, events: Table) -> Iterator[Check]:

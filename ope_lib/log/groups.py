@@ -24,16 +24,17 @@ Columns = dict[str, np.ndarray]
 
 @dataclass(frozen=True, eq=False)
 class _ByRow:
-    """A line for each row that will be asked for."""
-
-    rows: Ints  # ascending
+    rows: Ints  # ascending, and each once
     lines: pd.DataFrame
 
     def matches(self, batch: Batch) -> tuple[Ints, pd.DataFrame]:
-        first, last = self.rows.searchsorted(batch.rows[[0, -1]])
-        whole = last - first + 1 == len(batch)
-        places = slice(first, last + 1) if whole else self.rows.searchsorted(batch.rows)
-        return np.arange(len(batch)), self.lines.iloc[places]
+        span = slice(*self.rows.searchsorted([batch.rows[0], batch.rows[-1] + 1]))
+        rows, lines = self.rows[span], self.lines.iloc[span]
+        if np.array_equal(rows, batch.rows):
+            return np.arange(len(batch)), lines
+        places = batch.rows.searchsorted(rows)
+        kept = batch.rows[places] == rows
+        return places[kept], lines[kept]
 
 
 def group_rows(log: Table, columns: Sequence[str | None], clock: Clock, scratch: Path) -> Joined:
@@ -82,31 +83,33 @@ def by_group(
     """`parts` hold about `values` in all, with each `row`'s number, group `key` and `place`.
 
     `compute` is given whole groups, each in order of place, and which rows open one. It returns
-    columns for the same rows, `row` among them.
+    columns with a line for each `row`.
     """
 
     def computed(rows: Columns) -> pd.DataFrame:
-        opens = np.append(True, rows["key"][1:] != rows["key"][:-1])
+        opens = np.diff(rows["key"], prepend=~rows["key"][:1]) != 0
         return pd.DataFrame(compute(rows, opens), copy=False)
 
     if values > MEMORY_CELLS:
         with database(scratch, rows=map(pd.DataFrame, parts)) as connection:
             ordered = connection.sql("FROM rows ORDER BY key, place, row")
             frames = _uncut(batch.to_pandas() for batch in ordered.to_arrow_reader(PART_ROWS))
-            whole = ({name: frame[name].to_numpy() for name in frame} for frame in frames)
-            return OnDisk.from_query("FROM found", scratch, found=map(computed, whole))
+            whole = map(computed, map(columns_in, frames))
+            return OnDisk.from_query("FROM found", scratch, found=whole)
     held = list(parts)
     rows = {name: np.concatenate([part.pop(name) for part in held]) for name in list(held[0])}
     group = pd.factorize(rows["key"])[0]
     onward, place = np.diff(group), rows["place"]
-    if ((onward > 0) | ((onward == 0) & (place[1:] >= place[:-1]))).all():
-        found = computed(rows)
-    else:
+    if not ((onward > 0) | ((onward == 0) & (place[1:] >= place[:-1]))).all():
         order = np.lexsort((place, group))
-        back = np.empty_like(order)
-        back[order] = np.arange(len(order))
-        found = computed({name: rows.pop(name)[order] for name in list(rows)}).take(back)
+        rows = {name: rows.pop(name)[order] for name in list(rows)}
+    found = computed(rows)
+    found = found if found["row"].is_monotonic_increasing else found.sort_values("row")
     return _ByRow(found.pop("row").to_numpy(), found)
+
+
+def columns_in(frame: pd.DataFrame) -> Columns:
+    return {name: frame[name].to_numpy() for name in frame}
 
 
 @compiled()
