@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import json
-
 from ope_lib.online.fields import ReplayFields
 from ope_lib.report import charts
 from ope_lib.report.blocks import (
@@ -11,7 +9,6 @@ from ope_lib.report.blocks import (
     Block,
     Bullets,
     Card,
-    Code,
     Document,
     Exhibit,
     Group,
@@ -19,6 +16,7 @@ from ope_lib.report.blocks import (
     Table,
     Text,
 )
+from ope_lib.report.document import study_code
 from ope_lib.report.evidence import check_list
 from ope_lib.words.formatting import number, percent, point, with_span
 from ope_lib.words.text import counted, plain, quoted
@@ -46,16 +44,15 @@ def replay_document(replay: ReplayFields) -> Document:
         for title, found in (("The audit", replay.audit), ("The data gate", replay.gate))
     ]
     made = replay.provenance
-    options = [f"{k}: {json.dumps(value, ensure_ascii=False)}" for k, value in made.study.items()]
     versions = Text(", ".join(map(" ".join, made.versions.items())), "quiet")
     sections = [
-        Section("The verdict", verdict),
+        Section("The decision", verdict),
         Section("The learning curve", [_exhibit(replay)] if replay.curve else []),
-        Section("Can it be trusted?", [*map(Text, _sampling(replay)), *checks]),
-        Section("How to reproduce it", [Code(options), versions]),
+        Section("Why to believe it", [*map(Text, _sampling(replay)), *checks]),
+        Section("How to reproduce it", [*study_code(made.study), versions]),
     ]
     subject = f"{quoted(replay.learner)} against production on {quoted(replay.metric)}"
-    facts = f"A replay of {counted(replay.rows.used, 'row')}."
+    facts = f"A replay of {counted(replay.rows.used, 'row')}. Run on {made.date}."
     return Document.of(replay.name, subject, facts, sections)
 
 
