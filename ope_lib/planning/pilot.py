@@ -201,7 +201,8 @@ def _drawn_by_unit(arm: Arm) -> bool:
     weights, counts = arm.case[Overlap], arm.case[Counts]
     excess = weights.by_bucket - counts.by_bucket
     alone = weights.squares - 2 * weights.total + counts.total
-    has_units = arm.case.scorer.checked.schema.unit_name is not None
+    schema = arm.case.scorer.checked.schema
+    has_units = schema.unit_name is not None and not schema.study.episode  # whose weights multiply
     return has_units and bool(excess @ excess > SHARED_DRAW * alone)
 
 

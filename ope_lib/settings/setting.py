@@ -83,8 +83,9 @@ class Setting:
 
     @property
     def statistics(self) -> list[type[Statistic]]:
-        every: Sequence[type[Statistic]] = *STATISTICS, *DIAGNOSTICS, *BREAKDOWNS, *self.adds
-        return [each for kind in every if kind not in self.skips for each in (*kind.needs, kind)]
+        every: Sequence[type[Statistic]] = *STATISTICS, *DIAGNOSTICS, *BREAKDOWNS
+        kept = [*(kind for kind in every if kind not in self.skips), *self.adds]
+        return [each for kind in kept for each in (*kind.needs, kind)]
 
     def value_range(self, rewards: Span) -> tuple[float, float]:
         """No mean of a reward that is never negative is below 0, nor one of clicks above 1."""

@@ -24,6 +24,7 @@ from ope_lib.flows.learning import relearn_flow
 from ope_lib.gate.gx import validator
 from ope_lib.history.served import STUDIES
 from ope_lib.log import table
+from ope_lib.simulate.examples import journeys
 from ope_lib.tasks import publishing
 from ope_lib.tasks.steps import own_folder
 from tests.nights import night, write_night, write_study
@@ -48,6 +49,15 @@ def finished_tasks(api, state, count):
         return len(done) >= count and done
 
     return until(finished)
+
+
+def test_episodes_from_a_file_get_the_same_result_as_from_python(api, tmp_path):
+    log = journeys(1000, 0).log.sample(frac=1, random_state=0)
+    log.to_csv(file := tmp_path / "visits.csv", index=False)
+    options = {"episode": "customer", "step": "visit", "reward": "order", "folds": 2}
+    options |= {"policies": {"generous": "probs:p_"}, "features": "coupons_had"}
+    tracked, direct = evaluate_flow(study(file, **options)), ope_lib.evaluate(log, **options)
+    pd.testing.assert_frame_equal(tracked.to_frame(), direct.to_frame())
 
 
 def test_each_step_is_a_task_and_the_artifacts_hold_the_verdict(api, tmp_path):

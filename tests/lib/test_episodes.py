@@ -218,3 +218,40 @@ def test_a_window_takes_the_episodes_that_start_in_it(tmp_path):
     assert (result.policy().value.point, result.rows.used) == (30, 3)
     result = nights.run(nights.write_study(tmp_path, **options), 0)
     assert (result.policy().value.point, result.rows.used) == (pytest.approx(30), 72)
+
+
+def test_production_as_its_own_candidate_has_no_lift_among_many_actions():
+    log = coin_tosses(300, 4).drop(columns=["q_0", "q_1"])
+    log = log.assign(action=np.random.default_rng(1).integers(20, size=1200), propensity=1 / 20)
+    policy = run(log, predictions=np.full((1200, 20), 0.3)).policy()
+    assert (policy.verdict, policy.lift.point) == ("inconclusive", pytest.approx(0, abs=1e-9))
+    log["reward"] += log.action  # which adds 9.5 to each step, under an even choice
+    fitted = run(log, predictions=None, folds=2).policy().estimates["fqe"]
+    assert fitted.point == pytest.approx(4 * (1.5 + 9.5), abs=0.4)
+
+
+def test_the_first_fold_in_time_is_centred_on_its_own_rewards_to_come():
+    log = coin_tosses(40, 3).assign(reward=lambda rows: 2.0**rows.step)
+    log["time"] = pd.Timestamp("2026-03-01") + pd.to_timedelta(log.episode, "D")
+    options = {"time": "time", "split": "time", "discount": 0.5, "folds": 2} | STEPS
+    scores = ope_lib.scores(log, {"new": "always:1"}, **options)
+    assert scores.groupby("episode").score.sum().tolist() == pytest.approx([3] * 40)
+
+
+def test_a_step_takes_the_features_that_were_known_at_its_own_time():
+    log = by_hand().assign(at=pd.date_range("2026-03-01", periods=4))
+    picks = log[["episode", "action"]].set_axis(["episode", "pick"], axis=1)
+    joined = {"feature_file": picks.assign(at=log["at"] - pd.Timedelta("1h")), "time": "at"}
+    result = run(log, policies={"new": "column:pick"}, feature_key="episode", **joined)
+    assert result.policy().estimates["pdis"].point == (4 * 1 + 4 * 2 + 16 * 4 + 3) / 2
+
+
+def test_a_stored_result_keeps_its_steps():
+    stored = ope_lib.Result.model_validate_json(
+        (worlds.FIXTURE.parent / "episodes-1.json").read_text()
+    )
+    figures = stored.policy().diagnostics
+    assert (figures.horizon, [step.mean_weight for step in figures.steps]) == (
+        0,
+        [1.25, 0.75, 1.25],
+    )

@@ -12,6 +12,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
@@ -77,8 +78,9 @@ class QModel:
 
 def fit_q_models(fold: TrainingFold) -> Nuisances:
     study, inputs, found = fold.study, fold.checked.inputs, Nuisances()
-    for metric in (name for name in study.row_metrics if name not in inputs.predictions):
-        found |= {("reward", metric, name): Constant(0.0) for name in study.policies}
+    metrics = [name for name in study.row_metrics if name not in inputs.predictions]
+    for metric in metrics:
+        found |= {("reward", metric, name): _untrained(fold, metric) for name in study.policies}
     if not (found and len(fold.rows)):
         return found
     # The episode's key, and not the order of the log, decides where a row stands.
@@ -91,7 +93,7 @@ def fit_q_models(fold: TrainingFold) -> Nuisances:
     choice = "auto" if hasattr(study.reward_model, "predict_proba") else study.reward_model
     fit = partial(_fit, choice, study.seed)
 
-    for metric in (name for name in study.row_metrics if name not in inputs.predictions):
+    for metric in metrics:
         examples = replace(examples, reward=fold["reward", metric][order])
         first = _fit(study.reward_model, study.seed, examples)
         for name in (n for n, source in inputs.policies.items() if not source.logged_only):
@@ -99,6 +101,17 @@ def fit_q_models(fold: TrainingFold) -> Nuisances:
             evaluation = _Evaluation(examples, step, fold["menu", name][order], study.discount)
             found["reward", metric, name] = evaluation.fit(first, fit, trace)
     return found
+
+
+def _untrained(fold: TrainingFold, metric: str) -> RewardModel:
+    """Nothing comes before the first fold in time, so it is centred on its own rewards to come."""
+    arrays = fold.sample.arrays
+    own = arrays["fold"] == fold.scored
+    if fold.study.split != "time" or not own.any():
+        return Constant(0.0)
+    sums = np.bincount(arrays["step"][own], arrays["reward", metric][own])
+    to_come = np.flip([*accumulate(sums[::-1], lambda later, r: r + fold.study.discount * later)])
+    return QModel([Constant(1.0)], (to_come / np.bincount(arrays["step"][own]))[:, None], {})
 
 
 def _fit(choice: Any, seed: int, examples: Examples) -> RewardModel:

@@ -9,7 +9,7 @@ from typing import Any, Self, cast
 import numpy as np
 
 from ope_lib.arrays import Floats
-from ope_lib.audit.diagnostic import Diagnostic, could_mislead, found, passed
+from ope_lib.audit.diagnostic import Diagnostic, could_mislead, found, passed, widen_overlap
 from ope_lib.audit.sample_size import FEWEST_EFFECTIVE_ROWS
 from ope_lib.result_fields import Check, Interval, StepOverlap
 from ope_lib.scoring.batch import Scores
@@ -39,16 +39,21 @@ class Horizon(Diagnostic):
 
     def checks(self, case: Case, lift: Interval) -> Iterator[Check]:
         ess, horizon = self._ess, self._steps_with(FEWEST_EFFECTIVE_ROWS)
-        worth = f"the {counted(int(self.weights.rows[0]), 'episode')} are worth"
+        worth = f"the {self.weights.rows[0]:,.0f} episodes are worth"
         if horizon == len(ess):
             yield passed(
                 NAME, f"At every step, {worth} at least {ess.min():,.0f} for this candidate."
             )
             return
+        if not horizon:
+            message = f"The log is worth {counted(int(ess[0]), 'episode')} for this candidate"
+            message += f", and a verdict needs {FEWEST_EFFECTIVE_ROWS}."
+            yield found(NAME, True, message, widen_overlap(case))
+            return
         stakes = self._stakes(horizon, case.study.discount)
         whole, blind = stakes.sum() or 1, stakes[self._steps_with(NEXT_TO_NONE) :].sum()
         beyond = stakes[horizon:].sum() / whole
-        fails = not horizon or beyond > MOST_BEYOND
+        fails = beyond > MOST_BEYOND
         fails |= blind > NOTICED * whole and could_mislead(MODEL_ERROR * blind, lift)
         message = (
             f"The log can judge {horizon:,} of its {counted(len(ess), 'step')}: at step "
@@ -56,8 +61,10 @@ class Horizon(Diagnostic):
             f"step needs {FEWEST_EFFECTIVE_ROWS}. About {beyond:.0%} of {case.metric!r} comes from "
             "there on."
         )
-        shorter = f", or keep only the first {counted(horizon, 'step')} of each" * bool(horizon)
-        remedy = f"Have the logger follow the candidate more often, or log more episodes{shorter}."
+        remedy = (
+            "Log more episodes, have the logger follow the candidate more often, or keep only each "
+            f"episode's first {counted(horizon, 'step')}."
+        )
         matters = fails or beyond > NOTICED
         yield found(NAME, fails, message, remedy) if matters else passed(NAME, message)
 

@@ -12,8 +12,10 @@ import numpy as np
 
 from ope_lib.arrays import Bools
 from ope_lib.audit.carry_over import CarryOver
+from ope_lib.audit.events import Events
 from ope_lib.audit.leaks import Leaks
 from ope_lib.audit.prediction_balance import PredictionBalance
+from ope_lib.audit.weight_tail import WeightTail
 from ope_lib.conclude.breakdowns import ActionGains, Calibration
 from ope_lib.errors import DataError
 from ope_lib.estimators import formulas as f
@@ -40,14 +42,15 @@ from ope_lib.settings.grouped import Grouped, repeats
 from ope_lib.study import Study
 
 _REPLACED = Overlap, Noise, PredictionBalance, *OF_ONE_STEP
+_SYMPTOMS = WeightTail, Events  # of too long a horizon, so they come after it
 
 
 class Episodes(Grouped):
     name, option, grouping = "episodes", "episode", ("episode", "step")
     refuses = (*Grouped.refuses, "slate", "row_weight", "pair_features", "fitting", "horizon")
     # A state may well give its step's reward away, and carrying over is what episodes are for.
-    skips = (Leaks, CarryOver, ActionGains, Calibration, *_REPLACED)
-    adds = EpisodeOverlap, StepNoise, SingleSteps, FreshDraws, Horizon
+    skips = (Leaks, CarryOver, ActionGains, Calibration, *_REPLACED, *_SYMPTOMS)
+    adds = EpisodeOverlap, StepNoise, SingleSteps, FreshDraws, Horizon, *_SYMPTOMS
     notes = ("Values are per episode: the rewards of its steps are summed, with any discount.",)
     catalogue: ClassVar = {
         "fqe": CATALOGUE["dm"],

@@ -63,9 +63,8 @@ class SingleSteps(Diagnostic):
     def checks(self, case: Case, lift: Interval) -> Iterator[Check]:
         case = stepwise(case)
         for test in filter(None, map(case.get, OF_ONE_STEP)):
-            for check in test.checks(case, lift):
-                if check.status != "pass" or not isinstance(test, SampleSize):  # it counts rows
-                    yield check
+            # The horizon counts episodes, in place of the effective rows.
+            yield from (c for c in test.checks(case, lift) if c.name != "effective sample size")
 
     def figures(self, case: Case) -> dict[str, Any]:
         tests = filter(None, map((case := stepwise(case)).get, OF_ONE_STEP))
@@ -117,7 +116,9 @@ class FreshDraws(Diagnostic):
         counts = case[Counts]
         score = ratio(advantage, counts.by_bucket) * (counts.total / counts.decisions)
         gap, low, high = bounds(score, 1 - ALARM)
-        if case.deciding.uses_model and (low > 0 or high < 0) and could_mislead(abs(gap), lift):
+        rounding = 1e-9 * case.scorer.checked.profile.rewards[case.metric].largest
+        moved = low > rounding or high < -rounding
+        if case.deciding.uses_model and moved and could_mislead(abs(gap), lift):
             yield found(
                 "predictions balanced",
                 True,

@@ -38,8 +38,8 @@ class EpisodeOverlap(Overlap):
 
 @dataclass(frozen=True)
 class StepNoise(Noise):
-    """The lift is Σ γᵗ (ρ − 1) δ. So the noise is that of δ, whose moments at each step are known
-    from all the rows that took the candidate's action there, and not from the few heavy ones."""
+    """The lift's noise is Σ γᵗ (ρ − 1) δ. The moments of δ at each step are taken from all the
+    rows that took the candidate's action there, and not from the few heavy ones."""
 
     @classmethod
     def key(cls, policy: str, metric: str, gaps: Container[str]) -> Key:

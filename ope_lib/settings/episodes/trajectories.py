@@ -13,7 +13,6 @@ from ope_lib.arrays import Bools, Floats
 from ope_lib.errors import DataError
 from ope_lib.inference.score import SumBy
 from ope_lib.lazy import lazy
-from ope_lib.limits import LARGEST
 from ope_lib.log.groups import Columns, by_group, product_before
 from ope_lib.log.join import Joined
 from ope_lib.log.merge import merge
@@ -21,6 +20,8 @@ from ope_lib.log.table import Job, jobs
 from ope_lib.parallel import run
 from ope_lib.scoring.batch import ScoredBatch, Scorer
 from ope_lib.study import Study
+
+HEAVIEST = 1e30  # of a product of weights, whose fourth power must fit in a float
 
 
 @dataclass(frozen=True)
@@ -40,7 +41,7 @@ class Weights:
 
     @lazy
     def normaliser(self) -> Floats:
-        return np.divide(1, self.mean, where=self.mean > 1 / LARGEST, out=np.zeros(len(self.rows)))
+        return np.divide(1, self.mean, where=self.mean > 1 / HEAVIEST, out=np.zeros(len(self.rows)))
 
 
 @dataclass(frozen=True)
@@ -123,9 +124,9 @@ def _along(study: Study, steps: int, rows: Columns, opens: Bools) -> tuple[Colum
         named = partial(column, study, policy=policy)
         own = found[named("own")] = rows[named("own")]
         before = found[named("before")] = product_before(own, opens)
-        if not before.max() < LARGEST:
+        if not before.max() < HEAVIEST:
             raise DataError(
-                f"The weights of {policy!r} multiply to more than {LARGEST:g} in one episode, "
+                f"The weights of {policy!r} multiply to more than {HEAVIEST:g} in one episode, "
                 "which right propensities never do. Give each row the probability of its own "
                 "action, and not a product over the steps."
             )
