@@ -1,7 +1,7 @@
 """The two deployments of a served study: its gate, and its evaluation."""
 
 from collections.abc import Callable
-from contextlib import nullcontext, suppress
+from contextlib import AbstractContextManager, nullcontext, suppress
 from datetime import date, time
 from functools import partial
 from typing import Annotated, Any, Literal
@@ -68,7 +68,7 @@ def gate_flow(
     Args:
         study: The name of a served study.
         first_day: In the study's time zone. Leave both days out for the latest complete window.
-        last_day: It is included. Leave it out for the one window at the first day.
+        last_day: The last day to include. Leave it out for the one window at the first day.
         start: In place of days: a time in the study's zone, such as 2026-03-11 06:00.
         end: Use rows before this time. Leave it out for the one window at the start.
     """
@@ -78,8 +78,8 @@ def gate_flow(
     visit, run = Visit.of(served, served.study, window), runtime.flow_run.id
     _name_run(visit, "gate")
     send_again(served)
-    due = _arrears(served, window, run) if window and not asked else []
-    with refusals_announced(served) as refusals:
+    with faults_announced(served), refusals_announced(served) as refusals:
+        due = _arrears(served, window, run) if window and not asked else []
         if due and window:
             whole = Window(start=due[0].start, end=window.end)
             _rename(f"{study} {whole.label(served.study.timezone)} catch-up")
@@ -110,7 +110,7 @@ def run_flow(
     Args:
         study: The name of a served study.
         first_day: In the study's time zone. Leave both days out for the latest complete window.
-        last_day: It is included. Leave it out for the one window at the first day.
+        last_day: The last day to include. Leave it out for the one window at the first day.
         start: In place of days: a time in the study's zone, such as 2026-03-11 06:00.
         end: Use rows before this time. Leave it out for the one window at the start.
         candidates: One to a box: a name of the study's, or NAME=SPEC, such as even=uniform.
@@ -135,7 +135,7 @@ def run_flow(
         here = f"/runs/flow-run/{runtime.flow_run.id}"
         log_link(admitted.gate_runs, f"The evaluation of {visit.label}", here)
         return _evaluate(admitted, served)
-    with refusals_announced(served) as refusals:
+    with _watched(visit, served), refusals_announced(served) as refusals:
         outcome = _gate(visit, refusals)
     if not isinstance(outcome, Admitted):
         if not visit.trial:
@@ -227,7 +227,7 @@ def _pass_on(admitted: Admitted, run: str) -> State[Any]:
 
 def _evaluate(admitted: Admitted, served: Served) -> State[None]:
     visit, gated, tasks = admitted.visit, admitted.gated, Tasks()
-    with nullcontext() if visit.trial else faults_announced(served), tasks.cache.until_done():
+    with _watched(visit, served), tasks.cache.until_done():
         result, scored = conclude(gated, cross_fit(gated, tasks), tasks)
         folder = store_result(admitted, result, scored)
         publish(result, folder, "trial" if visit.trial else "", served=True)
@@ -237,6 +237,11 @@ def _evaluate(admitted: Admitted, served: Served) -> State[None]:
     alone = "This window alone: " if visit.accumulates else ""
     message = public(f"{alone}{' '.join(summary(result))} The report is under Artifacts.")
     return _minding_alerts(served, Completed(message=without_flags(message)))
+
+
+def _watched(visit: Visit, served: Served) -> AbstractContextManager[None]:
+    """Whoever started a trial is looking at it, and needs no alert."""
+    return nullcontext() if visit.trial else faults_announced(served)
 
 
 def _review(served: Served) -> None:

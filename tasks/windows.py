@@ -62,7 +62,7 @@ def show_trend(served: Served) -> None:
             key=artifact_key(trend.name, "trend"),
             type="markdown",
             data=trend_markdown(trend),
-            description=(verdicts := escape(summary(trend))),
+            description=(verdicts := "  \n".join(map(escape, summary(trend)))),
             flow_run_id=runtime.flow_run.id,
         )
         made = client.create_artifact(artifact).id

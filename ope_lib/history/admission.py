@@ -19,6 +19,7 @@ from ope_lib.errors import DataError
 from ope_lib.files import write_atomically, writing
 from ope_lib.gate.gate import ROWS_PRESENT, record_checks
 from ope_lib.gate.reward_events import YOUNG, too_young
+from ope_lib.gate.rule import MOST_EXAMPLES
 from ope_lib.history.drift import compare, profile_of
 from ope_lib.history.editions import editions_of
 from ope_lib.history.inputs import inputs_of
@@ -141,9 +142,9 @@ def _against_history(
             old for old in counted + waiting if old.window and not old.window.overlaps(window)
         ]
         repeats = keep_ids(gated, store.folder(record), [store.folder(old) for old in others])
-        first = log.locate(int(repeats[0])) if len(repeats) else None
-        found.append(_ids_check(column, len(repeats), first, visit.study.drop_invalid))
-        if first and visit.study.drop_invalid:
+        places = [log.locate(int(row)) for row in repeats[:MOST_EXAMPLES]]
+        found.append(_ids_check(column, len(repeats), places, visit.study.drop_invalid))
+        if places and visit.study.drop_invalid:
             gated = validate(visit.study, log, gated.scratch, validator, repeats)
     record.profile = profile_of(gated, window)
     earlier = [
@@ -168,7 +169,7 @@ def _waits(record: Record, counted: list[Record]) -> bool:
     return not any(old.window == record.window and old.gated > record.gated for old in counted)
 
 
-def _ids_check(column: str, repeats: int, first: str | None, dropped: bool) -> Check:
+def _ids_check(column: str, repeats: int, places: list[str], dropped: bool) -> Check:
     name = "ids new"
     if not repeats:
         return Check(name=name, status="pass", message="No other window has one of these ids.")
@@ -176,11 +177,12 @@ def _ids_check(column: str, repeats: int, first: str | None, dropped: bool) -> C
         name=name,
         status="warn" if dropped else "fail",
         message=f"Column {column!r} has {repeats:,} ids that another window has too "
-        f"(first: {first}).{' Their rows were dropped.' if dropped else ''}",
+        f"(first: {places[0]}).{' Their rows were dropped.' if dropped else ''}",
         remedy="Remove events that were logged twice; drop_invalid keeps those that came first.",
         column=column,
         rows=repeats,
-        example=first,
+        example=places[0],
+        more_examples=places[1:],
     )
 
 

@@ -17,6 +17,8 @@ from ope_lib.history.windows import joined
 from ope_lib.pipeline import read, workspace
 from ope_lib.words.text import counted
 
+MOST_REASONS = 10  # in one message
+
 
 @dataclass
 class Refusals:
@@ -45,6 +47,7 @@ class Refusals:
             by_reason.setdefault(reason, []).append(visit)
         empty = by_reason.pop("", [])
         lines = [f"{self._spans(visits)}: {reason}" for reason, visits in by_reason.items()]
+        lines[MOST_REASONS:] = ["The trend lists the other failures."] * (len(lines) > MOST_REASONS)
         lines += [f"{self._spans(empty)}: no rows. {self._coverage}"] if empty else []
         return "\n".join(lines)
 

@@ -48,12 +48,14 @@ def sentence(series: Series) -> str:
     return f"{_title(series)}: {series.verdict} {basis}, lift {lift}."
 
 
-def summary(trend: Trend) -> str:
+def summary(trend: Trend) -> list[str]:
     lines = [sentence(series) for series in trend.series[:MOST_CHARTS]] or [_NOTHING]
     lines += [f"And {more} more."] if (more := len(trend.series[MOST_CHARTS:])) else []
     if trend.runs:
-        lines.append(f"The latest is {trend.runs[-1].label}: {trend.runs[-1].status}.")
-    return " ".join(lines)
+        last = trend.runs[-1]
+        ended = {"failed": "failed the gate", "empty": "is empty"}.get(last.status, "was evaluated")
+        lines.append(f"The latest, {last.label}, {ended}.")
+    return lines
 
 
 def trend_markdown(trend: Trend) -> str:

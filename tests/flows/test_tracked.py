@@ -10,7 +10,7 @@ from prefect.settings import get_current_settings, temporary_settings
 from ope_lib import GateError, Study
 from ope_lib.flows import validate_flow
 from ope_lib.flows.served import EMPTY, gate_flow, run_flow
-from ope_lib.history import arrears
+from ope_lib.history import arrears, snapshot
 from ope_lib.history.admission import hand_over
 from ope_lib.history.served import STUDIES
 from ope_lib.tasks.publishing import artifact_key
@@ -68,6 +68,15 @@ def test_a_ticket_in_a_copied_run_stands_for_its_window(api, tmp_path, monkeypat
     shutil.rmtree(served.store.private("waiting") / ticket)
     assert run_flow("copied", ticket=ticket, return_state=True).is_completed()
     assert [point.label for point in trend(served).series[0].points] == ["2026-03-01"]
+
+
+def test_a_fault_of_ours_in_the_gate_is_announced(api, tmp_path, monkeypatch):
+    write_night(tmp_path, night(0))
+    monkeypatch.setenv(STUDIES, str(write_study(tmp_path, "faulty").path))
+    monkeypatch.setattr(snapshot, "read_window", lambda *given: 1 / 0)
+    assert gate_flow("faulty", first_day="2026-03-01", return_state=True).is_failed()
+    (event,) = until(lambda: api.events("faulty", "ope.run.failed"))
+    assert event["reason"].startswith("ZeroDivisionError")
 
 
 def test_our_own_server_is_not_called_through_a_proxy(tmp_path):
