@@ -39,9 +39,8 @@ class Events(Diagnostic):
 
     @classmethod
     def of(cls, scores: Scores) -> Self:
-        weight = scores.batch.counted(scores.weight)
-        counted = events(scores) * weight
-        return cls(counted.sum(1), counted @ weight)
+        weight, marked = scores.batch.counted(scores.weight), events(scores)
+        return cls(marked @ weight, marked @ (weight * weight))
 
     def checks(self, case: Case, lift: Interval) -> Iterator[Check]:
         metric, in_log, weights = case.metric, case[Production].events[None], case[Overlap]

@@ -35,18 +35,32 @@ class ScoredLog:
     diagnostics: Sequence[type[Diagnostic]]
     ranges: dict[str, tuple[float, float]]  # by metric: what a policy's value can be
     _levels: dict[tuple[str, bool, bool], float] = field(default_factory=dict)
+    _arms: dict[tuple[str, str], Arm] = field(default_factory=dict)
+    _leads: dict[tuple[str, str, str], Interval] = field(default_factory=dict)
 
     def case(self, policy: str, metric: str) -> Case:
         return Case(self.scorer, self.totals, policy, metric)
 
     def arm(self, policy: str, metric: str) -> Arm:
-        return arm_of(self.case(policy, metric))
+        if (policy, metric) not in self._arms:
+            self._arms[policy, metric] = arm_of(self.case(policy, metric))
+        return self._arms[policy, metric]
+
+    def lead(self, policy: str, rival: str, metric: str) -> Interval:
+        """One candidate's value less another's, with an interval that holds for all pairs."""
+        if policy > rival:
+            behind = self.lead(rival, policy, metric)
+            point, high, low = (x and -x for x in (behind.point, behind.low, behind.high))
+            return Interval(point=point, low=low, high=high)
+        if (key := (policy, rival, metric)) not in self._leads:
+            ours, theirs = self.arm(policy, metric), self.arm(rival, metric)
+            self._leads[key] = ours.less(theirs, self.level(metric, ours, theirs))
+        return self._leads[key]
 
     def influence(self, metric: str, lift: bool = True) -> Floats:
         """Candidates × buckets: on each one's lift, or else on its value."""
         arms = (self.arm(name, metric) for name in self.scorer.checked.study.contenders)
-        scores = (arm.score() - arm.baseline.score() if lift else arm.score() for arm in arms)
-        return np.array([score.influence() for score in scores])
+        return np.array([a.influence - a.baseline.influence if lift else a.influence for a in arms])
 
     def level(self, metric: str, arm: Arm, rival: Arm | None = None, lift: bool = True) -> float:
         """At which all candidates' lifts hold at once; or their values; or, with a `rival`, all
@@ -113,9 +127,12 @@ def _judge(
     scored: ScoredLog, arm: Arm, goal: Goal, audit: _Audit, figures: Diagnostics
 ) -> PolicyResult:
     case, level = arm.case, scored.level(goal.metric, arm)
+    reported = case.scorer.estimators.reported
     estimates = {
         name: _estimate(
-            scored, replace(arm, estimator=case.scorer.estimators.reported[name]), level
+            scored,
+            arm if name == arm.estimator.name else replace(arm, estimator=reported[name]),
+            level,
         )
         for name in case[Estimates].scores
         if not (isinstance(arm, Compound) and arm.tails) or name == arm.estimator.name
@@ -150,7 +167,7 @@ def _judge(
     if caveat := arm.estimator.caveat:
         reasons.append(("estimator", f"The estimate is {arm.estimator.name}. {caveat}"))
     sliced, clipping = slices(arm) if arm.sliced else {}, None if compound else case.get(Clipping)
-    others = {name: arm.rival(name) for name in case.study.contenders if name != case.policy}
+    others = [name for name in case.study.contenders if name != case.policy]
     covered = not any((check.name, check.status) == (mean_weight.NAME, "fail") for check in checks)
     return PolicyResult(
         estimator=arm.estimator.name,
@@ -166,9 +183,7 @@ def _judge(
         estimates=estimates,
         diagnostics=figures,
         audit=checks,
-        versus={
-            n: arm.less(other, scored.level(goal.metric, arm, other)) for n, other in others.items()
-        },
+        versus={name: scored.lead(case.policy, name, goal.metric) for name in others},
         clipping=clipping.curve(case) if clipping else [],
         periods=sliced.pop(PERIODS, []),
         segments=sliced,

@@ -11,6 +11,7 @@ from scipy.special import ndtr, ndtri, stdtrit
 from ope_lib.arrays import Floats
 from ope_lib.inference.buckets import folded
 from ope_lib.inference.score import Score
+from ope_lib.kernels import compiled
 from ope_lib.result_fields import Interval
 
 MOST_SURPRISE = 15  # times the events that the model expects; one heavy row expects next to none
@@ -18,51 +19,76 @@ FEWEST_DEGREES = 10  # the kurtosis of a handful of outliers says little; skew w
 RESAMPLES = 4_000
 RESAMPLED_BUCKETS = 1_024
 
+Floors = tuple[float, float]  # the least variance to assume below an estimate, and above it
 
-def analytic(
-    score: Score, level: float, floors: tuple[float, float] = (0, 0), third: float = 0
+
+def analytic(score: Score, level: float, floors: Floors = (0, 0), third: float = 0) -> Interval:
+    return around(score.value, score.influence(), level, floors, third)
+
+
+def around(
+    point: float, influence: Floats, level: float, floors: Floors = (0, 0), third: float = 0
 ) -> Interval:
-    point, low, high = bounds(score, level, floors, third)
-    return Interval(point=point, low=low, high=high)
+    below, above = _reaches(influence[None], level, floors, third)[:, 0].tolist()
+    return Interval(point=point, low=point - below, high=point + above)
 
 
 def bounds(
-    score: Score, level: float, floors: tuple[float, float] = (0, 0), third: float = 0
+    score: Score, level: float, floors: Floors = (0, 0), third: float = 0
 ) -> tuple[Any, Any, Any]:
+    """The point and both ends, for a score with any leading axes."""
+    point, influence = score.value, score.influence()
+    rows = influence.reshape(-1, influence.shape[-1])
+    below, above = _reaches(rows, level, floors, third).reshape(2, *influence.shape[:-1])
+    with np.errstate(all="ignore"):
+        return point, point - below, point + above
+
+
+def _reaches(influence: Floats, level: float, floors: Floors, third: float) -> Floats:
     """Student's t with degrees of freedom from the kurtosis, widened on the side of the skew.
 
     The skew term is the first of the Cornish-Fisher expansion for a studentised mean. With a few
     large weights, the sample's skew can have the wrong sign. So the other side is shortened only
     by as much of it as `third`, the third moment that the rewards' noise should bring, confirms.
-    `floors` are the least variance to assume below the estimate, and above it.
     """
-    point, influence = score.value, score.influence()
-    count, z = influence.shape[-1], ndtri((1 + level) / 2)
-    with np.errstate(all="ignore"):
-        influence -= influence.mean(-1, keepdims=True)
-        squares = influence * influence
-        spread = squares.sum(-1)
-        below, above = (
-            np.sqrt(np.maximum(spread * count / np.float64(count - 1), floor)) for floor in floors
-        )
-        skew = np.nan_to_num(np.vecdot(squares, influence) / spread**1.5)
-        widest = np.maximum(below, above)
-        expected = np.nan_to_num(third / widest**3)
-        confirmed = np.clip(expected, np.minimum(skew, 0), np.maximum(skew, 0))
+    quantile, least = (1 + level) / 2, np.array(floors, float)
+    degrees, terms = _reach_terms(influence, least, float(third), level, ndtri(quantile))
+    return np.asarray(np.maximum(terms[0] * stdtrit(degrees, quantile) + terms[1], terms[2]))
+
+
+@compiled(fastmath={"reassoc"}, error_model="numpy")
+def _reach_terms(
+    influence: Floats, floors: Floats, third: float, level: float, z: float
+) -> tuple[Floats, Floats]:
+    """Degrees of freedom; and for each side, t's multiple, what skew adds, and the least reach."""
+    rows, count = influence.shape
+    degrees, terms, lean = np.empty(rows), np.empty((3, 2, rows)), (2 * z**2 + 1) / 6
+    for row in range(rows):
+        moves, centre, spread, cubes, fourths = influence[row], 0.0, 0.0, 0.0, 0.0
+        for bucket in range(count):
+            centre += moves[bucket]
+        centre /= count
+        for bucket in range(count):
+            move = moves[bucket] - centre
+            square = move * move
+            spread, cubes, fourths = spread + square, cubes + square * move, fourths + square**2
+        variance = spread * count / (count - 1)
+        widest = np.sqrt(np.maximum(variance, max(floors[0], floors[1])))
+        skew = cubes / spread**1.5 if spread**1.5 > 0 else 0.0
+        expected = third / widest**3 if widest**3 > 0 else 0.0
+        confirmed = min(max(expected, min(skew, 0.0)), max(skew, 0.0))
         # The part of the variance's error that goes with the estimate's is allowed for as skew.
-        kurtosis = np.nan_to_num(np.vecdot(squares, squares) / spread**2) - confirmed**2
-        degrees = np.maximum(2 / np.maximum(kurtosis - 1 / count, 1e-12), FEWEST_DEGREES)
-        t, lean = stdtrit(np.minimum(degrees, count - 1), (1 + level) / 2), (2 * z**2 + 1) / 6
-
-        def reach(side: int, error: Any) -> Any:
+        kurtosis = (fourths / spread**2 if 0 < spread**2 < np.inf else 0.0) - confirmed**2
+        degrees[row] = min(max(2 / max(kurtosis - 1 / count, 1e-12), FEWEST_DEGREES), count - 1)
+        # The rule of three: so many events of the expected size may have failed to occur.
+        events = min(-np.log1p(-level), MOST_SURPRISE / expected**2)
+        for place in range(2):
+            side, error = 2 * place - 1, np.sqrt(np.maximum(variance, floors[place]))
             # Dividing agrees with the expansion, and is near the exact limit for a few events.
-            shortening = 1 + lean / z * np.maximum(-side * confirmed, 0)
-            # The rule of three: so many events of the expected size may have failed to occur.
-            events = np.minimum(-np.log1p(-level), MOST_SURPRISE / expected**2)
-            unseen = events * side * np.where(widest > 0, third / widest**2, 0)
-            return np.maximum(error * (t + lean * np.maximum(side * skew, 0)) / shortening, unseen)
-
-        return point, point - reach(-1, below), point + reach(1, above)
+            terms[0, place, row] = error = error / (1 + lean / z * max(-side * confirmed, 0.0))
+            terms[1, place, row] = error * lean * max(side * skew, 0.0)
+            terms[2, place, row] = events * side * third / widest**2 if widest > 0 else 0.0
+    return degrees, terms
 
 
 def fieller(top: Score, bottom: Score, known: Interval, level: float) -> Interval:

@@ -11,11 +11,13 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Any
+from weakref import ref
 
 import numpy as np
 
 from ope_lib.arrays import Bools, Floats, Ints
 from ope_lib.kernels import add_by_cell
+from ope_lib.lazy import lazy
 
 
 @dataclass(frozen=True)
@@ -23,15 +25,19 @@ class Score:
     columns: tuple[Floats, ...]  # the last axis runs over rows, or over buckets
     formula: Callable[..., Any] = field(compare=False)  # of the columns' totals
 
-    @property
+    @lazy
+    def _totals(self) -> list[Any]:
+        return [column.sum(-1) for column in self.columns]
+
+    @lazy
     def value(self) -> Any:
         """A number, or an array of them where the columns have leading axes."""
         with np.errstate(all="ignore"):
-            return self.formula(*(column.sum(-1) for column in self.columns))
+            return self.formula(*self._totals)
 
     def influence(self) -> Floats:
         """How much each bucket moves the value: the delta method, so a ratio stays a ratio."""
-        totals = np.array(np.broadcast_arrays(*(column.sum(-1) for column in self.columns)))
+        totals = np.array(np.broadcast_arrays(*self._totals))
         count = len(totals)
         # The complex step gives any formula's derivative to machine precision.
         step = 1e-30 * np.eye(count).reshape(count, count, *[1] * (totals.ndim - 1))
@@ -90,16 +96,16 @@ class SumBy:
 
     def __init__(self, bins: Ints, shape: tuple[int, ...], row_weight: Floats | None) -> None:
         self._bins, self._shape, self._row_weight = bins, shape, row_weight
-        # Estimators share columns. Holding each one keeps its id from being used again.
-        self._done: dict[int, tuple[Floats, Floats]] = {}
+        # Estimators share columns. They are held weakly, or all candidates' would pile up.
+        self._done: dict[int, tuple[ref[Floats], Floats]] = {}
 
     def __call__(self, column: Floats) -> Floats:
-        if id(column) not in self._done:
+        if id(column) not in self._done or self._done[id(column)][0]() is not column:
             weighted = column if self._row_weight is None else column * self._row_weight
-            self._done[id(column)] = column, self._sum(weighted)
+            self._done[id(column)] = ref(column), self._sum(weighted)
         return self._done[id(column)][1]
 
-    def count(self, among: Bools | None = None) -> Floats:
+    def count(self, among: Floats | Bools | None = None) -> Floats:
         """The number of rows in each bin, whatever their weights."""
         return self._sum(ones(len(self._bins)) if among is None else among)
 

@@ -5,7 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterable
 from dataclasses import dataclass, fields, is_dataclass, replace
 from functools import reduce
+from itertools import repeat
 from typing import Any, TypeVar
+
+import numpy as np
 
 T = TypeVar("T")
 
@@ -26,21 +29,29 @@ class Span:
         return cls(float(values.min()), float(values.max())) if len(values) else cls()
 
 
-def merge(a: Any, b: Any) -> Any:
-    """Numbers and arrays add, sets and spans unite, and containers merge item by item."""
+def merge(a: Any, b: Any, added: dict[tuple[int, int], Any] | None = None) -> Any:
+    """Numbers and arrays add, sets and spans unite, and containers merge item by item.
+
+    An array that is in several places is `added` once, and stays one array.
+    """
+    added = {} if added is None else added
     if a is None or b is None:
         return b if a is None else a
+    if isinstance(a, np.ndarray):
+        if (key := (id(a), id(b))) not in added:
+            added[key] = a + b
+        return added[key]
     if isinstance(a, Span):
         return Span(min(a.low, b.low), max(a.high, b.high))
     if isinstance(a, set):
         return a | b
     if isinstance(a, dict):
-        return {key: merge(a.get(key), b.get(key)) for key in a | b}
+        return {key: merge(a.get(key), b.get(key), added) for key in a | b}
     if isinstance(a, tuple):
-        return tuple(map(merge, a, b))
+        return tuple(map(merge, a, b, repeat(added)))
     if is_dataclass(a) and not isinstance(a, type):
-        summed = (field.name for field in fields(a) if field.compare)
-        return replace(a, **{name: merge(getattr(a, name), getattr(b, name)) for name in summed})
+        names = (field.name for field in fields(a) if field.compare)
+        return replace(a, **{n: merge(getattr(a, n), getattr(b, n), added) for n in names})
     return a + b
 
 

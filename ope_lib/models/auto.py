@@ -27,7 +27,7 @@ def fit_auto(examples: Examples, seed: int) -> RewardModel:
     smooth = fit_smooth(examples, curved=True)
     if (
         len(examples.reward) < FEWEST_ROWS_TO_BOOST
-        or len(np.unique(examples.group)) < FEWEST_UNITS_TO_BOOST
+        or np.count_nonzero(np.bincount(examples.group)) < FEWEST_UNITS_TO_BOOST
         or not _leaves_structure(smooth, examples)
     ):
         return smooth
@@ -36,6 +36,8 @@ def fit_auto(examples: Examples, seed: int) -> RewardModel:
 
 def _leaves_structure(model: RewardModel, examples: Examples) -> bool:
     """Testing first saves the time that trees take, and that of importing scikit-learn."""
+    if not (examples.context.levels or examples.actions.levels or examples.pair.size):
+        return False
     sample = sample_for_screening(examples)
     residual = relative_weights(sample) * (sample.reward - predict_logged(model, sample))
     logged = sample.actions.where(sample.action).beside(Features.of_numbers(sample.pair))

@@ -31,9 +31,15 @@ def relative_weights(examples: Examples) -> Floats:
     return np.asarray(examples.weight / examples.weight.mean())
 
 
+def renumbered(codes: Ints) -> tuple[Ints, Ints]:
+    """The codes that occur, and each row's place among them: numpy's unique, without its sort."""
+    occurs = np.bincount(codes) > 0
+    return np.flatnonzero(occurs), (occurs.cumsum() - 1)[codes]
+
+
 def held_out(group: Ints, seed: int) -> Bools:
     """The rows of a random fifth of the units; none if there are fewer than five."""
-    units, unit = np.unique(group, return_inverse=True)
+    units, unit = renumbered(group)
     return np.random.default_rng(seed).permutation(len(units))[unit] < len(units) // 5
 
 

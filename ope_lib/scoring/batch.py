@@ -126,6 +126,16 @@ class ScoredBatch:
         found: T = self._done[key]
         return found
 
+    def of_metric(self, metric: str) -> dict[Any, Any]:
+        """A place for what is worked out for one metric."""
+        kept: dict[Any, Any] = self._done.setdefault((self.of_metric, metric), {})
+        return kept
+
+    def finish(self, metric: str) -> None:
+        """So that memory does not grow with the metrics."""
+        for compute in (self.predict, self.of_metric):
+            self._done.pop((compute, metric), None)
+
     def forget(self) -> None:
         """What `once` keeps refers back to the batch, and would wait for the garbage collector."""
         self._done.clear()
@@ -232,3 +242,9 @@ class Scores:
     @lazy
     def audited(self) -> Rows:
         return self.rows.weighted(self.weight)
+
+    def for_model(self, compute: Callable[[Scores], T]) -> T:
+        """Once for all candidates that share a reward model."""
+        key, done = (compute, id(self.predictions.q_shared)), self.batch.of_metric(self.metric)
+        found: T = done[key] if key in done else done.setdefault(key, compute(self))
+        return found

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import partial, reduce
+from operator import sub
 
 import numpy as np
 
@@ -13,9 +14,10 @@ from ope_lib.inference import intervals
 from ope_lib.inference.betting import bounded_value
 from ope_lib.inference.score import Score
 from ope_lib.inference.shocks import Shocks
+from ope_lib.lazy import lazy
 from ope_lib.result_fields import Interval
 from ope_lib.scoring.batch import PERIODS
-from ope_lib.scoring.noise import Noise, Term, expected_third_moment, least_variance
+from ope_lib.scoring.noise import ArmNoise, Noise, expected_noise
 from ope_lib.scoring.statistics import Counts, Estimates, Overlap, Production
 from ope_lib.scoring.totals import Case
 
@@ -48,7 +50,7 @@ class Arm:
     def largest(self) -> float:
         return self.case.scorer.checked.profile.rewards[self.case.metric].largest
 
-    @property
+    @lazy
     def baseline(self) -> Arm:
         if self.case.study.baseline is None:
             return replace(self, production=True)
@@ -106,7 +108,9 @@ class Arm:
             )
             found = intervals.widened(found, varied[0].around(found.point, level, own - tested))
         noise = ROUNDING_ERROR * self.largest
-        return Interval(**{end: 0 if x and abs(x) <= noise else x for end, x in found})
+        return found.model_copy(
+            update={n: 0.0 for n, x in vars(found).items() if x and abs(x) <= noise}
+        )
 
     def shocks(self, other: Arm) -> tuple[Shocks, str] | None:
         """How the lift varies between periods, and what those are, if it does beyond chance."""
@@ -132,31 +136,41 @@ class Arm:
     def _deciding(self) -> Arm:
         return replace(self, estimator=self.case.deciding)
 
-    def least_variance(self, other: Arm | None = None) -> tuple[float, float]:
-        return least_variance(terms) if (terms := self._noise_terms(other)) else (0, 0)
+    def least_variance(self, other: Arm | None = None) -> intervals.Floors:
+        return self._expected(other)[0]
 
-    def _noise_terms(self, other: Arm | None) -> list[Term]:
+    def _expected(self, other: Arm | None) -> tuple[intervals.Floors, float]:
+        """What the rewards should bring to its value, or to its lead over the other."""
         arms = [self] if other is None else [self, other]
-        if not all(arm._keeps_weights for arm in arms):
-            return []
-        return [(a.case, a.production, s) for a, s in zip(arms, (1, -1), strict=False)]
+        known = [arm._noise for arm in arms if arm._noise]
+        return expected_noise(known) if len(known) == len(arms) else ((0, 0), 0)
+
+    @lazy
+    def _noise(self) -> ArmNoise | None:
+        return ArmNoise.of(self.case, self.production) if self._keeps_weights else None
+
+    @lazy
+    def _scores(self) -> tuple[Score, Score]:
+        return self.score(), self.score(wary=True)
+
+    @lazy
+    def influence(self) -> Floats:
+        return self._scores[0].influence()
 
     def _interval(self, other: Arm | None, level: float) -> Interval:
         """A tuned parameter is the luckiest, and biased, so a warier one's interval is added."""
-        study = self.case.study
+        study, arms = self.case.study, [self] if other is None else [self, other]
 
-        def around(score: Score) -> Interval:
+        def around(wary: bool) -> Interval:
+            scores = [arm._scores[wary] for arm in arms]
             if study.interval == "bootstrap":
-                return intervals.bootstrap(score, level, study.seed)
-            third = expected_third_moment(terms) if (terms := self._noise_terms(other)) else 0
-            return intervals.analytic(score, level, self.least_variance(other), third)
+                return intervals.bootstrap(reduce(sub, scores), level, study.seed)
+            point = reduce(sub, (float(score.value) for score in scores))
+            moves = (s.influence() for s in scores) if wary else (arm.influence for arm in arms)
+            return intervals.around(point, reduce(sub, moves), level, *self._expected(other))
 
-        tuned, wary = (
-            self.score(wary=w) - other.score(wary=w) if other else self.score(wary=w)
-            for w in (False, True)
-        )
-        found = around(tuned)
-        return found if wary.value == tuned.value else intervals.widened(found, around(wary))
+        tuned = any(arm._scores[0].value != arm._scores[1].value for arm in arms)
+        return intervals.widened(around(False), around(True)) if tuned else around(False)
 
     @property
     def _bounded(self) -> bool:

@@ -12,13 +12,14 @@ from typing import Self
 import numpy as np
 
 from ope_lib.arrays import Floats
+from ope_lib.inference.intervals import Floors
 from ope_lib.inference.score import ones
 from ope_lib.kernels import compiled
 from ope_lib.scoring.batch import ScoredBatch, Scores
 from ope_lib.scoring.statistics import Counts, Estimates
 from ope_lib.scoring.totals import Case, Statistic
 
-Term = tuple[Case, bool, int]  # a candidate, whether it stands for production, and its sign
+BLOCK = 1024  # rows whose terms are worked out side by side, and stay in the cache
 BORROWED_EVENTS = 2
 
 
@@ -42,36 +43,40 @@ class Noise(Statistic):
 
     @classmethod
     def of(cls, scores: Scores) -> Self:
-        batch, span = scores.batch, scores.batch.checked.profile.rewards[scores.metric]
-        weights = batch.once(_weights, batch)
-        own = weights[0], weights[_place(scores.batch.study.policies, scores.policy)]
-        q, reward = (scores.predictions.q_shared, scores.predictions.q_logged), scores.rows.reward
+        batch, policy, q = scores.batch, scores.policy, scores.predictions
         # A refined q holds only where the candidate plays, and row weights may differ there.
-        refined = any(scores.policy in fold for fold in batch.nuisances.refinements(scores.metric))
-        played, size = bool(refined or batch.study.row_weight), batch.counted(ones(len(batch)))
-        low, width = float(span.low), float(span.high - span.low or 1.0)
-        sums = [
-            _sums(u, predicted, reward, size, weights, low, width, played)
-            for u, predicted in zip(own, q, strict=True)
-        ]
-        alone, paired = (np.stack(each, 1) for each in zip(*sums, strict=True))
-        residual, clustered = reward - q[0], batch.checked.schema.unit_name is not None
+        refined = any(policy in fold for fold in batch.nuisances.refinements(scores.metric))
+        own = _summed(scores, scores.weight, q.q_logged, bool(refined or batch.study.row_weight))
+        logged, error, residual = scores.for_model(_as_logged)
+        alone, paired = (np.stack(each, 1) for each in zip(logged, own, strict=True))
         return cls(
-            squared_error=float(residual @ residual),
+            squared_error=error,
             errors=alone[0],
             shape=alone[1],
             expected=paired[0],
             upward=alone[2],
             skewed=paired[1],
-            observed=paired[2] if clustered else None,
-            residual=batch.by_bucket(residual) if clustered else None,
+            observed=None if residual is None else paired[2],
+            residual=residual,
         )
 
-    def scales(self, counts: Counts) -> Floats:
-        """Variance over v(q). The candidate's rows may hold no event, so the log's count too."""
-        borrowed = BORROWED_EVENTS * counts.total / counts.action_rows.sum()
-        overall = self.errors[0] / self.shape[0]
-        return np.asarray((self.errors + borrowed * overall) / (self.shape + borrowed))
+
+def _as_logged(scores: Scores) -> tuple[tuple[Floats, Floats], float, Floats | None]:
+    batch, q = scores.batch, scores.predictions.q_shared
+    residual, clustered = scores.rows.reward - q, batch.checked.schema.unit_name is not None
+    sums = _summed(scores, ones(len(q)), q, False)
+    return sums, float(residual @ residual), batch.by_bucket(residual) if clustered else None
+
+
+def _summed(scores: Scores, own: Floats, q: Floats, played: bool) -> tuple[Floats, Floats]:
+    batch, span = scores.batch, scores.batch.checked.profile.rewards[scores.metric]
+    size, weights = batch.counted(ones(len(batch))), batch.once(_weights, batch)
+    low, width = float(span.low), float(span.high - span.low or 1.0)
+    return _sums(own, q, scores.rows.reward, size, weights, low, width, played)
+
+
+def _weights(batch: ScoredBatch) -> Floats:
+    return np.column_stack([ones(len(batch)), *map(batch.audited, batch.study.policies)])
 
 
 @compiled(fastmath={"reassoc", "arcp"}, error_model="numpy")
@@ -85,76 +90,88 @@ def _sums(
     width: float,
     played: bool,
 ) -> tuple[Floats, Floats]:
-    """Errors, shape and upward; then expected, skewed and observed, for each of the `weights`."""
-    paired, errors, shapes, upward = np.zeros((3, len(weights))), 0.0, 0.0, 0.0
-    for place in range(len(weights)):
-        other, errors, shapes, upward = weights[place], 0.0, 0.0, 0.0
-        expected, skewed, observed = 0.0, 0.0, 0.0
-        for row in range(len(q)):
-            u, share = own[row], min(max((q[row] - low) / width, 0.0), 1.0)
+    """Errors, shape and upward; then expected, skewed and observed, by column of `weights`."""
+    paired, errors, shapes, upward = np.zeros((3, weights.shape[1])), 0.0, 0.0, 0.0
+    expected, skewed, observed = np.empty(BLOCK), np.empty(BLOCK), np.empty(BLOCK)
+    for start in range(0, len(q), BLOCK):
+        rows = slice(start, start + BLOCK)
+        us, qs, rewards, sizes = own[rows], q[rows], reward[rows], size[rows]
+        for row in range(len(us)):
+            u, share = us[row], min(max((qs[row] - low) / width, 0.0), 1.0)
             # A row weight may follow the reward, so its square goes with the errors that occurred.
-            error = (size[row] * (reward[row] - q[row])) ** 2
-            shape = size[row] * (share * (1 - share) + 1e-6)  # exact for clicks
+            error = (sizes[row] * (rewards[row] - qs[row])) ** 2
+            shape = sizes[row] * (share * (1 - share) + 1e-6)  # exact for clicks
             among = min(max(u, 0.0), 1.0) if played else 1.0
             errors, shapes = errors + among * error, shapes + among * shape
             upward += u * u * shape * (1 - share)
-            expected += u * shape * other[row]
-            skewed += u * u * shape * (1 - 2 * share) * other[row]
-            observed += u * error * other[row]
-        paired[0, place], paired[1, place], paired[2, place] = expected, skewed, observed
+            expected[row], observed[row] = u * shape, u * error
+            skewed[row] = u * u * shape * (1 - 2 * share)
+        others = weights[rows]
+        for row in range(len(us)):
+            if us[row] != 0:  # as it is in few rows, for a candidate that picks one action
+                for place in range(weights.shape[1]):
+                    paired[0, place] += expected[row] * others[row, place]
+                    paired[1, place] += skewed[row] * others[row, place]
+                    paired[2, place] += observed[row] * others[row, place]
     return np.array([errors, shapes, upward]), paired
 
 
-def least_variance(terms: list[Term]) -> tuple[float, float]:
-    """Of a value or of a difference: below its estimate, and above."""
-    places = _places(terms)
-    signs, counts = np.array([sign for _, _, sign in terms]), terms[0][0][Counts]
-    whole, sides = 0.0, np.zeros(2)
-    for (case, logger, sign), place in zip(terms, places, strict=True):
-        noise, own = case[Noise], int(not logger)
-        scale, expected = noise.scales(counts)[own], noise.expected[own]
-        whole += scale * sign * (expected[places] @ signs)
-        sides += scale * np.array([expected[place] - noise.upward[own], noise.upward[own]])[::sign]
-    floors = np.minimum(max(whole, 0), 2 * sides) * _design_effect(terms) / counts.decisions**2
-    return floors[0], floors[1]
+@dataclass(frozen=True, eq=False)
+class ArmNoise:
+    """The part of a case's Noise that is the candidate's, or production's."""
+
+    place: int  # among the weights
+    expected: list[float]  # this and the next two are in the reward's own units
+    upward: float
+    skewed: list[float]
+    observed: Floats | None
+    by_unit: Floats | None  # its errors by bucket, centred
+    decisions: float
+
+    @classmethod
+    def of(cls, case: Case, production: bool) -> ArmNoise:
+        noise, counts, own, by_unit = case[Noise], case[Counts], int(not production), None
+        span = case.scorer.checked.profile.rewards[case.metric]
+        # Variance over v(q). The candidate's rows may hold no event, so the log's count too.
+        borrowed = BORROWED_EVENTS * counts.total / counts.action_rows.sum()
+        overall, width = noise.errors[0] / noise.shape[0], span.high - span.low or 1.0
+        scale = (noise.errors[own] + borrowed * overall) / (noise.shape[own] + borrowed)
+        # As if each reward were a beta variable. Row weights may follow it, and turn the skew.
+        share = 0 if case.study.row_weight else min(scale / width**2, 1)
+        if noise.residual is not None:
+            by_unit = noise.residual if production else case[Estimates].correction
+            by_unit = by_unit - counts.by_bucket * by_unit.sum() / counts.total
+        return cls(
+            0 if production else 1 + list(case.study.policies).index(case.policy),
+            (scale * noise.expected[own]).tolist(),
+            float(scale * noise.upward[own]),
+            (width**3 * 2 * share**2 / (1 + share) * noise.skewed[own]).tolist(),
+            None if noise.observed is None else noise.observed[own],
+            by_unit,
+            counts.decisions,
+        )
 
 
-def _design_effect(terms: list[Term]) -> float:
+def expected_noise(arms: list[ArmNoise]) -> tuple[Floors, float]:
+    """Of a value or of a difference: the least variance on each side, and the third moment."""
+    signed = list(zip(arms, (1, -1), strict=False))
+    whole = below = above = third = 0.0
+    for arm, sign in signed:
+        whole += sign * sum(theirs * arm.expected[other.place] for other, theirs in signed)
+        lower, upper = (arm.expected[arm.place] - arm.upward, arm.upward)[::sign]
+        below, above = below + lower, above + upper
+        cubes = 4 * arm.skewed[arm.place] - 3 * sum(arm.skewed[other.place] for other in arms)
+        third += sign * cubes  # its part of (u − w')³
+    effect, size = _design_effect(signed), arms[0].decisions
+    below, above = (min(max(whole, 0), 2 * side) * effect / size**2 for side in (below, above))
+    return (below, above), third * effect**2 / size**3
+
+
+def _design_effect(signed: list[tuple[ArmNoise, int]]) -> float:
     """A unit's rows may add to each other's noise, or cancel it."""
-    places, counts = _places(terms), terms[0][0][Counts]
-    signs = np.array([sign for _, _, sign in terms])
-    apart, by_unit = 0.0, np.zeros_like(counts.by_bucket)
-    for case, logger, sign in terms:
-        noise = case[Noise]
-        if noise.observed is not None and noise.residual is not None:
-            apart += sign * (noise.observed[int(not logger), places] @ signs)
-            by_unit += sign * (noise.residual if logger else case[Estimates].correction)
-    together = np.square(by_unit - counts.by_bucket * by_unit.sum() / counts.total).sum()
-    return float(together / apart) if apart > 0 else 1.0
-
-
-def expected_third_moment(terms: list[Term]) -> float:
-    """Of the same noise, as if each reward were a beta variable on the rewards' span."""
-    places, first, third = _places(terms), terms[0][0], 0.0
-    if first.study.row_weight:  # they may follow the reward, and turn the skew
-        return 0.0
-    span = first.scorer.checked.profile.rewards[first.metric]
-    width = span.high - span.low or 1.0
-    for (case, logger, sign), place in zip(terms, places, strict=True):
-        noise, own = case[Noise], int(not logger)
-        scale, skewed = min(noise.scales(first[Counts])[own] / width**2, 1), noise.skewed[own]
-        cubes = 4 * skewed[place] - 3 * skewed[places].sum()  # its part of (u − w')³
-        third += sign * width**3 * 2 * scale**2 / (1 + scale) * cubes
-    return third * _design_effect(terms) ** 2 / first[Counts].decisions ** 3
-
-
-def _places(terms: list[Term]) -> list[int]:
-    return [0 if logger else _place(case.study.policies, case.policy) for case, logger, _ in terms]
-
-
-def _weights(batch: ScoredBatch) -> Floats:
-    return np.array([ones(len(batch)), *map(batch.audited, batch.study.policies)])
-
-
-def _place(policies: dict[str, object], name: str) -> int:
-    return 1 + list(policies).index(name)
+    apart, together = 0.0, np.zeros(1)
+    for arm, sign in signed:
+        if arm.observed is not None and arm.by_unit is not None:
+            apart += sign * sum(theirs * arm.observed[other.place] for other, theirs in signed)
+            together = together + sign * arm.by_unit
+    return float(together @ together / apart) if apart > 0 else 1.0

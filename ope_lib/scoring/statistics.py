@@ -125,7 +125,7 @@ class Production(Statistic):
             batch.by_bucket(reward),
             value.map(batch.by_bucket),
             {cut: value.map(by) for cut, by in batch.cuts.items()},
-            {None: np.count_nonzero(is_event, 1)}
+            {None: is_event.sum(1)}
             | {
                 cut: np.array([by.count(e).sum(1) for e in is_event])
                 for cut, by in batch.cuts.items()
@@ -192,10 +192,14 @@ def effective(total: Floats | float, squares: Floats | float) -> Floats:
     return size
 
 
-def events(scores: Scores) -> np.ndarray:
-    """Which rewards are above the lowest, and which are below the highest."""
+def events(scores: Scores) -> Floats:
+    """1 for the rewards that are above the lowest, and for those below the highest."""
+    return scores.for_model(_events)
+
+
+def _events(scores: Scores) -> Floats:
     reward, span = scores.rows.reward, scores.batch.checked.profile.rewards[scores.metric]
-    return np.array([reward > span.low, reward < span.high])
+    return np.array([reward > span.low, reward < span.high], float)
 
 
 def by_weight(scores: Scores) -> SumBy:

@@ -79,6 +79,7 @@ def with_rewards(batch: ScoredBatch) -> Iterator[tuple[str, ScoredBatch]]:
     for metric, reward in batch.decisions.rewards.items():
         if metric not in batch.checked.profile.gaps:
             yield metric, batch
+            batch.finish(metric)
         elif len(rows := batch.decisions.where(~np.isnan(reward))):
             yield metric, (part := batch.scorer.score(batch.scorer, rows))
             part.forget()

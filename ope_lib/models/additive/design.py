@@ -13,7 +13,12 @@ from ope_lib.models.additive.glm import Problem, regress, sigmoid
 from ope_lib.models.additive.shrinkage import FIRST_VARIANCE, Prior
 from ope_lib.models.examples import Examples, Features
 from ope_lib.models.screening import leading_first
-from ope_lib.models.subsampling import in_batches, relative_weights, sample_for_screening
+from ope_lib.models.subsampling import (
+    in_batches,
+    relative_weights,
+    renumbered,
+    sample_for_screening,
+)
 
 DESIGN_CELLS = 28_000_000  # functions × rows, at four bytes each
 FUNCTIONS = (110, 300)  # the budget's least and most
@@ -101,9 +106,9 @@ class _Design:
 
 def fit_additive(examples: Examples, logistic: bool, curved: bool) -> AdditiveModel:
     """The reward must be 0 or 1 if `logistic`, and otherwise have a variance near 1."""
-    seen, action = np.unique(examples.action, return_inverse=True)
-    unit = np.unique(examples.group, return_inverse=True)[1]
-    order = np.argsort(action, kind="stable")
+    seen, action = renumbered(examples.action)
+    unit = renumbered(examples.group)[1]
+    order = action.astype(np.min_scalar_type(len(seen))).argsort(kind="stable")  # a radix sort
     design = _choose_design(examples, curved)
     matrix = design.build(examples, order)
     weight = relative_weights(examples)[order]
@@ -128,7 +133,7 @@ def fit_additive(examples: Examples, logistic: bool, curved: bool) -> AdditiveMo
 def _choose_design(examples: Examples, curved: bool) -> _Design:
     budget = int(np.clip(DESIGN_CELLS // len(examples.reward), *FUNCTIONS))
     sample = sample_for_screening(examples)
-    action = np.unique(sample.action, return_inverse=True)[1]
+    action = renumbered(sample.action)[1]
     centred = sample.reward - sample.reward.mean()
     # Without this, every feature crossed with the action would seem to matter.
     within = centred - (np.bincount(action, centred) / np.bincount(action))[action]

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import pairwise
 
@@ -11,6 +10,7 @@ from numpy.typing import NDArray
 
 from ope_lib.arrays import Floats, Ints
 from ope_lib.kernels import add_by_cell
+from ope_lib.lazy import lazy
 from ope_lib.models.additive.shrinkage import Moments, Prior, Solution, solve, tune
 
 RUN_ROWS = 1024  # of the design at a time, to stay in the processor's cache
@@ -36,12 +36,12 @@ class Problem:
     unit: Ints  # numbered from 0
     logistic: bool
 
-    def runs(self) -> Iterator[tuple[int, slice]]:
+    @lazy
+    def runs(self) -> list[tuple[int, slice]]:
         """Short stretches of rows that share an action."""
         changes = np.flatnonzero(np.diff(self.action)) + 1
         edges = np.union1d(changes, [*range(0, len(self.action), RUN_ROWS), len(self.action)])
-        for start, end in pairwise(edges.tolist()):
-            yield self.action[start], slice(start, end)
+        return [(self.action[start], slice(start, end)) for start, end in pairwise(edges.tolist())]
 
 
 def regress(problem: Problem, prior: Prior) -> tuple[Floats, Floats]:
@@ -86,7 +86,7 @@ def _moments(problem: Problem, prior: Prior, target: Floats, precision: Floats) 
     root = np.sqrt(precision).astype(np.float32 if problem.logistic else np.float64)
     total = np.zeros((len(used) + 1, len(used) + 1))
     by_action = np.zeros((problem.action[-1] + 1, len(own), len(used) + 1))
-    for action, rows in problem.runs():
+    for action, rows in problem.runs:
         block = np.empty((len(used) + 1, rows.stop - rows.start), root.dtype)
         block[:-1], block[-1] = problem.design[used, rows], target[rows]
         block *= root[rows]
@@ -108,7 +108,7 @@ def _scores(problem: Problem, prior: Prior, solution: Solution) -> Floats:
     coefficients[:, place[prior.is_own]] = solution.own
     coefficients[:, place[~prior.is_own]] += solution.pooled
     return np.concatenate(
-        [coefficients[a] @ problem.design[used, rows] for a, rows in problem.runs()]
+        [coefficients[a] @ problem.design[used, rows] for a, rows in problem.runs]
     )
 
 

@@ -73,6 +73,7 @@ class TrainingFold:
         part, known = copy(self), ~np.isnan(self["reward", metric])
         part.rows, part.examples = self.rows[known], self.examples.where(known)
         vars(part)["_propensity"] = self._propensity[known]
+        vars(part).pop("_probabilities", None)
         return part
 
     def weight(self, policy: str) -> Floats:
@@ -90,11 +91,15 @@ class TrainingFold:
         context, action = self.examples.context.values, self.examples.action
         return probability_of(self._logger, context, action, len(self.checked.actions))
 
+    @lazy
+    def _probabilities(self) -> dict[str, Floats]:
+        return {name: self["probability", name] for name in self.refined}
+
     def _with_refinements(self, examples: Examples, metric: str) -> Nuisances:
         stacked = fit_stack(examples, self.study.seed)
         found = {
-            name: fit_refinement(stacked, examples, self["probability", name], self._propensity)
-            for name in self.refined
+            name: fit_refinement(stacked, examples, probability, self._propensity)
+            for name, probability in self._probabilities.items()
         }
         kept = {name: each for name, each in found.items() if each}
         return {("reward", metric): stacked.model, ("refinements", metric): kept}

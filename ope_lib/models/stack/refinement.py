@@ -49,10 +49,12 @@ def fit_refinement(
         stacked = tried(stacked.model, examples, played[thinned(len(played), HELD_ROWS)])
     rows, link = stacked.rows, stacked.model.link
     probability = np.nan_to_num(probability[rows])
-    weight = relative_weights(examples)[rows] * probability / propensity[rows]
+    weight = relative_weights(examples.where(rows)) * probability / propensity[rows]
     if weight.sum() ** 2 <= FEWEST_EFFECTIVE_ROWS * (weight @ weight):
         return None
     shared, share = link.log_odds(stacked.forecast.reward), link.share(examples.reward[rows])
+    if in_sample and _settled(stacked.forecast.reward, probability, examples.reward[rows], weight):
+        return None
     signals = np.column_stack([shared, _log_odds(probability), *stacked.forecast.signals])
 
     def fit(trust: float, spreads: list[float]) -> tuple[Refinement, Correction]:
@@ -70,6 +72,14 @@ def fit_refinement(
     if refinement.slopes[0] > 1:
         refinement, found = fit(1, [0, 1, 0])
     return refinement if found.gain > LEAST_GAIN and found.evidence > LEAST_EVIDENCE else None
+
+
+def _settled(forecast: Floats, probability: Floats, reward: Floats, weight: Floats) -> bool:
+    """With nothing to tell the rows apart, only the level could move, and it is nearly right."""
+    if np.ptp(forecast) or np.ptp(probability):
+        return False
+    error = reward - forecast
+    return bool((weight @ error) ** 2 < LEAST_GAIN / 2 * weight.sum() * (weight @ error**2))
 
 
 def _log_odds(probability: Floats) -> Floats:
