@@ -47,8 +47,8 @@ def assemble(
 def _notes(scorer: Scorer, trained: int) -> list[str]:
     used = scorer.checked.profile.used
     notes = [
-        f"DM, DR and SNDR are absent for {name!r}: they need its probability of every action, "
-        "and it gives only that of the logged one."
+        f"Estimators that use a model, such as DR, are absent for {name!r}: they need its "
+        "probability of every action, and it gives only that of the logged one."
         for name, source in scorer.checked.inputs.policies.items()
         if source.logged_only
     ]

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from ope_lib.report.blocks import Block, Bullets, Document, Section, Table, Text
+from ope_lib.report.blocks import Block, Bullets, Document, Group, Section, Table, Text
 from ope_lib.result_fields import LogSize, PlanFields
 from ope_lib.words.formatting import MISSING, number, percent, whole
 from ope_lib.words.text import plain, quoted
@@ -16,8 +16,10 @@ def plan_document(plan: PlanFields) -> Document:
 
 def plan_section(plan: PlanFields) -> Section:
     blocks: list[Block] = [Text(sentence) for sentence in plan_sentences(plan)]
-    blocks += [Table(_HEADERS, rows)] if (rows := _rows(plan)) else []
-    return Section("The next log", blocks + ([Bullets(plan.notes)] if plan.notes else []))
+    if rows := _rows(plan):
+        blocks.append(Group("What more exploring would give", [Table(_HEADERS, rows)]))
+    notes = [Group("Notes on the plan", [Bullets(plan.notes)])] if plan.notes else []
+    return Section("The next log", [*blocks, *notes])
 
 
 def plan_lines(plan: PlanFields) -> list[str]:

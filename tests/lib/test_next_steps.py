@@ -87,3 +87,11 @@ def test_a_result_of_the_first_release_has_its_step():
     assert result.policy().verdict == "better"
     assert [step.kind for step in result.next_steps.values()] == ["test"]
     assert "Take it to an A/B test." in result.to_html()
+
+
+def test_a_veto_of_the_first_release_shows_as_held_back():
+    stored = results.mixed().to_dict()
+    for metric in stored["metrics"].values():
+        del metric["policies"]["slow"]["reason_kinds"]  # which it did not store
+    opened = Result.model_validate(stored)
+    assert opened.policy("slow").held_back and opened.next_steps == results.mixed().next_steps
