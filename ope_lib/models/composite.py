@@ -28,8 +28,9 @@ class Rescaled:
 
     def predict(self, context: Floats, actions: Ints, pair: Floats | None = None) -> Floats:
         predicted = self.model.predict(context, actions, pair)
-        predicted *= self.factor
-        predicted += self.offset
+        if (self.offset, self.factor) != (0, 1):
+            predicted *= self.factor
+            predicted += self.offset
         return predicted
 
 

@@ -67,8 +67,10 @@ def in_batches(
     values_per_row: int,
 ) -> Floats:
     """Call `predict` on so few rows at a time that what it builds for them stays small."""
-    predicted = np.empty((len(context), actions.shape[1]))
     step = max(1, BATCH_VALUES // max(1, values_per_row))
+    if 0 < len(context) <= step and actions.size:
+        return np.asarray(predict(context, actions, pair), float)
+    predicted = np.empty((len(context), actions.shape[1]))
     for start in range(0, len(context) if predicted.size else 0, step):
         rows = slice(start, start + step)
         own_actions = actions if len(actions) == 1 else actions[rows]

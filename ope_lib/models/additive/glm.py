@@ -22,7 +22,11 @@ LONGEST_STEP = 3.0  # in log odds, beyond which Newton's approximation is not tr
 
 
 def sigmoid(score: Floats) -> Floats:
-    return np.asarray(0.5 + 0.5 * np.tanh(0.5 * score))
+    half = np.asarray(0.5 * score)  # reused, since fresh memory costs more than the arithmetic
+    np.tanh(half, out=half)
+    half += 1
+    half *= 0.5
+    return half
 
 
 @dataclass(frozen=True)
