@@ -1,7 +1,7 @@
 """A replay's coverage, bias and rows kept, against the same learner run live; and its speed.
 
 python -m benchmarks.replay [--logs 100] [--runs 10] [--max-capped 0.05] [CASE ...]
-python -m benchmarks.replay --speed [--obp PYTHON] [--rows 50000]
+python -m benchmarks.replay --speed [--obp PYTHON]
 """
 
 import argparse
@@ -143,14 +143,15 @@ OBP = """
 import sys, time, numpy as np, pandas as pd
 from obp.ope import OffPolicyEvaluation, ReplayMethod
 from obp.policy import EpsilonGreedy, LinEpsilonGreedy, LinTS
-from obp.simulator.replay import run_bandit_replay
+from obp.simulator import replay
+replay.tqdm = lambda rows, total: rows  # 0.5.7 calls the module, and raises
 log = pd.read_csv(sys.argv[1])
 feedback = dict(n_rounds=len(log), n_actions=5, action=log.action.values, reward=log.reward.values,
     pscore=log.propensity.values, position=np.zeros(len(log), int),
     context=log.filter(like="x").values)
 for policy in (EpsilonGreedy(5, epsilon=0.1), LinEpsilonGreedy(3, 5, epsilon=0.1), LinTS(3, 5)):
     start = time.process_time()
-    dist = run_bandit_replay(feedback, policy)
+    dist = replay.run_bandit_replay(feedback, policy)
     OffPolicyEvaluation(feedback, [ReplayMethod()]).estimate_policy_values(dist)
     print(f"obp, {type(policy).__name__}: {time.process_time() - start:.1f} s")
 """
