@@ -28,11 +28,20 @@ from ope_lib.result import Result
 from ope_lib.result_fields import Interval
 from ope_lib.settings.estimators import choose_estimators
 from ope_lib.study import Study, describe
+from ope_lib.words.formatting import point
 
 LEARNER = "learner"  # its name as a candidate
 STAGES = 8
 
 _UNTIMED = "No column of times is named, so the rows were replayed in a random order."
+_UNUSUAL = (
+    "That is where its steps fell. It does not hold against production's {} over the whole log."
+)
+_NEXT = {
+    "better": INSTRUCTIONS["test"],
+    "worse": "Do not deploy it for so few steps. The curve shows whether it catches up.",
+    "inconclusive": "Replay it on more rows, or with more --runs of fewer steps.",
+}
 _ONE_RUN = "The interval is of this run alone, and another may learn better or worse."
 
 
@@ -86,18 +95,21 @@ def judge_learner(sampler: Sampler, result: Result, scored: ScoredLog) -> Replay
     tests = filter(None, map(arm.case.get, scored.diagnostics))
     audit = [check for test in tests for check in test.checks(arm.case, lift)]
     audit += replay_checks(sampler, steps)
-    decision = decide(Goal.of(checked.study, metric, arm.largest), lift, audit, rows, level)
+    goal, usual = Goal.of(checked.study, metric, arm.largest), result.metrics[metric].baseline
+    decision = decide(goal, lift, audit, rows, level)
     # More rows make the runs longer, and so change the question.
     verdict, reasons = decision.verdict, [text for kind, text in decision.reasons if kind != "step"]
     remedy = next((check.remedy or "" for check in audit if check.status == "fail"), "")
-    next_step = f"{INSTRUCTIONS['test' if verdict == 'better' else 'mend']} {remedy}".strip()
+    next_step = _NEXT.get(verdict) or f"{INSTRUCTIONS['mend']} {remedy}".strip()
+    # Steps are densest where the logger explored most, which is where it may have been weakest.
+    gap = (production.point or 0) - (usual.point or 0)
+    overall = Interval(**{end: x + gap for end, x in lift if x is not None})
     if verdict != "unreliable" and how.runs == 1:
         verdict, next_step = "inconclusive", "For a verdict, replay it with more --runs."
         reasons.insert(1, _ONE_RUN)
-    elif verdict == "inconclusive":
-        next_step = "Replay it on more rows, or with more --runs of fewer steps."
-    elif verdict == "worse":
-        next_step = "Do not deploy it for so few steps. The curve shows whether it catches up."
+    elif decision.slack and decide(goal, overall, audit, rows, level).verdict != verdict:
+        verdict, next_step = "inconclusive", "Replay the latest period alone, with --start."
+        reasons.insert(1, _UNUSUAL.format(point(usual)))
     span = checked.profile.rewards[metric]
     low, high = checked.study.reward_range or (span.low, span.high)
     result.provenance.study |= how.model_dump(mode="json", exclude_defaults=True)

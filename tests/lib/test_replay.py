@@ -206,6 +206,14 @@ def test_capping_does_not_mislead_the_learner_in_silence(monkeypatch):
     assert "no action starved" in failures(ope_lib.replay(rare, Fixed([0.5, 0.5])))
 
 
+def test_beating_production_only_while_it_explored_is_not_better():
+    late = np.arange(36_000)[:, None] >= 14_000
+    log = shop(36_000, np.where(late, [0.01, 0.98, 0.01], [0.6, 0.1, 0.3]))
+    found = ope_lib.replay(log, Fixed({"C": 1}), time="time")
+    assert found.lift.low > 0 and log.reward.mean() > found.value.high
+    assert found.verdict == "inconclusive" and "over the whole log" in found.reasons[1]
+
+
 def test_bad_rows_fail_the_gate_unless_dropped():
     log = shop().assign(propensity=lambda log: log.propensity.mask(log.id % 100 == 0))
     with pytest.raises(GateError):
