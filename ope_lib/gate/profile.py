@@ -22,6 +22,7 @@ from ope_lib.policies.source import ActionValues, decisions_for
 
 STRAY = 0.02  # of the rows, at either end
 FEW_ACTIONS = 16
+YEAR = 365 * DAY
 
 
 @dataclass(frozen=True)
@@ -79,6 +80,7 @@ class LogProfile:
     def usual_time(self) -> Span:
         """Without the few rows, such as those dated 1970, that lie far from all the others."""
         days, rows = np.array(sorted((day, rows) for day, (rows, _) in self.days.items())).T
+        rows = rows * (abs(days) > DAY) if days[-1] > YEAR else rows  # an empty time, saved as 0
         first, last = days[rows.cumsum().searchsorted(np.array([STRAY, 1 - STRAY]) * rows.sum())]
         near = days[np.abs(days - (first + last) / 2) <= 1.5 * (last - first) + DAY]
         return Span(self.days[near[0]][1].low, self.days[near[-1]][1].high)

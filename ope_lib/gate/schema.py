@@ -12,6 +12,7 @@ import pandas as pd
 
 from ope_lib.arrays import Floats, Ints
 from ope_lib.errors import DataError
+from ope_lib.gate.keys import key_frames
 from ope_lib.gate.reward_file import join_rewards, metrics_in
 from ope_lib.gate.roles import stated_propensity
 from ope_lib.log.decisions import Schema, Stated
@@ -70,9 +71,11 @@ def repeated_ids(schema: Schema, log: Table, scratch: Path) -> Ints:
     if not schema.study.id:
         return np.empty(0, np.int64)
     none = pd.DataFrame({"row": np.empty(0, np.int64), "key": np.empty(0, np.uint64)})
-    found = (
-        pd.DataFrame({"row": rows.batch.rows, "key": rows.row_keys})
-        for rows in schema.decisions(log.placed_parts)
+    found = key_frames(
+        "Checking ids",
+        schema,
+        log.placed_parts,
+        lambda rows: pd.DataFrame({"row": rows.batch.rows, "key": rows.row_keys}),
     )
     if 4 * log.rows <= MEMORY_CELLS:
         ids = pd.concat([none, *found])

@@ -245,6 +245,11 @@ class _Search:
             return
         rich = [reward] if reward.max() >= FEWEST_AMOUNTS else []
         outcomes = [name for name in (study.action, *study.reward_columns) if name in draws.frame]
+        rich += [
+            pd.factorize(draws.frame[name], use_na_sentinel=False)[0]
+            for name in outcomes[1:]
+            if rich
+        ]
         neutral = [self._groups[name] + 1 for name, s in self._contexts.items() if s.share < FAINT]
         neutral += [] if draws.time is None else [pd.factorize(draws.time)[0]]
         same = [*self._groups, *filter(None, [study.time])]

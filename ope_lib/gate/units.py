@@ -11,6 +11,7 @@ import pandas as pd
 
 from ope_lib.arrays import Floats
 from ope_lib.errors import DataError
+from ope_lib.gate.keys import key_frames
 from ope_lib.inference.buckets import BUCKETS, Buckets
 from ope_lib.log.decisions import Schema
 from ope_lib.log.spill import database
@@ -46,7 +47,9 @@ def _users(schema: Schema, parts: Job, buckets: Buckets, scratch: Path) -> Float
 def _units(schema: Schema, parts: Job, rows: int, scratch: Path) -> tuple[int, Buckets]:
     if schema.unit_name is None and rows > BUCKETS:
         return rows, Buckets(BUCKETS, None)
-    batches = (pd.DataFrame({"key": pd.unique(d.unit_keys)}) for d in schema.decisions(parts))
+    batches = key_frames(
+        "Counting units", schema, parts, lambda d: pd.DataFrame({"key": pd.unique(d.unit_keys)})
+    )
     if len(held := list(islice(batches, _HELD_BATCHES))) < _HELD_BATCHES:
         keys = pd.concat(held)["key"].unique()
         return len(keys), Buckets.for_units(keys)

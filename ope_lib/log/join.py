@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Protocol
 import numpy as np
 import pandas as pd
 
-from ope_lib.arrays import Ints, Keys
+from ope_lib.arrays import Floats, Ints, Keys
 from ope_lib.log.labels import scramble, to_keys
 from ope_lib.log.lists import runs
 from ope_lib.log.spill import database, new_file, scratch_file, spilling
@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from duckdb import DuckDBPyRelation
 
 MEMORY_CELLS = 8_000_000  # a larger table is joined on disk
+CACHED_KEYS = 1_000
 
 
 class Joined(Protocol):
@@ -35,9 +36,12 @@ class InMemory:
 
     def matches(self, batch: Batch) -> tuple[Ints, pd.DataFrame]:
         wanted = key_of(batch, self.on) if self.on else batch.rows
-        first = self.keys.searchsorted(wanted, "left")
-        counts = self.keys.searchsorted(wanted, "right") - first
-        places, entries = runs(first, counts)
+        # In order, each search of a long table finds the last one's pages in the cache.
+        order = wanted.argsort() if len(self.keys) > CACHED_KEYS else slice(None)
+        first, last = np.empty((2, len(wanted)), np.int64)
+        first[order] = self.keys.searchsorted(ascending := wanted[order], "left")
+        last[order] = self.keys.searchsorted(ascending, "right")
+        places, entries = runs(first, last - first)
         return places, self.payload.take(entries)
 
 
@@ -69,19 +73,22 @@ class OnDisk:
 
 
 @dataclass(frozen=True)
-class NumbersOnDisk:
-    """Rows of numbers, end to end in a file, of which only the row numbers were joined."""
+class Numbers:
+    """Rows of numbers, in memory or in a file, of which only the row numbers were joined."""
 
     entries: Joined
-    file: Path
+    stored: Floats | Path
     width: int
 
     def matches(self, batch: Batch) -> tuple[Ints, pd.DataFrame]:
         places, found = self.entries.matches(batch)
-        entries, numbers = found["entry"].to_numpy(), np.empty((len(found), self.width))
+        entries = found["entry"].to_numpy()
+        if not isinstance(self.stored, Path):
+            return places, pd.DataFrame(self.stored.take(entries, 0), copy=False)
+        numbers = np.empty((len(found), self.width))
         # A stretch at a time, since pages count as memory for as long as they are mapped.
         for wanted in found.groupby(entries // batch_rows(self.width)).indices.values():
-            stored = np.memmap(self.file, float, "r").reshape(-1, self.width)
+            stored = np.memmap(self.stored, float, "r").reshape(-1, self.width)
             numbers[wanted] = stored[entries[wanted]]
         return places, pd.DataFrame(numbers, copy=False)
 
@@ -113,15 +120,17 @@ def join_numbers(
     log: Table, other: Table, on: Sequence[str], columns: Sequence[str], scratch: Path
 ) -> Joined:
     """For any number of columns. DuckDB's memory would grow with them, so it gets the keys only."""
+    blocks = (batch.matrix(columns) for batch in other.in_one_currency(columns))
+    stored: Floats | Path
     if other.rows * len(other.columns) <= MEMORY_CELLS:
-        return join(log, other, on, lambda batch: pd.DataFrame(batch.matrix(columns)), scratch)
-    file = scratch_file(scratch, ".numbers")
-    with spilling(scratch), file.open("wb") as numbers:
-        for batch in other.in_one_currency(columns):
-            numbers.write(batch.matrix(columns).tobytes())
+        stored = np.ascontiguousarray(np.concatenate(list(blocks)))
+    else:
+        stored = scratch_file(scratch, ".numbers")
+        with spilling(scratch), stored.open("wb") as numbers:
+            numbers.writelines(block.tobytes() for block in blocks)
     keys = replace(other, columns=[other.require(column) for column in on])
     entries = join(log, keys, on, lambda batch: pd.DataFrame({"entry": batch.rows}), scratch)
-    return NumbersOnDisk(entries, file, len(columns))
+    return Numbers(entries, stored, len(columns))
 
 
 def key_of(batch: Batch, columns: Sequence[str]) -> Keys:

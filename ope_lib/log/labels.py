@@ -165,11 +165,11 @@ def _spell(distinct: pd.Index) -> pa.Array:
         composed = [cell and unicodedata.normalize("NFC", cell) for cell in text.to_pylist()]
         text = pa.array(composed, pa.string())
     text = pc.utf8_trim_whitespace(text)
-    text = pc.replace_substring_regex(
-        text, r"^(0|-?[1-9]\d*)[.,]0{1,2}$|^(0|-?[1-9]\d*)\.0+$", r"\1\2"
-    )
-    for word in ("true", "false"):
-        text = pc.if_else(pc.equal(pc.ascii_lower(text), word), word, text)
+    if any(pc.match_substring(text, mark).true_count for mark in (".0", ",0")):  # or save the time
+        whole = r"^(0|-?[1-9]\d*)[.,]0{1,2}$|^(0|-?[1-9]\d*)\.0+$"
+        text = pc.replace_substring_regex(text, whole, r"\1\2")
+    lower = pc.ascii_lower(text)
+    text = pc.if_else(pc.or_(pc.equal(lower, "true"), pc.equal(lower, "false")), lower, text)
     return pc.if_else(pc.equal(text, ""), None, text)
 
 

@@ -33,7 +33,7 @@ class LongTable(Source):
         labels = Labels.of(found["action"])
         # A fixed order within each row, so that sums do not depend on the file's.
         rank = np.append(labels.names.argsort().argsort(), -1)[labels.codes]
-        order = np.lexsort((rank, rows))
+        order = (rows * (len(labels.names) + 1) + rank).argsort(kind="stable")
         codes, values = labels.codes[order], found["value"].to_numpy()[order]
         listed = ActionValues.listed(rows, Labels(codes, labels.names), values, len(decisions))
         assert listed.matches is not None
@@ -50,9 +50,10 @@ class WideTable(Source):
 
     def choose(self, decisions: Decisions) -> ActionValues:
         rows, found = self.joined.matches(decisions.batch)
-        values = spread(rows, found.to_numpy(), len(decisions))
+        values, matches = found.to_numpy(), np.bincount(rows, minlength=len(decisions))
+        values = values if (matches == 1).all() else spread(rows, values, len(decisions))
         action_values = ActionValues.dense(self.actions, values).blank_where_closed(decisions)
-        return replace(action_values, matches=np.bincount(rows, minlength=len(decisions)))
+        return replace(action_values, matches=matches)
 
 
 @dataclass(frozen=True)

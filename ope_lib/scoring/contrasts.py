@@ -107,10 +107,17 @@ class Arm:
                 for ours, theirs in ((self, other), (self._deciding, other._deciding))
             )
             found = intervals.widened(found, varied[0].around(found.point, level, own - tested))
+        if other.production and self._is_production:  # whatever a model's errors add up to
+            found = intervals.widened(found, Interval(low=0, high=0))
         noise = ROUNDING_ERROR * self.largest
         return found.model_copy(
             update={n: 0.0 for n, x in vars(found).items() if x and abs(x) <= noise}
         )
+
+    @property
+    def _is_production(self) -> bool:
+        span = self.case[Overlap].span
+        return abs(span.low - 1) + abs(span.high - 1) < 1e-6
 
     def shocks(self, other: Arm) -> tuple[Shocks, str] | None:
         """How the lift varies between periods, and what those are, if it does beyond chance."""

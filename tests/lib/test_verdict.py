@@ -229,3 +229,19 @@ def test_more_exploration_is_forecast_to_help_as_it_does():
     assert policy.diagnostics.ess < forecasts[0] < forecasts[1] < forecasts[2]
     mixed = 0.8 * draw.logger + 0.2 * draw.candidate
     assert forecasts[2] == pytest.approx(5000 / (draw.candidate**2 / mixed).sum(1).mean(), rel=0.1)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_production_does_not_beat_itself(seed):
+    """These predictions suit the draws by luck, so DR's own interval leaves 0 out."""
+    log = experiment(seed=seed)
+    lucky = pd.DataFrame({name: np.where(log.action == name, 0.3, 0.4) for name in "AB"})
+    policy = judge(log, "uniform", predictions=lucky)
+    assert policy.lift.low == 0
+    assert policy.verdict in ("inconclusive", "unreliable")
+
+
+def test_many_empty_times_saved_as_1970_leave_the_periods_as_days():
+    times = pd.Timestamp("2026-03-01") + pd.to_timedelta(np.arange(4000) % 14, "D")
+    log = experiment().assign(time=times.where(np.arange(4000) > 400, pd.Timestamp(0)))
+    assert len(judge(log, time="time").periods) in (14, 15)

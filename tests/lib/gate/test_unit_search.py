@@ -208,3 +208,11 @@ def test_binary_ids_in_parquet(tmp_path):
     log = people(np.random.default_rng(0), 200, spell=lambda ids: [bytes([n, 255]) for n in ids])
     log.to_parquet(tmp_path / "log.parquet")
     assert ope_lib.evaluate(tmp_path / "log.parquet", policies={"new": "always:1"}).unit == "kunde"
+
+
+def test_rows_with_one_cost_are_no_copies_if_another_outcome_differs():
+    random = np.random.default_rng(0)
+    log = pd.DataFrame({"action": random.choice(["large", "small"], 6000), "propensity": 0.5})
+    log["cost"] = random.integers(50, 2000, 6000) * np.where(log.action == "large", 1e-4, 1e-5)
+    log["seconds"] = random.gamma(4, size=6000)
+    assert ope_lib.evaluate(log, {"new": "always:small"}, reward=["cost", "seconds"]).unit is None
