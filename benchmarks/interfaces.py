@@ -1,90 +1,123 @@
-"""Time each way of calling ope, start-up included, on small and large logs.
+"""Time each feature through Python, the command and the flow, at one size and at ten times that.
 
-python -m benchmarks.interfaces [--rows 10000 1000000] [--obp OBP_PYTHON]
+python -m benchmarks.interfaces [FEATURE ...] [--rows 50000]
+
+Python is warm. The command (with --no-track) and the flow include start-up, and write a report.
 """
 
 import argparse
 import os
+import shutil
 import subprocess
 import sys
 import time
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+import numpy as np
 import pandas as pd
+import yaml
 
 import ope_lib
 from ope_lib.simulate.worlds import World
 
 OPE = str(Path(sys.executable).with_name("ope"))
+NEW = {"policies": {"new": "probs:p_"}}
+TIMED = {"id": "id", "time": "at"}
+# A command, its study, and what it takes beside the study.
+FEATURES = {
+    "evaluate": ("evaluate", NEW, {}),
+    "csv": ("evaluate", {**NEW, "log": "log.csv"}, {}),
+    "scores": ("evaluate", NEW, {"scores": "scores.parquet"}),
+    "users": ("evaluate", {**NEW, **TIMED, "unit": "customer", "segment": "region"}, {}),
+    "estimated": ("evaluate", {**NEW, "propensity": "estimate"}, {}),
+    "metrics": (
+        "evaluate",
+        {**NEW, "metrics": {"basket": "sum(spend) / sum(reward)", "slow": "quantile(wait, 0.9)"}},
+        {},
+    ),
+    "events": (
+        "evaluate",
+        {**NEW, **TIMED, "reward_file": "orders.parquet", "reward": "paid", "horizon": "2d"},
+        {},
+    ),
+    "select": (
+        "evaluate",
+        {"policies": {f"only {n}": f"always:{n}" for n in range(12)}, "select": True},
+        {},
+    ),
+    "episodes": ("evaluate", {**NEW, "episode": "journey", "step": "visit"}, {}),
+    "learn": ("learn", {}, {}),
+    "plan": ("plan", {**NEW, "detect": "5%"}, {}),
+    "replay": ("replay", {}, {"learner": "thompson"}),
+}
 
 
-def seconds(action, repeats=1):
-    """The best of some runs."""
-    times = []
-    for _ in range(repeats):
-        start = time.perf_counter()
-        action()
-        times.append(time.perf_counter() - start)
-    return round(min(times), 2)
-
-
-def command(*words, repeats=1, **settings):
-    words, environment = [str(word) for word in words], os.environ | settings
-    return seconds(
-        lambda: subprocess.run(words, env=environment, check=True, capture_output=True), repeats
+def write_logs(rows):
+    draw, random = World(rows, 12).draw(0), np.random.default_rng(0)
+    log = draw.log.join(pd.DataFrame(draw.candidate).add_prefix("p_")).assign(
+        id=range(rows),
+        at=pd.Timestamp("2026-03-01") + pd.to_timedelta(np.arange(rows) * 14 / rows, "D"),
+        customer=random.integers(rows // 4, size=rows),
+        region=random.choice(list("NESW"), rows),
+        spend=draw.log.reward * random.lognormal(3, size=rows),
+        wait=random.gamma(2, size=rows),
+        journey=np.arange(rows) // 4,
+        visit=np.arange(rows) % 4,
+    )
+    log.to_parquet("log.parquet")
+    log.to_csv("log.csv", index=False, float_format="%.6g")
+    bought = log[log.reward > 0]
+    later = bought["at"] + pd.to_timedelta(random.exponential(size=len(bought)), "D")
+    pd.DataFrame({"id": bought.id, "paid_at": later, "paid": bought.spend}).to_parquet(
+        "orders.parquet"
     )
 
 
-def time_log(path, folder, repeats):
-    evaluate = [OPE, "evaluate", path, "--policy", "new=probs:p_", "--features", "x*"]
-    return {
-        "Python, warm": seconds(
-            lambda: ope_lib.evaluate(path, {"new": "probs:p_"}, features="x*"), 2
-        ),
-        "--no-track": command(*evaluate, "--no-track", repeats=repeats),
-        "--no-track --out": command(*evaluate, "--no-track", "--out", folder, repeats=repeats),
-        "flow, embedded server": command(
-            *evaluate, "--out", folder, repeats=2, PREFECT_HOME=str(folder / "prefect")
-        ),
-    }
+def seconds(work):
+    start = time.perf_counter()
+    work()
+    return time.perf_counter() - start
 
 
-def main(sizes, obp, folder):
-    table = {}
-    for rows in sizes:
-        draw = World(rows, 20).draw(0)
-        log = draw.log.join(pd.DataFrame(draw.candidate).add_prefix("p_"))
-        log.to_parquet(folder / "log.parquet")
-        log.to_csv(folder / "log.csv", index=False, float_format="%.6g")
-        for kind in ("csv", "parquet"):
-            table[f"{rows:,} rows, {kind}"] = time_log(
-                folder / f"log.{kind}", folder, 3 if rows < 1e5 else 1
-            )
-    print(pd.DataFrame(table).T.to_string())
+def ways_in(command, options, more):
+    Path("study.yaml").write_text(yaml.dump({"log": "log.parquet", "features": "x*", **options}))
+    words = [OPE, command, "--study", "study.yaml", "--out", "out"]
+    words += [word for name, value in more.items() for word in (f"--{name}", value)]
+    run = partial(subprocess.run, check=True, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+    function = ope_lib.scores if "scores" in more else partial(getattr(ope_lib, command), **more)
+    return (
+        partial(function, study="study.yaml"),
+        partial(run, [*words, "--no-track"]),
+        partial(run, words),
+    )
 
-    World(50_000, 20).draw(0).log.to_parquet(folder / "trees.parquet")
-    trees = [
-        OPE,
-        "evaluate",
-        folder / "trees.parquet",
-        "--policy",
-        "new=uniform",
-        "--features",
-        "x*",
-    ]
-    trees += ["--reward-model", "boosting", "--no-track"]
-    first, later = (command(*trees, NUMBA_CACHE_DIR=str(folder / "numba")) for _ in range(2))
-    print(f"boosting on 50,000 rows: {first} s with the first compile, then {later} s")
-    print(f"ope --help: {command(OPE, '--help', repeats=3)} s")
-    if obp:
-        print(f"import obp.ope: {command(obp, '-c', 'import obp.ope', repeats=3)} s")
+
+def main(names, rows):
+    table = {name: [] for name in names}
+    for size in (rows, 10 * rows):
+        write_logs(size)
+        for name in names:
+            ways = ways_in(*FEATURES[name])
+            for warm_up in ways[: 3 if name == names[0] else 1] if size == rows else ():
+                warm_up()
+            table[name] += map(seconds, ways)
+            shutil.rmtree("out")
+    print(f"| Seconds for {rows:,} and {10 * rows:,} rows | Python | Command | Flow |")
+    print("|---|--:|--:|--:|")
+    for name, times in table.items():
+        cells = (f"{small:.1f}, {large:.1f}" for small, large in np.reshape(times, (2, 3)).T)
+        print(f"| {name} | {' | '.join(cells)} |")
+    print(f"ope --help: {seconds(partial(subprocess.check_output, [OPE, '--help'])):.2f} s")
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rows", type=int, nargs="+", default=[10_000, 1_000_000])
-    parser.add_argument("--obp", help="a Python that has obp")
+    parser.add_argument("names", nargs="*", metavar="FEATURE", default=list(FEATURES))
+    parser.add_argument("--rows", type=int, default=50_000)
     args = parser.parse_args()
     with TemporaryDirectory() as folder:
-        main(args.rows, args.obp, Path(folder))
+        os.chdir(folder)
+        os.environ["PREFECT_HOME"] = f"{folder}/prefect"
+        main(args.names, args.rows)

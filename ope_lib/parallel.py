@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import sys
 import threading
 import warnings
@@ -86,11 +87,11 @@ def _on_threads(
 @contextmanager
 def _warnings_kept() -> Iterator[None]:
     """scikit-learn empties and refills the process's filters, so its threads can lose them. It
-    then blames the caller's use of joblib."""
+    then blames the caller's use of joblib. joblib itself complains when bad input stops a run."""
     show = warnings.showwarning
 
     def others(message: Any, *place: Any) -> None:
-        if "sklearn.utils.parallel.delayed" not in str(message):
+        if not re.search("sklearn.utils.parallel.delayed|input task iterator", str(message)):
             show(message, *place)
 
     if threading.current_thread() is not threading.main_thread():

@@ -8,7 +8,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from ope_lib.errors import DataError, listing
 from ope_lib.study import Study
-from ope_lib.study.declaration import Input
+from ope_lib.study.spellings import Input
 
 # Any other option is refused, so that a new one is never ignored.
 HONOURED = frozenset(
