@@ -33,7 +33,7 @@ from ope_lib.inference.score import ratio
 from ope_lib.result_fields import Check, Interval
 from ope_lib.scoring.batch import Scores
 from ope_lib.scoring.statistics import Counts, Overlap
-from ope_lib.scoring.totals import Case, Totals
+from ope_lib.scoring.totals import Case, Statistic, Totals
 from ope_lib.settings.episodes.batch import EpisodeBatch
 
 OF_ONE_STEP: tuple[type[Diagnostic], ...]
@@ -57,7 +57,7 @@ class SingleSteps(Diagnostic):
     @classmethod
     def of(cls, scores: Scores) -> Self:
         alone = _OneStep(scores.batch, scores.policy, scores.metric)
-        kinds = Overlap, *OF_ONE_STEP
+        kinds: tuple[type[Statistic], ...] = Overlap, *OF_ONE_STEP
         return cls({kind.key(scores.policy, scores.metric, ()): kind.of(alone) for kind in kinds})
 
     def checks(self, case: Case, lift: Interval) -> Iterator[Check]:
