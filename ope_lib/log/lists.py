@@ -38,6 +38,11 @@ class Lists(Labels):
     def starts(self) -> Ints:
         return np.asarray(self.sizes.cumsum() - self.sizes)
 
+    @lazy
+    def _sorted(self) -> Ints:
+        """A number for each entry, and a last one that no search can pass."""
+        return np.append(np.sort(_cells(self.rows, self.codes, self.names)), np.iinfo(np.int64).max)
+
     def total(self, values: Floats | Bools) -> Floats:
         """In each row, of a value for each entry."""
         return np.bincount(self.rows, values, self.height).astype(float, copy=False)
@@ -45,7 +50,7 @@ class Lists(Labels):
     def holds(self, labels: Labels, rows: Ints) -> Bools:
         """Whether each of the labels is in the list of its row."""
         asked = _cells(rows, labels.codes_in(self.names), self.names)
-        return np.isin(asked, _cells(self.rows, self.codes, self.names))
+        return np.asarray(self._sorted[self._sorted.searchsorted(asked)] == asked)
 
     def marks(self, vocabulary: pd.Index) -> Bools:
         """Rows × the vocabulary."""

@@ -82,7 +82,7 @@ def _listed(cells: pd.Series) -> ActionValues:
     given = pd.Series([value for row in dicts for value in row.values()], dtype=object)
     values = pd.to_numeric(given, errors="coerce").to_numpy(float, na_value=np.nan)
     listed = ActionValues.listed(rows, actions, values, len(dicts))
-    if len(np.unique(rows * (len(actions.names) + 1) + actions.codes)) < len(rows):
+    if len(pd.unique(rows * (len(actions.names) + 1) + actions.codes)) < len(rows):
         return ActionValues.summed([(listed, np.ones(len(dicts)))])  # as for the keys 1 and "1"
     return replace(listed, matches=None)
 

@@ -30,6 +30,10 @@ def flatten(table: pa.Table) -> pa.Table:
     return table
 
 
+def flat_schema(schema: pa.Schema) -> pa.Schema:
+    return flatten(pa.Table.from_batches([], schema)).schema
+
+
 def column_names(header: Iterable[object], name: str) -> list[str]:
     columns = [
         str(cell).strip().lstrip("\ufeff") or f"Unnamed: {place}"

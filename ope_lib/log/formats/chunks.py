@@ -39,10 +39,12 @@ class Chunk:
         where: Where,
         scratch: Path,
         decimal: str | None = None,
+        pieces: int = 1,
     ) -> Chunk:
+        """`pieces` is the number of chunks that it stands for."""
         table = table.append_column(_PLACE, pa.array(places, pa.int64()))
         if (
-            table.get_total_buffer_size() < _SMALL_BYTES
+            table.get_total_buffer_size() < _SMALL_BYTES * pieces
             and pa.total_allocated_bytes() < _HELD_BYTES
         ):
             return cls(table, len(table), where, decimal)

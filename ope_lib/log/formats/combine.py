@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from itertools import groupby
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import pyarrow as pa
 
@@ -112,7 +113,8 @@ def with_small_parts_merged(table: Table, scratch: Path) -> Table:
             parts += originals.parts
         else:
             rows = pa.concat_tables(cells).cast(_widened(schema)).combine_chunks()
-            parts.append(Chunk.write(rows, range(len(rows)), originals.locate, scratch, decimal))
+            places = np.arange(len(rows))
+            parts.append(Chunk.write(rows, places, originals.locate, scratch, decimal, len(cells)))
     return replace(table, parts=parts)
 
 

@@ -134,12 +134,14 @@ def _pairs(
 
     With `telling`, first rows count only if they differ from each other.
     """
-    heads = reader.heads(tables)
-    openers = defaultdict(list)
-    for table, head in zip(tables, heads, strict=True):
-        first = head[:_TELLING_ROWS]
+    if not (heads := reader.heads(tables)):
+        return
+    openers, firsts = defaultdict(list), [head[:_TELLING_ROWS] for head in heads]
+    runs, start = _runs(np.concatenate(firsts)), 0
+    for table, first in zip(tables, firsts, strict=True):
         if len(set(first) if telling else first) == _TELLING_ROWS:
-            openers[int(_runs(first)[0])].append(table)
+            openers[int(runs[start])].append(table)
+        start += len(first)
     openings, by_content = pd.Index(list(openers), np.uint64), dict[tuple[int, int], Table]()
     holders = defaultdict(list)
     for table, head in zip(tables, heads, strict=True):

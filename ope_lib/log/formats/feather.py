@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pyarrow as pa
 
-from ope_lib.log.formats.arrow import column_names, flatten, text_columns
+from ope_lib.log.formats.arrow import column_names, flat_schema, flatten, text_columns
 from ope_lib.log.formats.chunks import Chunk
 from ope_lib.log.formats.decimals import with_decimal_mark
 from ope_lib.log.formats.sources import Source
@@ -23,7 +23,7 @@ def read_feather(source: Source, study: Study, scratch: Path) -> Table:
             batches = map(file.get_batch, range(file.num_record_batches))
         else:
             batches = file = pa.ipc.open_stream(stream)
-        schema = flatten(file.schema.empty_table()).schema
+        schema = flat_schema(file.schema)
         columns = column_names(schema.names, source.name)
         size = batch_rows(len(columns))
         for batch in batches:

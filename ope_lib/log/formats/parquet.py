@@ -17,7 +17,7 @@ import pyarrow.parquet as pq
 
 from ope_lib.arrays import Bools
 from ope_lib.errors import ReadError
-from ope_lib.log.formats.arrow import column_names, flatten, text_columns, to_frame
+from ope_lib.log.formats.arrow import column_names, flat_schema, flatten, text_columns, to_frame
 from ope_lib.log.formats.chunks import Chunk
 from ope_lib.log.formats.decimals import with_decimal_mark
 from ope_lib.log.formats.faults import reading
@@ -136,7 +136,7 @@ def _groups_outside(
     known = [
         g for g, seen in enumerate(found) if seen and seen.has_min_max and seen.null_count == 0
     ]
-    kind = flatten(footer.schema.to_arrow_schema().empty_table()).schema.field(time).type
+    kind = flat_schema(footer.schema.to_arrow_schema()).field(time).type
     with suppress(OverflowError, TypeError, ValueError):  # as for a year that Python's dates lack
         ends = pa.array([end for g in known for end in (found[g].min, found[g].max)], kind)
         outside[known] = _spans_outside(to_frame(pa.table({"time": ends})), study)
@@ -169,7 +169,7 @@ def _spans_outside(ends: pd.DataFrame, study: Study) -> Bools | bool:
 def _footer(source: Source, version: str) -> tuple[pq.FileMetaData, dict[str, str]]:
     with _open(source) as stream:
         file = pq.ParquetFile(stream)
-        stored = flatten(file.schema_arrow.empty_table()).column_names
+        stored = flat_schema(file.schema_arrow).names
         names = dict(zip(column_names(stored, source.name), stored, strict=True))
         names.pop("__index_level_0__", None)
         return file.metadata, names
