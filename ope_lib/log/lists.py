@@ -10,6 +10,7 @@ import pandas as pd
 import pyarrow.compute as pc
 
 from ope_lib.arrays import Bools, Floats, Ints
+from ope_lib.kernels import compiled
 from ope_lib.lazy import lazy
 from ope_lib.log.labels import Labels, to_lists
 
@@ -26,7 +27,7 @@ class Lists(Labels):
         flat = Labels.of(lists.flatten().to_pandas(types_mapper=pd.ArrowDtype).rename(column.name))
         rows = pc.list_parent_indices(lists).to_numpy()
         first = np.zeros(len(rows), bool)
-        first[np.unique(_cells(rows, flat.codes, flat.names), return_index=True)[1]] = True
+        first[np.unique(rows * (len(flat.names) + 1) + flat.codes, return_index=True)[1]] = True
         kept = first & (flat.codes >= 0)
         return cls(flat.codes[kept], flat.names, rows[kept], len(column))
 
@@ -38,19 +39,15 @@ class Lists(Labels):
     def starts(self) -> Ints:
         return np.asarray(self.sizes.cumsum() - self.sizes)
 
-    @lazy
-    def _sorted(self) -> Ints:
-        """A number for each entry, and a last one that no search can pass."""
-        return np.append(np.sort(_cells(self.rows, self.codes, self.names)), np.iinfo(np.int64).max)
-
     def total(self, values: Floats | Bools) -> Floats:
         """In each row, of a value for each entry."""
         return np.bincount(self.rows, values, self.height).astype(float, copy=False)
 
     def holds(self, labels: Labels, rows: Ints) -> Bools:
         """Whether each of the labels is in the list of its row."""
-        asked = _cells(rows, labels.codes_in(self.names), self.names)
-        return np.asarray(self._sorted[self._sorted.searchsorted(asked)] == asked)
+        rows, asked = np.broadcast_arrays(rows, labels.codes_in(self.names))
+        lists = self.starts, self.sizes, self.codes, np.full(len(self.names), -1)
+        return _held(*lists, rows.flatten(), asked.flatten()).reshape(asked.shape)
 
     def marks(self, vocabulary: pd.Index) -> Bools:
         """Rows × the vocabulary."""
@@ -85,5 +82,13 @@ def by_length(sizes: Ints, rows: Ints) -> Iterator[Ints]:
     return (rows[digits == count] for count in np.flatnonzero(np.bincount(digits)))
 
 
-def _cells(rows: Ints, codes: Ints, names: pd.Index) -> Ints:
-    return rows * (len(names) + 1) + codes
+@compiled()
+def _held(starts: Ints, sizes: Ints, codes: Ints, last_row: Ints, rows: Ints, asked: Ints) -> Bools:
+    """`last_row` notes, for each label, the latest of `rows` that listed it."""
+    found = np.zeros(len(rows), np.bool_)
+    for place, row in enumerate(rows):
+        if place == 0 or row != rows[place - 1]:
+            for entry in range(starts[row], starts[row] + sizes[row]):
+                last_row[codes[entry]] = row
+        found[place] = asked[place] >= 0 and last_row[asked[place]] == row
+    return found

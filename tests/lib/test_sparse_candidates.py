@@ -47,6 +47,8 @@ def test_a_long_list_pads_no_other():
     lists = Lists.of(pd.Series(["a|b|a", "|".join(map(str, range(4000))), None, "b"]))
     assert lists.sizes.tolist() == [2, 4000, 0, 1]
     assert len(lists.codes) == 4003
+    asked = Labels(np.arange(3)[None], pd.Index(["b", "3999", "z"]))
+    assert lists.holds(asked, np.arange(4)[:, None]).nonzero()[0].tolist() == [0, 1, 3]
 
 
 def test_predictions_are_asked_only_for_what_rows_list():
