@@ -137,7 +137,7 @@ def test_carry_over_that_could_undo_the_lift_is_unreliable(form):
     make, options = CARRIED[form]
     policy = judged(make(np.random.default_rng(0)), **options)
     assert (policy.verdict, carry_over(policy)) == ("unreliable", ["fail"])
-    assert "first decision" in policy.next_step
+    assert "--episode" in policy.next_step
 
 
 @pytest.mark.parametrize("form", NOT_CARRIED)
