@@ -11,14 +11,11 @@ from tests.serving import Api, until
 
 MOMENTS = 20
 
-# Forks a backfill for each number that it is sent. 0 lets the run finish. It imports what the first
-# one did, so that the others need not.
+# Imports once, then forks a backfill for each number that it is sent. 0 lets the run finish.
 DRIVER = """
-import contextlib, gc, importlib, os, pathlib, signal, sys
+import os, signal, sys
 import ope_lib.flows.served, ope_lib.report.charts, ope_lib.gate.gx.validator
 from ope_lib.deployments.cli import main
-
-imported = pathlib.Path(sys.argv[1]).with_name("imported")
 
 def backfill(fatal):
     changes = []
@@ -34,14 +31,9 @@ def backfill(fatal):
     sys.stdout = sys.stderr
     code = main(["backfill", sys.argv[1], "--start", "2026-03-02", "--end", "2026-03-03"])
     print(len(changes), end=" ", file=sys.__stdout__, flush=True)
-    imported.write_text(" ".join(sys.modules))
     os._exit(code)
 
 for line in sys.stdin:
-    for name in imported.read_text().split() if imported.exists() else []:
-        with contextlib.suppress(ImportError):
-            importlib.import_module(name)
-    gc.freeze()
     child = os.fork() or backfill(int(line))
     print(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]), flush=True)
 """
