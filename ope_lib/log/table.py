@@ -77,7 +77,7 @@ class Batch:
         by_column, frame = np.empty((len(columns), len(self))), self.frame[list(columns)]
         held = np.array([isinstance(t, np.dtype) and t.kind in "biuf" for t in frame.dtypes], bool)
         by_column[held] = frame.loc[:, held].to_numpy(float).T  # pandas charges for each call
-        for place in np.flatnonzero(~held):
+        for place in np.flatnonzero(~held).tolist():
             by_column[place] = self.numbers(columns[place])
         return by_column.T
 
