@@ -102,7 +102,7 @@ class Inspection:
         work = partial(profile_job, schema, inputs, rules, self.validator)
         profile = reduce(add, run("Checking", work, jobs(log.placed_parts), study))
         _count_rows(result.rows, log, profile, study)
-        result.time = time_range(profile, study.timezone)
+        result.time = time_range(profile, study)
         rule_checks = [_rule_check(rule, profile, log, study) for rule in rules]
         record_checks(result, [_rows_check(profile, study, log), *rule_checks])
 

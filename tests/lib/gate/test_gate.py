@@ -151,3 +151,12 @@ def test_too_many_actions_are_refused(monkeypatch):
     monkeypatch.setattr(profile, "MAX_ACTIONS", 3)
     with pytest.raises(DataError, match="more than 3 different actions"):
         ope_lib.validate(LOG, action="id")
+
+
+@pytest.mark.parametrize(
+    ("time", "zone"),
+    [(-9e10, "Asia/Tokyo"), ("0001-01-01T00:00Z", "America/Lima"), ("9999-12-31T23:00Z", "Japan")],
+)
+def test_a_log_dated_beyond_the_calendar_is_refused(time, zone):
+    with pytest.raises(DataError, match="'at' has times outside the years 1 to 9999"):
+        ope_lib.validate(LOG.assign(at=time), time="at", timezone=zone)
