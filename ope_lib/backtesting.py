@@ -57,7 +57,7 @@ def backtest(
     the other's log; one that is left out is learned from its own log.
     """
     study = make_study(policies=policies, **options)
-    if len(logs) != 2:
+    if not isinstance(logs, Mapping) or len(logs) != 2:
         raise DataError("A backtest takes the logs of two policies, as in old=old.csv new=new.csv.")
     for name in study.policies.keys() - logs.keys():
         raise DataError(f"There is no log named {name!r}. {suggest(name, logs)}")

@@ -207,3 +207,8 @@ def test_a_start_that_leaves_something_open_is_refused(text):
 def test_data_given_in_place_of_names_is_explained(options, words):
     with pytest.raises(DataError, match=words):
         ope_lib.evaluate(night(0), **{"policies": {"b": "always:B"}} | options)
+
+
+def test_a_backtest_needs_its_logs_by_name():
+    with pytest.raises(DataError, match="logs of two policies"):
+        ope_lib.backtest(["old.csv", "new.csv"])
