@@ -147,7 +147,8 @@ def _judge(
     checks += impossible
     if goal.limit is not None:  # or one of many would get within it by luck
         value = scored.joint_value(goal.metric, arm)
-    decision = decide(goal, lift, checks, int(case[Counts].action_rows.sum()), level)
+    rows = case.scorer.checked.profile.trials or int(case[Counts].action_rows.sum())
+    decision = decide(goal, lift, checks, rows, level)
     reasons, odds, known = decision.reasons, None, case.get(KnownCause)
     if decision.verdict != "unreliable" and (periods := _periods(arm, bool(decision.slack))):
         reasons.append(("periods", periods))

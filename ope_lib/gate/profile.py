@@ -68,6 +68,11 @@ class LogProfile:
     rank: Span = Span(0, 0)  # of a row in its group, from 0
 
     @property
+    def rows(self) -> int:
+        """Those that are used, as users count them: a row of counts is all its trials."""
+        return self.trials or self.used
+
+    @property
     def two_actions(self) -> list[str]:
         """If all rows but for a few strays have one of them."""
         pair = sorted(self.few_actions, key=self.few_actions.__getitem__)[-2:]
@@ -178,7 +183,8 @@ def _describe(found: LogProfile, rows: Decisions, inputs: Inputs) -> None:
     for column, (_, absent) in sorted(rows.given_rewards.items()):
         found.filled[column] = int(absent.sum()) if schema.fills(column) else 0
     if rows.study.trials:
-        found.trials = int(rows.batch.numbers(rows.study.trials).sum())
+        trials = rows.sizes if schema.pieces else rows.batch.numbers(rows.study.trials)
+        found.trials = int(np.sum(trials))
         found.pieces = int(piece_counts(rows).sum())
     for metric, reward in rows.rewards.items():
         if rows.study.drop_invalid and (gaps := np.isnan(reward)).any():

@@ -6,6 +6,7 @@ import math
 from dataclasses import dataclass, replace
 
 import numpy as np
+import pandas as pd
 from scipy.special import chdtri
 
 from ope_lib.arrays import Floats
@@ -27,6 +28,7 @@ from ope_lib.result import Result
 from ope_lib.scoring.batch import ScoredBatch
 from ope_lib.scoring.contrasts import Arm
 from ope_lib.scoring.statistics import Counts, Overlap, Production, effective
+from ope_lib.scoring.totals import Case
 from ope_lib.study import Study
 
 SAMPLED_VALUES = 6_000_000
@@ -87,7 +89,7 @@ def from_log(scored: ScoredLog, result: Result, log: Job) -> Pilot:
     study, profile = scored.scorer.checked.study, scored.scorer.checked.profile
     goal, *_ = goals = _goals(study, result)
     arms = [[scored.arm(name, g.metric) for name in study.contenders] for g in goals]
-    first, rows, base = arms[0][0], profile.used, result.metrics[goal.metric].baseline
+    first, rows, base = arms[0][0], profile.rows, result.metrics[goal.metric].baseline
     value = base.point if base.ends[0] > 0 or base.ends[1] < 0 else None
     lift = _lift(study, goal, value, base.point or 0, scored.range(first))
     hurdles = [_hurdle(each, g, lift) for each, g in zip(arms, goals, strict=True)]
@@ -99,12 +101,10 @@ def from_log(scored: ScoredLog, result: Result, log: Job) -> Pilot:
     if scored.range(first) == (0, 1):  # a rate's variance follows from its size
         rates = np.r_[base.point, (base.point or 0) + goal.sign * lift]
         live *= rates * (1 - rates) / (logger.value * (1 - logger.value))
-    events = min(
-        part.case[Production].events[None].min() for each in arms for part in each[0].parts
-    )
+    events = min(_event_share(part.case) for each in arms for part in each[0].parts)
     daily = study.daily_rows or (_daily_rows(scored, log) if study.time else None)
-    traffic = Traffic(daily, events / rows, rows / result.rows.units)
-    square = max(rows / effective_rows(arm.case) for arm in arms[0])
+    traffic = Traffic(daily, events, rows / result.rows.units)
+    square = max(profile.used / effective_rows(arm.case) for arm in arms[0])
     error = _variance_error(arms[0][hurdles[0].variance.argmax()])
     by_unit = any(map(_drawn_by_unit, arms[0]))
     mixtures = None
@@ -125,19 +125,25 @@ def from_log(scored: ScoredLog, result: Result, log: Job) -> Pilot:
     )
 
 
+def _event_share(case: Case) -> float:
+    if case.study.trials:  # one piece of a row of counts may hold many
+        return float(0.5 - abs(case[Production].value.value - 0.5))
+    return float(case[Production].events[None].min() / case.scorer.checked.profile.used)
+
+
 def _daily_rows(scored: ScoredLog, log: Job) -> float | None:
     """From the first rows' time to the last ones', which is right for dates alone too, and which
     no stray time moves. Less than a day says little of a day's traffic."""
     checked = scored.scorer.checked
     counts = merge_all(
-        dict(zip(*np.unique(rows.time // TICK, return_counts=True), strict=True))
+        pd.Series(rows.sizes, rows.time // TICK).groupby(level=0).sum().to_dict()
         for rows in checked.schema.decisions(log)
     )
     ticks, sizes = np.array(sorted(counts.items())).T
     first, last = (sizes.cumsum() / sizes.sum()).searchsorted([STRAY, 1 - STRAY])
     days = (ticks[last] - ticks[first]) * TICK / 86_400
     share = sizes[first:last].sum() / sizes.sum()
-    return float(checked.profile.used * share / days) if days > 0.85 else None
+    return float(checked.profile.rows * share / days) if days > 0.85 else None
 
 
 def _goals(study: Study, result: Result) -> list[Goal]:
@@ -177,7 +183,7 @@ def _lift(
 
 
 def _hurdle(arms: list[Arm], goal: Goal, lift: float) -> Hurdle:
-    study, rows = arms[0].case.study, arms[0].case.scorer.checked.profile.used
+    study, rows = arms[0].case.study, arms[0].case.scorer.checked.profile.rows
     influence = np.array([(arm.score() - arm.baseline.score()).influence() for arm in arms])
     floors = [min(arm.least_variance(arm.baseline)) for arm in arms]
     variance = np.maximum(influence.var(1, ddof=1) * influence.shape[1], floors)

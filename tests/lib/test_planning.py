@@ -157,3 +157,20 @@ def test_days_follow_from_the_pilots_traffic(times):
         log.loc[7, "time"] = pd.Timestamp("2025-01-01")
     plan = ope_lib.plan(log, **OPTIONS, time="time")
     assert plan.days == pytest.approx(plan.rows / 2000, rel=0.01)
+
+
+def test_counts_are_planned_in_trials_however_many_a_piece_holds(monkeypatch):
+    monkeypatch.setattr("ope_lib.log.trials.MOST_PIECES", 20_000)
+    days = pd.date_range("2026-03-01", periods=10).repeat(2)
+    counts = pd.DataFrame({"day": days, "action": ["old", "new"] * 10, "shown": 10**6})
+    counts["clicks"] = [50_000, 50_100] * 10
+    options = {"reward": "clicks", "trials": "shown", "propensity": 0.5, "baseline": "old"}
+    options |= {"policies": {"old": "always:old", "new": "always:new"}, "unit": "none"}
+    result = ope_lib.evaluate(counts, detect=0.005, **options)
+    per_lift = SQUARE * 4 * 0.05 * 0.95
+    assert result.plan.rows == pytest.approx(per_lift / 0.005**2, rel=0.06)
+    assert result.plan.ab_test.rows == pytest.approx(per_lift / 0.005**2, rel=0.1)
+    assert result.plan.units is None
+    assert result.policy("new").rows_needed == pytest.approx(per_lift / 1e-4**2 - 2e7, rel=0.1)
+    timed = ope_lib.plan(counts, detect=0.005, time="day", **options)
+    assert timed.rows / timed.days == pytest.approx(2e6)
