@@ -52,6 +52,7 @@ from ope_lib.study.specs import FORMS, Spec
 HELD_OUT = 0.25  # at the least
 ROWS_PER_ACTION = 36  # held out, so that chance seldom leaves too few for a verdict
 MOST_SCORES = 5_000_000  # rows × actions that are learned from
+END_OF_TIME = datetime.max.replace(microsecond=0, tzinfo=UTC).timestamp()
 
 
 @dataclass(frozen=True, eq=False)
@@ -97,7 +98,7 @@ def hold_out(gated: Gated) -> Parted:
         raise DataError("A policy needs something to tell rows apart by. Name it with --features.")
     if (goal := study.row_metrics[0]) in study.guardrails:
         raise DataError(f"{goal!r} is a guardrail. Name the reward to learn for first.")
-    last = datetime.fromtimestamp(profile.time.high + 1e-3, UTC) if study.time else None
+    until = min(profile.time.high + 1e-3, END_OF_TIME)
     blank = Policy(
         actions.tolist(),
         costs=costs_of(study, log, actions),
@@ -105,7 +106,7 @@ def hold_out(gated: Gated) -> Parted:
         pair_features=[
             each if Spec.parse(each).kind not in FORMS else None for each in study.pair_features
         ],
-        trained_until=last.isoformat() if last else None,
+        trained_until=datetime.fromtimestamp(until, UTC).isoformat() if study.time else None,
         time=study.time,
         learned_from=opening(log, [study.action, *study.reward_columns[:1], *study.features[:5]]),
     )
@@ -196,7 +197,7 @@ def describe_policy(
                 each.reason_kinds.insert(0, "guardrail")
     result.learning, result.rows.trained = found, found.rows
     write_next_steps(result)
-    result.rows.left_out["kept for learning"] = training.checked.profile.used
+    result.rows.left_out["kept for learning"] = training.checked.profile.rows
     for metric, outcome in result.metrics.items():
         if outcome.model and isinstance(
             judged.checked.inputs.predictions.get(metric), _Predictions
@@ -235,7 +236,7 @@ def _part(gated: Gated, only: Callable[[Decisions], Bools]) -> Gated:
             f"The log has {result.rows.units:,} independent units, too few to learn from some and "
             "judge on others. Log more, or check --unit and --holdout."
         )
-    result.rows.used, result.rows.units = profile.used, units
+    result.rows.used, result.rows.units = profile.rows, units if result.unit else profile.rows
     # The rewards' range is the whole log's: a part may have no event at all.
     profile = replace(profile, rewards=checked.profile.rewards)
     checked = replace(checked, schema=schema, profile=profile, buckets=buckets)

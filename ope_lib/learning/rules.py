@@ -73,7 +73,8 @@ class Ranked:
         score = np.nan_to_num(read_numbers(situation.batch, self.column, None) - self.floor, nan=-1)
         values, cost = -1e-9 * situation.cost, situation.cost
         # Per unit of cost, so that a price is a threshold on the score alone.
-        values[:, self.action] = score.clip(-1e100, 1e100) * (cost[:, self.action] - cost.min(1))
+        extra = cost[:, self.action] - cost.min(1, initial=np.inf, where=situation.eligible)
+        values[:, self.action] = score.clip(-1e100, 1e100) * extra
         return values
 
 

@@ -409,3 +409,27 @@ def test_what_cannot_be_learned_is_refused(options, message):
 def test_only_learn_shows_its_options():
     assert "budget" in inspect.signature(ope_lib.learn).parameters
     assert "budget" not in inspect.signature(ope_lib.evaluate).parameters
+
+
+def test_a_score_ranks_rows_alike_whichever_other_actions_they_may_take():
+    log = mail_log(1500)
+    log.loc[::7, "action"] = "call"
+    log["open"] = np.where((log.action == "call") | (log.index % 2), "none|mail|call", "none|mail")
+    cost = {"none": 0.5, "mail": 1, "call": 2}
+    learned = learn(log, policy_class="score:x", cost=cost, budget=0.7, eligible="open")
+    narrow, wide = (mailed(learned, FRESH.assign(open=each)) for each in log.open.unique())
+    assert narrow == pytest.approx(wide)
+    assert narrow.mean() == pytest.approx(0.4, abs=0.05)
+
+
+def test_a_row_dated_at_the_end_of_time_is_no_obstacle():
+    log = mail_log(400).assign(at=["9999-12-31 23:59:59.9999"] + ["2026-03-01"] * 399)
+    assert learn(log, time="at", policy_class="tree:1").policy.trained_until.startswith("9999-12")
+
+
+def test_the_two_parts_of_a_log_of_counts_add_up_to_its_trials(monkeypatch):
+    monkeypatch.setattr("ope_lib.log.trials.MOST_PIECES", 2000)
+    log = mail_log(400).assign(shown=100, reward=lambda f: 20 + (10 * f.reward).round())
+    rows = learn(log, trials="shown", policy_class="tree:1", unit="none").result.rows
+    assert rows.used + rows.left_out["kept for learning"] == 40_000
+    assert rows.units == rows.used
