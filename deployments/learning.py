@@ -25,12 +25,12 @@ def _learn(study: Study, args: Namespace, gate_only: bool) -> Result:
         from ope_lib.flows import learn_flow
 
         return learn_flow(study, args.out).result
-    from ope_lib import learner
+    from ope_lib import learning_pipeline
 
     if args.out:
         OutputFolder.claim(args.out, names=()).spare_others([POLICY, SQL])
     with stoppable():
-        learned = learner.learn(study)
+        learned = learning_pipeline.learn(study)
     if args.out:
         learned.save(args.out)
     return learned.result

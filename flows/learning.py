@@ -3,7 +3,7 @@
 from datetime import UTC, datetime
 from pathlib import Path
 
-from ope_lib import learner
+from ope_lib import learning_pipeline
 from ope_lib.flows.evaluation import failures_delivered
 from ope_lib.flows.tracked import served_flow, tracked_flow
 from ope_lib.history.served import Served
@@ -40,7 +40,7 @@ def relearn_flow(study: str) -> None:
 
 
 def _learn(study: Study, out: str | Path | None, served: bool = False) -> Learned:
-    learned = learner.learn(study, LearningTasks())
+    learned = learning_pipeline.learn(study, LearningTasks())
     if out:
         save(learned, out)
     publish(learned.result, out, "learned", served)

@@ -23,7 +23,7 @@ from ope_lib.history.visits import Visit, asked_window, due_window
 from ope_lib.history.windows import DAY, Window
 from ope_lib.history.wording import without_flags
 from ope_lib.pipeline import conclude, cross_fit
-from ope_lib.private import remove
+from ope_lib.private_folders import remove
 from ope_lib.redact import public
 from ope_lib.report.findings import summary
 from ope_lib.result import GateError

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Unpack
 
 import pandas as pd
 
-from ope_lib import learner, pipeline
+from ope_lib import learning_pipeline, pipeline
 from ope_lib.errors import DataError, listing
 from ope_lib.learning.learned import Learned
 from ope_lib.online.copies import imported
@@ -40,7 +40,7 @@ def learn(
     log: Any = None, policies: Policies = None, **options: Unpack[LearningOptions]
 ) -> Learned:
     """Learn a policy for the first reward on part of the log, and judge it on the rest."""
-    return learner.learn(make_study(log=log, policies=policies, **options))
+    return learning_pipeline.learn(make_study(log=log, policies=policies, **options))
 
 
 @shows_options

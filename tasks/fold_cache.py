@@ -15,7 +15,7 @@ from prefect import runtime
 import ope_lib
 from ope_lib.errors import ReadError
 from ope_lib.models.crossfit.training import Training
-from ope_lib.private import private_folder, remove, remove_stale
+from ope_lib.private_folders import private_folder, remove, remove_stale
 from ope_lib.provenance import versions
 from ope_lib.tasks.steps import own_folder
 

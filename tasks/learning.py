@@ -6,10 +6,10 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from ope_lib import learner, pipeline
-from ope_lib.learner import Parted
-from ope_lib.learning.fitting import Fitted
+from ope_lib import learning_pipeline, pipeline
+from ope_lib.learning.fitting import FittedPolicies
 from ope_lib.learning.learned import Learned
+from ope_lib.learning_pipeline import Parted
 from ope_lib.models.crossfit.nuisances import Nuisances
 from ope_lib.models.crossfit.training import Training
 from ope_lib.pipeline import Gated, P, R
@@ -26,22 +26,22 @@ class LearningTasks(Tasks):
 
 @step("hold out")
 def hold_out(gated: Gated) -> Parted:
-    parted = learner.hold_out(gated)
+    parted = learning_pipeline.hold_out(gated)
     training, held = (part.result.rows.used for part in (parted.training, parted.held_out))
     say(f"Keeps {training:,} rows to learn from, and {held:,} to judge on.")
     return parted
 
 
 @step("fit the policy")
-def fit_policy(parted: Parted, training: Training, models: list[Nuisances]) -> Fitted:
-    fitted = learner.fit_policy(parted, training, models)
+def fit_policy(parted: Parted, training: Training, models: list[Nuisances]) -> FittedPolicies:
+    fitted = learning_pipeline.fit_policy(parted, training, models)
     say(f"The policy's class is {fitted.policy_class}.")
     return fitted
 
 
 @step("describe the policy")
 def describe_policy(*findings: Any) -> Learned:
-    learned = learner.describe_policy(*findings)
+    learned = learning_pipeline.describe_policy(*findings)
     say(" ".join(answer(learned.result)))
     return learned
 
@@ -53,7 +53,7 @@ def save(learned: Learned, out: str | Path) -> None:
 
 _OWN: dict[Any, Callable[..., Any]] = {
     pipeline.sample: sample,  # with no cache, which holds the folds of one sample
-    learner.hold_out: hold_out,
-    learner.fit_policy: fit_policy,
-    learner.describe_policy: describe_policy,
+    learning_pipeline.hold_out: hold_out,
+    learning_pipeline.fit_policy: fit_policy,
+    learning_pipeline.describe_policy: describe_policy,
 }

@@ -17,7 +17,7 @@ from prefect.states import Completed
 from prefect.utilities.annotations import opaque
 
 from ope_lib.errors import ReadError, UnexpectedError, discreetly, in_full
-from ope_lib.private import private_folder
+from ope_lib.private_folders import private_folder
 from ope_lib.redact import public
 
 P = ParamSpec("P")

@@ -14,7 +14,7 @@ from ope_lib.history.trend import trend_of
 from ope_lib.history.visits import Visit
 from ope_lib.history.window_totals import record_window
 from ope_lib.pipeline import IN_PROCESS, conclude, cross_fit
-from ope_lib.private import remove
+from ope_lib.private_folders import remove
 
 FIRST = date(2026, 3, 1)
 

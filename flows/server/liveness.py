@@ -17,7 +17,7 @@ from prefect.client.schemas.objects import FlowRun
 from prefect.states import Crashed
 
 from ope_lib.history.served import STUDIES
-from ope_lib.private import KEEP_SECONDS, remove, remove_stale
+from ope_lib.private_folders import KEEP_SECONDS, remove, remove_stale
 from ope_lib.tasks.announcing import announce_crash
 from ope_lib.tasks.steps import own_folder
 

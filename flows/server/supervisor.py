@@ -12,7 +12,7 @@ from pathlib import Path
 import httpx
 
 from ope_lib.errors import DataError
-from ope_lib.private import private_folder
+from ope_lib.private_folders import private_folder
 
 START_SECONDS, STOP_SECONDS = 300, 15
 

@@ -9,8 +9,8 @@ import numpy as np
 
 from ope_lib.arrays import Floats
 from ope_lib.audit import mean_weight
+from ope_lib.audit.compound_metrics import clear_of_zero, enough_beyond
 from ope_lib.audit.diagnostic import Diagnostic
-from ope_lib.audit.formulas import clear_of_zero, enough_beyond
 from ope_lib.conclude.breakdowns import Clipping, action_shifts, exploration
 from ope_lib.conclude.sensitivity import Exposure, KnownCause
 from ope_lib.conclude.slices import slices
@@ -148,15 +148,15 @@ def _judge(
     if goal.limit is not None:  # or one of many would get within it by luck
         value = scored.joint_value(goal.metric, arm)
     rows = case.scorer.checked.profile.trials or int(case[Counts].action_rows.sum())
-    decision = decide(goal, lift, checks, rows, level)
-    reasons, odds, known = decision.reasons, None, case.get(KnownCause)
-    if decision.verdict != "unreliable" and (periods := _periods(arm, bool(decision.slack))):
+    judged = decide(goal, lift, checks, rows, level)
+    reasons, odds, known = judged.reasons, None, case.get(KnownCause)
+    if judged.verdict != "unreliable" and (periods := _periods(arm, bool(judged.slack))):
         reasons.append(("periods", periods))
     if exposure := case.get(Exposure):
         holds = "this holds only if the features cover all that drove the logger"
         reasons.append(("estimated", f"The propensities are estimated, so {holds}."))
-        if (decision.slack and not compound) and (
-            odds := exposure.confounding(case, lift.ends[0] > 0, decision.slack)
+        if (judged.slack and not compound) and (
+            odds := exposure.confounding(case, lift.ends[0] > 0, judged.slack)
         ):
             cause = f"A hidden cause that changed an action's odds by a factor of {odds:.2f}"
             beside = (
@@ -175,10 +175,10 @@ def _judge(
         value=value,
         lift=lift,
         relative_lift=relative,
-        verdict=decision.verdict,
+        verdict=judged.verdict,
         reasons=[text for _, text in reasons],
         reason_kinds=[kind for kind, _ in reasons],
-        rows_needed=decision.rows_needed,
+        rows_needed=judged.rows_needed,
         confounding=odds,
         known_confounding={known.feature: known.odds} if known else {},
         estimates=estimates,

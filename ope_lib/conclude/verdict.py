@@ -51,19 +51,19 @@ class Goal:
 
 
 @dataclass(frozen=True)
-class Decision:
+class Judgement:
     verdict: Verdict
     reasons: list[tuple[ReasonKind, str]]
     rows_needed: int | None = None
     slack: float | None = None  # how far the interval could move and keep a `better` or `worse`
 
 
-def decide(goal: Goal, lift: Interval, checks: list[Check], rows: int, level: float) -> Decision:
+def decide(goal: Goal, lift: Interval, checks: list[Check], rows: int, level: float) -> Judgement:
     if failed := [check for check in checks if check.status == "fail"]:
-        return Decision("unreliable", [("failure", check.text) for check in failed])
+        return Judgement("unreliable", [("failure", check.text) for check in failed])
     if (gain := goal.gain(lift)) is None:
         reason = "The estimate has no interval, since the log has too few usable rows. Log more."
-        return Decision("unreliable", [("doubt", reason)])
+        return Judgement("unreliable", [("doubt", reason)])
     low, point, high = gain
 
     def reasons(ending: str, *more: tuple[ReasonKind, str]) -> list[tuple[ReasonKind, str]]:
@@ -79,15 +79,15 @@ def decide(goal: Goal, lift: Interval, checks: list[Check], rows: int, level: fl
 
     if goal.either_way and (low > 0 or high < 0):
         doubt = f"It moves, and the study does not say which way is better. {STATE_DIRECTION}"
-        return Decision("inconclusive", reasons("", ("doubt", doubt)))
+        return Judgement("inconclusive", reasons("", ("doubt", doubt)))
     if low > goal.margin:
         beyond = f" of more than {formatting.number(goal.margin)}" if goal.margin else ""
-        return Decision("better", reasons(f", a gain{beyond}"), slack=low - goal.margin)
+        return Judgement("better", reasons(f", a gain{beyond}"), slack=low - goal.margin)
     if high < 0:
-        return Decision("worse", reasons(", a loss"), slack=-high)
+        return Judgement("worse", reasons(", a loss"), slack=-high)
     if high < goal.margin:
         doubt = f"Any gain is below the {formatting.number(goal.margin)} that would be worthwhile."
-        return Decision("inconclusive", reasons("", ("doubt", doubt)))
+        return Judgement("inconclusive", reasons("", ("doubt", doubt)))
     # The end of the interval that would have to clear its line, if the point estimate is right.
     if point > goal.margin:
         reach, distance = point - low, point - goal.margin
@@ -104,7 +104,7 @@ def decide(goal: Goal, lift: Interval, checks: list[Check], rows: int, level: fl
         if low > 0
         else "The interval includes 0, so there may be no real difference."
     )
-    return Decision("inconclusive", reasons("", ("doubt", doubt), ("step", step)), needed)
+    return Judgement("inconclusive", reasons("", ("doubt", doubt), ("step", step)), needed)
 
 
 def apply_guardrails(found: dict[str, PolicyResult], goals: dict[str, Goal]) -> None:

@@ -31,7 +31,7 @@ from ope_lib.history.windows import Window
 from ope_lib.log.spill import database, new_file
 from ope_lib.log.table import Table
 from ope_lib.pipeline import Gated, Validators, validate
-from ope_lib.private import private_folder, remove, remove_stale
+from ope_lib.private_folders import private_folder, remove, remove_stale
 from ope_lib.provenance import versions
 from ope_lib.result import GateError, Result
 from ope_lib.result_fields import Check

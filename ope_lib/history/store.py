@@ -19,7 +19,7 @@ from ope_lib.errors import DataError
 from ope_lib.files import write_atomically
 from ope_lib.history.records import FORMAT, Record
 from ope_lib.history.windows import Window
-from ope_lib.private import private_folder
+from ope_lib.private_folders import private_folder
 from ope_lib.result import Result
 
 _REMEMBERED = 10_000  # runs

@@ -1,1 +1,1 @@
-"""Learning a policy from action scores. `ope_lib/learner.py` has the steps and their order."""
+"""Learning a policy from action scores. `learning_pipeline.py` has the steps and their order."""

@@ -17,7 +17,7 @@ NEGLIGIBLE = 0.002  # the share of a budget that is not worth randomising for
 
 
 @dataclass(frozen=True)
-class Plan(Generic[R]):
+class Costed(Generic[R]):
     """A rule, with its mean score and cost on the rows that it was fitted on."""
 
     rule: R
@@ -25,11 +25,11 @@ class Plan(Generic[R]):
     spend: float
 
 
-Mix = list[tuple[float, Plan[R]]]  # each with its share of rows
+Mix = list[tuple[float, Costed[R]]]  # each with its share of rows
 
 
 def within(
-    budget: float | None, best_at: Callable[[float], Plan[R]], steep: float, in_full: bool = False
+    budget: float | None, best_at: Callable[[float], Costed[R]], steep: float, in_full: bool = False
 ) -> Mix[R]:
     """Walks the concave hull of value against spend. At the price `steep`, only cost matters.
 
@@ -58,4 +58,4 @@ def steep_price(values: Floats, cost: Floats) -> float:
 
 
 def spend_of(mix: Mix[R]) -> float:
-    return sum(share * plan.spend for share, plan in mix)
+    return sum(share * costed.spend for share, costed in mix)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from ope_lib.arrays import Floats
-from ope_lib.learning.evidence import Evidence
+from ope_lib.learning.scored_sample import ScoredSample
 
 # In standard errors:
 TIE = 0.5
@@ -16,30 +16,30 @@ TRUST = 0.6  # the model's say beside the scores, which alone are too noisy to c
 TRIFLE = 0.02  # of the gain over a random action
 
 
-def pick(evidence: Evidence, tried: dict[str, tuple[Floats, Floats]], costs_differ: bool) -> str:
+def pick(sample: ScoredSample, tried: dict[str, tuple[Floats, Floats]], costs_differ: bool) -> str:
     """The first that ties with the best. `tried` has each row's score, and its prediction."""
-    weight, differ = evidence.weight, costs_differ or _rows_differ(evidence)
+    weight, differ = sample.weight, costs_differ or _rows_differ(sample)
     last_scores, last_predicted = list(tried.values())[-1]
 
     def believed(scores: Floats, predicted: Floats) -> float:
-        lead, reach = scores - last_scores, MOST_SAY * _error(evidence, scores - last_scores)
+        lead, reach = scores - last_scores, MOST_SAY * _error(sample, scores - last_scores)
         doubt = differ * TRUST * weight @ (predicted - last_predicted - lead)
         return float(weight @ scores + np.clip(doubt, -reach, reach))
 
     value = {name: believed(*each) for name, each in tried.items()}
     best = max(value, key=value.__getitem__)
-    gain = value[best] - weight @ evidence.predicted.mean(1, where=evidence.situation.eligible)
+    gain = value[best] - weight @ sample.predicted.mean(1, where=sample.situation.eligible)
 
     def ties(name: str, errors: float) -> bool:
-        error = _error(evidence, tried[best][0] - tried[name][0])
+        error = _error(sample, tried[best][0] - tried[name][0])
         return bool(value[best] - value[name] <= max(errors * error, TRIFLE * gain))
 
     return next(n for place, n in enumerate(tried) if ties(n, TIE if place or differ else CLEAR))
 
 
-def _rows_differ(evidence: Evidence) -> bool:
+def _rows_differ(sample: ScoredSample) -> bool:
     """Whether actions do better where the model says that they stand out, as grf tests it."""
-    weight, eligible = evidence.weight, evidence.situation.eligible
+    weight, eligible = sample.weight, sample.situation.eligible
 
     def interaction(table: Floats) -> Floats:
         table = table - table.mean(1, where=eligible, keepdims=True)
@@ -47,10 +47,10 @@ def _rows_differ(evidence: Evidence) -> bool:
         centred: Floats = (table - means) * eligible
         return centred
 
-    agreement = np.vecdot(interaction(evidence.predicted), interaction(evidence.scores))
-    return bool(weight @ agreement > DIFFERS * _error(evidence, agreement))
+    agreement = np.vecdot(interaction(sample.predicted), interaction(sample.scores))
+    return bool(weight @ agreement > DIFFERS * _error(sample, agreement))
 
 
-def _error(evidence: Evidence, values: Floats) -> float:
-    centred = evidence.weight * (values - evidence.weight @ values)
-    return float(np.linalg.norm(np.bincount(evidence.bucket, centred)))
+def _error(sample: ScoredSample, values: Floats) -> float:
+    centred = sample.weight * (values - sample.weight @ values)
+    return float(np.linalg.norm(np.bincount(sample.bucket, centred)))

@@ -1,4 +1,4 @@
-"""From the evidence to a policy, and to those that it is compared with."""
+"""From the sample to a policy, and to those that it is compared with."""
 
 from __future__ import annotations
 
@@ -10,11 +10,11 @@ import numpy as np
 from ope_lib.arrays import Bools
 from ope_lib.errors import DataError
 from ope_lib.learning.budget import Mix, spend_of, steep_price, within
-from ope_lib.learning.evidence import Evidence
 from ope_lib.learning.options import BEST_ACTION, LEARNED
 from ope_lib.learning.policy import Policy
 from ope_lib.learning.rules import Greedy, Predicted, Ranked, Trees, mixed
-from ope_lib.learning.search import GREEDY, Search
+from ope_lib.learning.scored_sample import ScoredSample
+from ope_lib.learning.search import GREEDY, PolicySearch
 from ope_lib.learning.trees import Tree
 from ope_lib.learning.trees.conditions import read_numbers
 from ope_lib.log.decisions import Schema
@@ -26,7 +26,7 @@ LIKENESS = 0.7  # a sketch that agrees less often would mislead
 
 
 @dataclass(frozen=True, eq=False)
-class Fitted:
+class FittedPolicies:
     policies: dict[str, Policy]
     policy_class: str
     tried: dict[str, float]  # each class's value, less that of the simplest, if `auto` chose
@@ -36,34 +36,41 @@ class Fitted:
 
 
 def fit_policies(
-    evidence: Evidence, schema: Schema, blank: Policy, models: list[Predicted], ranking: str | None
-) -> tuple[Fitted, Callable[[float], Policy]]:
+    sample: ScoredSample,
+    schema: Schema,
+    blank: Policy,
+    models: list[Predicted],
+    ranking: str | None,
+) -> tuple[FittedPolicies, Callable[[float], Policy]]:
     """Also gives the best way to spend any amount without reading features.
 
-    `models` are the one fitted on all the evidence, and the one that left out its first fold.
+    `models` are the one fitted on all the sample, and the one that left out its first fold.
     """
-    study, seen = schema.study, evidence.situation
+    study, seen = schema.study, sample.situation
     choice = study.policy_class if isinstance(study.policy_class, str) else GREEDY
-    budget = _left_for_rules(evidence, study.budget, study.explore)
+    budget = _left_for_rules(sample, study.budget, study.explore)
     quick = not choice.startswith("tree")
-    search = Search(evidence, study.features, blank.actions, schema.clock, budget, quick)
+    search = PolicySearch(sample, study.features, blank.actions, schema.clock, budget, quick)
     choice, tried = search.choose() if choice == "auto" else (choice, {})
 
     def of_trees(mix: Mix[Tree], explore: float = study.explore) -> Policy:
-        trees, shares = Trees([plan.rule for _, plan in mix]), [share for share, _ in mix]
+        trees, shares = Trees([costed.rule for _, costed in mix]), [share for share, _ in mix]
         return replace(blank, rules=trees, shares=shares, explore=explore)
 
     def of_prices(mix: Mix[float], explore: float = study.explore) -> Policy:
-        rules, shares = Greedy(scores, [plan.rule for _, plan in mix]), [share for share, _ in mix]
+        rules, shares = (
+            Greedy(scores, [costed.rule for _, costed in mix]),
+            [share for share, _ in mix],
+        )
         return replace(blank, rules=rules, shares=shares, explore=explore)
 
-    scores: Predicted | Ranked = _ranked(evidence, ranking) if ranking else models[0]
+    scores: Predicted | Ranked = _ranked(sample, ranking) if ranking else models[0]
     rows: Bools | slice = slice(None)
     # Kernels and users' models can all but recall a row, so their price is set on other rows.
     smooth = isinstance(models[0].model, Stack) and models[0].model.kernels is None
     if budget is not None and not (ranking or smooth):
-        scores, rows = models[1], evidence.fold == evidence.fold.min()
-    values = scores.values(seen) if blank.costs else evidence.predicted
+        scores, rows = models[1], sample.fold == sample.fold.min()
+    values = scores.values(seen) if blank.costs else sample.predicted
     by_price, steep = search.prices(values, rows), steep_price(values, seen.cost)
 
     if choice.startswith("tree"):
@@ -80,7 +87,7 @@ def fit_policies(
         spends = np.linspace(least, most, CURVE_POINTS).tolist()
         curve = [of_prices(within(spend, by_price, steep), 0) for spend in spends]
     simplest = next(iter(tried.values()), 0.0)
-    fitted = Fitted(
+    fitted = FittedPolicies(
         {LEARNED: learned, BEST_ACTION: single},
         choice if isinstance(study.policy_class, str) else describe(study.policy_class).strip("<>"),
         {name: value - simplest for name, value in tried.items()},
@@ -90,12 +97,12 @@ def fit_policies(
     return fitted, lambda spend: of_trees(within(spend, blind, search.steep, in_full=True), 0)
 
 
-def _left_for_rules(evidence: Evidence, budget: float | None, explore: float) -> float | None:
+def _left_for_rules(sample: ScoredSample, budget: float | None, explore: float) -> float | None:
     if budget is None:
         return None
-    cost, eligible = evidence.situation.cost, evidence.situation.eligible
-    exploring = explore * float(evidence.weight @ cost.mean(1, where=eligible))
-    cheapest = float(evidence.weight @ cost.min(1, initial=np.inf, where=eligible))
+    cost, eligible = sample.situation.cost, sample.situation.eligible
+    exploring = explore * float(sample.weight @ cost.mean(1, where=eligible))
+    cheapest = float(sample.weight @ cost.min(1, initial=np.inf, where=eligible))
     if (least := exploring + (1 - explore) * cheapest) > budget * (1 + 1e-9):
         raise DataError(
             f"The budget is {budget:g} a decision, and the cheapest policy costs {least:.4g}"
@@ -104,14 +111,14 @@ def _left_for_rules(evidence: Evidence, budget: float | None, explore: float) ->
     return max((budget - exploring) / (1 - explore), cheapest)
 
 
-def _ranked(evidence: Evidence, column: str) -> Ranked:
+def _ranked(sample: ScoredSample, column: str) -> Ranked:
     """The score hands out the action that gains most, on average, for what it costs."""
-    seen, weight = evidence.situation, evidence.weight
+    seen, weight = sample.situation, sample.weight
     score = read_numbers(seen.batch, column, None)
     cheapest = np.where(seen.eligible, seen.cost, np.inf).argmin(1)[:, None]
     gain, extra = (
         weight @ ((table - np.take_along_axis(table, cheapest, 1)) * seen.eligible)
-        for table in (evidence.scores, seen.cost)
+        for table in (sample.scores, seen.cost)
     )
     if not extra.any() or not len(score := score[np.isfinite(score)]):
         raise DataError(f"To rank by {column!r}, it needs numbers, and the actions unequal costs.")

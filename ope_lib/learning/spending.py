@@ -12,7 +12,7 @@ from ope_lib.arrays import Floats
 from ope_lib.gate.gate import Checked
 from ope_lib.inference.intervals import analytic
 from ope_lib.inference.score import Score, SumBy, mean
-from ope_lib.learning.fitting import Fitted
+from ope_lib.learning.fitting import FittedPolicies
 from ope_lib.learning.options import LEARNED, RANDOM
 from ope_lib.learning.policy import Applied, Policy
 from ope_lib.learning.rules import Greedy, Situation, best_at, mixed
@@ -31,8 +31,8 @@ Columns = Callable[[Decisions, Situation], dict[Any, Floats]]
 
 
 def with_random(
-    checked: Checked, log: Job, fitted: Fitted, at_random: Callable[[float], Policy]
-) -> Fitted:
+    checked: Checked, log: Job, fitted: FittedPolicies, at_random: Callable[[float], Policy]
+) -> FittedPolicies:
     """Random targeting spends just what its rival does on these rows, whose rewards it never reads.
 
     Matched on the training rows, the least gap in spend would pass for skill in a large log.
@@ -54,7 +54,7 @@ def with_random(
 
 
 def measure_spending(
-    scorer: Scorer, log: Job, fitted: Fitted
+    scorer: Scorer, log: Job, fitted: FittedPolicies
 ) -> tuple[dict[str, Interval], list[CurvePoint]]:
     checked, level = scorer.checked, scorer.checked.study.level
     actions = checked.schema.open_actions
@@ -91,7 +91,7 @@ def measure_spending(
     return {name: analytic(totals[name], level) for name in [*fitted.policies, PRODUCTION]}, curve
 
 
-def _tables(fitted: Fitted, seen: Situation) -> Iterator[Floats]:
+def _tables(fitted: FittedPolicies, seen: Situation) -> Iterator[Floats]:
     """The probabilities at each point of the curve. All points rank by the same scores."""
     values = None
     for policy in fitted.curve:
@@ -101,7 +101,9 @@ def _tables(fitted: Fitted, seen: Situation) -> Iterator[Floats]:
         yield mixed(choices, policy.shares, 0, seen.eligible)
 
 
-def _means(checked: Checked, log: Job, fitted: Fitted, columns: Columns) -> dict[Any, Score]:
+def _means(
+    checked: Checked, log: Job, fitted: FittedPolicies, columns: Columns
+) -> dict[Any, Score]:
     """Over the rows that have a reward."""
     study, inputs = checked.study, checked.inputs
     own = [Applied(p, inputs.pair_features) for p in (fitted.policies[LEARNED], *fitted.curve[:1])]

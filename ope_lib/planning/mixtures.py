@@ -24,7 +24,7 @@ NEVER = 1e-30  # stands for a share or a probability of 0
 class Mixtures:
     """Of the parts: production, then each candidate, then uniform exploration."""
 
-    chances: Floats  # rows × parts: of the row's action
+    logged: Floats  # rows × parts: the probability of the row's action
     weight: Floats  # of each row, so that a weighted sum is a mean of sums over all actions
     terms: Floats  # hurdles × candidates × rows: c √weight, with good as positive
     fixed: Floats  # hurdles × candidates
@@ -41,7 +41,7 @@ class Mixtures:
         ]
 
     def weight_square(self, shares: Floats) -> float:
-        return float((self.weight / self._logger(shares) @ self.chances[:, :-1] ** 2).max())
+        return float((self.weight / self._logger(shares) @ self.logged[:, :-1] ** 2).max())
 
     def cost(self, shares: Floats) -> Floats:
         return self.loss[:, shares > 0] @ shares[shares > 0]
@@ -50,9 +50,9 @@ class Mixtures:
         """Shares for production and the parts `among` the others, that leave the least variance
         to the candidate that has most, and are sure to cost no more than is allowed."""
         used = np.r_[True, among]
-        chances, price = self.chances[:, used], np.maximum(self.loss[1, used], 0) / allowed
+        logged, price = self.logged[:, used], np.maximum(self.loss[1, used], 0) / allowed
         need = np.array([[hurdle.distance**-2] for hurdle in hurdles])
-        squares = (self.terms**2 * need[..., None]).reshape(-1, len(chances))
+        squares = (self.terms**2 * need[..., None]).reshape(-1, len(logged))
         fixed = (
             np.maximum(self.fixed + [each.drift for each in hurdles], 0) * need
         ).ravel() + NEVER
@@ -60,15 +60,13 @@ class Mixtures:
         # The variables are a bound on the log of every variance, then each share's log-odds.
         def slack(x: Floats) -> Floats:
             shares = softmax(np.r_[0, x[1:]])
-            variance = fixed + squares @ (1 / (chances @ shares + NEVER))
+            variance = fixed + squares @ (1 / (logged @ shares + NEVER))
             return np.asarray(np.r_[x[0] - np.log(variance), 1 - price @ shares])
 
         def slopes(x: Floats) -> Floats:
             shares = softmax(np.r_[0, x[1:]])
-            inverse = 1 / (chances @ shares + NEVER)
-            gain = (
-                squares @ (chances * inverse[:, None] ** 2) / (fixed + squares @ inverse)[:, None]
-            )
+            inverse = 1 / (logged @ shares + NEVER)
+            gain = squares @ (logged * inverse[:, None] ** 2) / (fixed + squares @ inverse)[:, None]
             gain = np.vstack([gain, -price])
             by_odds = (gain - (gain @ shares)[:, None]) * shares
             return np.column_stack([np.r_[np.ones(len(fixed)), 0], by_odds[:, 1:]])
@@ -94,4 +92,4 @@ class Mixtures:
         return shares
 
     def _logger(self, shares: Floats) -> Floats:
-        return self.chances @ shares + NEVER
+        return self.logged @ shares + NEVER

@@ -70,12 +70,12 @@ def from_rate(study: Study) -> Pilot:
     lift = _lift(study, goal, rate, rate, (rate - differ * rate, rate + differ * (1 - rate)))
     there, after = rate + goal.sign * lift / differ, rate + goal.sign * lift
     # Where the two differ, each one's action with an event and without; then where they agree.
-    chances = np.c_[[1, 1, 0, 0, 1], [0, 0, 1, 1, 1], np.full(5, 1 / count)]
+    logged = np.c_[[1, 1, 0, 0, 1], [0, 0, 1, 1, 1], np.full(5, 1 / count)]
     weight = np.r_[differ * np.clip([rate, 1 - rate, there, 1 - there], 0, 1), 1 - differ]
     terms = goal.sign * np.sqrt(weight) * [rate - 1, rate, 1 - rate, -rate, 0]
     worst = rate if goal.sign > 0 else 1 - rate
     loss = np.array([[0, np.nan, np.nan], [0, differ * worst, (1 - 1 / count) * worst]])
-    mixtures = Mixtures(chances, weight, terms[None, None], np.array([[-(lift**2)]]), loss)
+    mixtures = Mixtures(logged, weight, terms[None, None], np.array([[-(lift**2)]]), loss)
     blank = Hurdle(lift - goal.margin, np.zeros(1), np.zeros(1), np.zeros(1), study.level)
     hurdles = mixtures.hurdles([blank], np.r_[0, 0, 1], study.level)
     traffic, live = (
@@ -232,7 +232,7 @@ def _mixtures(
     scorer, rows = first.case.scorer, first.case.scorer.checked.profile.used
     kept = SAMPLED_VALUES / rows / ((len(arms) + 1) * len(arms[0]) + 3)
     sums, uniform, parts = merge_all(_measure(batch, arms, kept) for batch in scorer.batches(log))
-    propensity, chances, terms = (np.concatenate(each, -1) for each in zip(*parts, strict=True))
+    propensity, logged, terms = (np.concatenate(each, -1) for each in zip(*parts, strict=True))
     weight, (mean, square, noise) = 1 / (propensity * len(propensity)), sums / rows
     rest, terms = square - mean**2 - noise, terms * np.sqrt(weight)
     # A unit's rows may share their lift, which no logger changes, or their draw, which multiplies.
@@ -247,7 +247,7 @@ def _mixtures(
     loss = np.array([losses[0], losses[1:].max(0)])
     fixed = shared * clear + scale * rest
     terms *= (np.sqrt(abs(scale)) * [[goal.sign] for goal in goals])[..., None]
-    return Mixtures(chances.T, weight, terms, fixed, loss)
+    return Mixtures(logged.T, weight, terms, fixed, loss)
 
 
 def _measure(
@@ -273,11 +273,11 @@ def _measure(
     sums = np.array([contrast.sum(-1), np.vecdot(contrast, contrast), terms**2 @ p**-2])
     even = Uniform().choose(decisions).of(decisions.action)
     production = batch.dists[study.baseline].logged if study.baseline else p
-    chances = np.array([production, *(batch.dists[n].logged for n in study.contenders), even])
+    logged = np.array([production, *(batch.dists[n].logged for n in study.contenders), even])
     weight, reward = even / p, decisions.rewards[arms[0][0].case.metric]
     uniform = batch.by_bucket(weight * reward), batch.by_bucket(weight), float(weight @ weight)
     batch.forget()
-    return sums, uniform, [(p[keep], chances[:, keep], terms[..., keep])]
+    return sums, uniform, [(p[keep], logged[:, keep], terms[..., keep])]
 
 
 def _uniform(arm: Arm, rewards: Floats, weights: Floats, squares: float) -> tuple[float, ...]:

@@ -48,8 +48,8 @@ class Traffic:
         fewest = math.ceil(HEADROOM * max(events, units, FEWEST_EFFECTIVE_ROWS * weight_square))
 
         def enough(rows: int) -> bool:
-            chances = [self._power(hurdle, rows, study) for hurdle in hurdles]
-            return bool(np.prod(chances, 0).min() >= study.power)
+            powers = [self._power(hurdle, rows, study) for hurdle in hurdles]
+            return bool(np.prod(powers, 0).min() >= study.power)
 
         return min(fewest + bisect_left(range(fewest, MOST_ROWS), True, key=enough), MOST_ROWS)
 

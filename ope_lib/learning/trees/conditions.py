@@ -41,7 +41,7 @@ class Below(BaseModel):
         return f"{self.column} {test}{' or empty' * (self.gaps == holds)}"
 
     def sql(self) -> str:
-        name = quoted(self.column, '"')
+        name = sql_quoted(self.column, '"')
         text = f"COALESCE(CAST({name} AS TEXT), '')"
         # In DuckDB NaN is the largest number, and in SQLite empty text is 0.
         gap = f"LOWER({text}) {'IN' if self.gaps else 'NOT IN'} ('', 'nan', '-nan')"
@@ -85,14 +85,16 @@ class Among(BaseModel):
 
     def sql(self) -> str:
         spellings = [each for label in self.labels for each in _spellings(label)] + [""] * self.gaps
-        name = quoted(self.column, '"')
-        return f"TRIM(COALESCE(CAST({name} AS TEXT), '')) IN ({', '.join(map(quoted, spellings))})"
+        name = sql_quoted(self.column, '"')
+        return (
+            f"TRIM(COALESCE(CAST({name} AS TEXT), '')) IN ({', '.join(map(sql_quoted, spellings))})"
+        )
 
 
 Condition = Annotated[Below | Among, Field(discriminator="kind")]
 
 
-def quoted(text: str, mark: str = "'") -> str:
+def sql_quoted(text: str, mark: str = "'") -> str:
     if "\0" in text:
         raise DataError(f"SQL cannot hold the NUL character in {private(text)}. Remove it.")
     return mark + text.replace(mark, mark * 2) + mark

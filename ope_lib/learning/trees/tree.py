@@ -10,7 +10,7 @@ from pydantic import BaseModel, NonNegativeInt, model_validator
 
 from ope_lib.arrays import Bools, Floats, Ints
 from ope_lib.errors import DataError, suggest
-from ope_lib.learning.trees.conditions import Condition, as_batch, quoted
+from ope_lib.learning.trees.conditions import Condition, as_batch, sql_quoted
 from ope_lib.log.kinds import NO_CLOCK, Clock
 from ope_lib.log.table import Batch
 from ope_lib.words.text import counted
@@ -118,7 +118,7 @@ class Tree(BaseModel):
 
     def _sql(self, node: Node, margin: str) -> str:
         if not node.split:
-            return quoted(self.actions[node.action])
+            return sql_quoted(self.actions[node.action])
         inner = margin + "  "
         yes, no = self._sql(node.split.yes, inner), self._sql(node.split.no, inner)
         return f"CASE WHEN {node.split.condition.sql()}{inner}THEN {yes}{inner}ELSE {no}{margin}END"

@@ -13,7 +13,7 @@ from sklearn.neighbors import KNeighborsRegressor
 import ope_lib
 from ope_lib import DataError
 from ope_lib.history.admission import EmptyWindow
-from ope_lib.learning.budget import Plan, spend_of, within
+from ope_lib.learning.budget import Costed, spend_of, within
 from ope_lib.learning.storage import PARTS, named, policy_json
 from tests.nights import midnight, night, run, trend, write_night, write_study
 
@@ -99,11 +99,11 @@ def test_lower_is_better_turns_the_policy_round():
 
 def test_the_hull_is_walked_to_the_two_plans_around_the_budget():
     plans = [
-        Plan("a", 0, 0),
-        Plan("b", 3, 1),
-        Plan("c", 3.2, 2),
-        Plan("d", 5, 3),
-        Plan("e", 5.1, 5),
+        Costed("a", 0, 0),
+        Costed("b", 3, 1),
+        Costed("c", 3.2, 2),
+        Costed("d", 5, 3),
+        Costed("e", 5.1, 5),
     ]
     mix = within(1.5, lambda price: max(plans, key=lambda p: p.value - price * p.spend), 1e6)
     assert [(share, plan.rule) for share, plan in mix] == [(0.75, "b"), (0.25, "d")]

@@ -27,7 +27,7 @@ FEWEST_UNPAID = 20  # rows that would have had a cost, were it known before the 
 
 
 @dataclass(frozen=True, eq=False)
-class Evidence:
+class ScoredSample:
     """The tables are rows × actions, with more as better and the caution taken off."""
 
     situation: Situation
@@ -43,9 +43,9 @@ class Evidence:
         return float(np.average(taken, weights=self.weight[rows]))
 
 
-def gather_evidence(
+def score_sample(
     training: Training, scorer: Scorer, log: Job, blank: Applied, sign: int, columns: list[str]
-) -> Evidence:
+) -> ScoredSample:
     """`scorer` reads the sample's rows alone. `blank` is a policy with no rules yet."""
     assert training.sample is not None and training.examples is not None
     examples, parts, batches = training.examples, [], []
@@ -64,7 +64,7 @@ def gather_evidence(
     caution = _caution(training, propensity, eligible.sum(1))
     penalty = caution.at(examples.context.values)
     weight = ~np.isnan(examples.reward) * (1.0 if examples.weight is None else examples.weight)
-    return Evidence(
+    return ScoredSample(
         Situation(rows, eligible, cost, np.concatenate(pairs) if blank.pairs else None),
         sign * predicted - penalty,
         sign * np.nan_to_num(scores) - penalty,

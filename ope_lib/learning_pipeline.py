@@ -16,8 +16,7 @@ from ope_lib.gate.profile import add, profile_job
 from ope_lib.gate.rule import Validator
 from ope_lib.gate.training_time import opening
 from ope_lib.gate.units import count_units
-from ope_lib.learning.evidence import gather_evidence
-from ope_lib.learning.fitting import Fitted, fit_policies
+from ope_lib.learning.fitting import FittedPolicies, fit_policies
 from ope_lib.learning.learned import Learned
 from ope_lib.learning.options import (
     BEST_ACTION,
@@ -29,6 +28,7 @@ from ope_lib.learning.options import (
 )
 from ope_lib.learning.policy import Applied, Policy
 from ope_lib.learning.rules import Predicted
+from ope_lib.learning.scored_sample import score_sample
 from ope_lib.learning.spending import measure_spending, with_random
 from ope_lib.learning.trees import Tree
 from ope_lib.log.decisions import Decisions
@@ -143,7 +143,7 @@ def hold_out(gated: Gated) -> Parted:
     )
 
 
-def fit_policy(parted: Parted, training: Training, models: list[Nuisances]) -> Fitted:
+def fit_policy(parted: Parted, training: Training, models: list[Nuisances]) -> FittedPolicies:
     gated, study = parted.training, parted.training.checked.study
     assert training.sample is not None
     sampled = training.sample.arrays["key"]
@@ -154,20 +154,20 @@ def fit_policy(parted: Parted, training: Training, models: list[Nuisances]) -> F
     sign, columns = -1 if metric in study.lower_is_better else 1, filter(None, [parted.ranking])
     blank = Applied(parted.blank, gated.checked.inputs.pair_features)
     with one_blas_thread():
-        evidence = gather_evidence(own, scorer, gated.log.placed_parts, blank, sign, [*columns])
+        sample = score_sample(own, scorer, gated.log.placed_parts, blank, sign, [*columns])
         predicted = [
-            Predicted(training.design.context, each["reward", metric], sign, evidence.caution)
-            for each in (models[-1], models[evidence.fold.min()])
+            Predicted(training.design.context, each["reward", metric], sign, sample.caution)
+            for each in (models[-1], models[sample.fold.min()])
         ]
         asked = replace(schema, study=parted.held_out.checked.study)
-        fitted, at_random = fit_policies(evidence, asked, parted.blank, predicted, parted.ranking)
+        fitted, at_random = fit_policies(sample, asked, parted.blank, predicted, parted.ranking)
     if not parted.blank.costs:
         return fitted
     return with_random(parted.held_out.checked, gated.log.placed_parts, fitted, at_random)
 
 
 def describe_policy(
-    judged: Gated, scorer: Scorer, fitted: Fitted, training: Training, result: Result
+    judged: Gated, scorer: Scorer, fitted: FittedPolicies, training: Training, result: Result
 ) -> Learned:
     policy, study = fitted.policies[LEARNED], judged.checked.study
     sign = -1 if study.row_metrics[0] in study.lower_is_better else 1
@@ -255,7 +255,9 @@ class _Predictions(Source):
         return ActionValues.dense(self.blank.actions, values)
 
 
-def _with_policies(parted: Parted, fitted: Fitted, training: Training, models: Nuisances) -> Gated:
+def _with_policies(
+    parted: Parted, fitted: FittedPolicies, training: Training, models: Nuisances
+) -> Gated:
     gated, checked = parted.held_out, parted.held_out.checked
     study, inputs = checked.study, checked.inputs
     ours = {n: Applied(p, inputs.pair_features, own_log=True) for n, p in fitted.policies.items()}
