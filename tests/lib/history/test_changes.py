@@ -161,12 +161,12 @@ def test_an_option_that_changes_the_estimate_parts_the_series(tmp_path, one, oth
 
 def test_a_future_option_parts_the_series(tmp_path, monkeypatch):
     class Later(Study):
-        discount: float = 1
+        patience: float = 1
 
     monkeypatch.setattr("ope_lib.history.served.Study", Later)
     served = write_study(tmp_path)
     later = [
-        Served(Later(**dict(served.study), discount=d), served.path, None, None) for d in (1, 0.9)
+        Served(Later(**dict(served.study), patience=d), served.path, None, None) for d in (1, 0.9)
     ]
     assert [each.series("b", "reward") == served.series("b", "reward") for each in later] == [
         True,
