@@ -101,12 +101,15 @@ def _candidates(served: Served, text: str) -> list[tuple[str, str]]:
 def _check_one(field: str, text: str, known: Collection[str]) -> None:
     """Two in one box would pass for one with a long name, or with a long action."""
     items = re.sub(r"\s*([=:])\s*", r"\1", re.sub(r"\{.*?\}", "", text.strip()))
-    if field == "metrics":  # an expression may well name others
-        items = re.sub("(?s)=.*", "=", items)
-    names = "|".join(re.escape(name.partition("[")[0]) for name in known)
-    word, spec = rf"[^\s{_BETWEEN}]", "|".join([*FORMS, "$"])
-    found = re.findall(rf"(?i)(?<!{word})(?:(?:{names})(?!{word})|{word}+?=(?:{spec}))", items)
-    if len(found) > 1 or re.search(f"[{_BETWEEN}]", items.partition("=")[0]):
+    name, equals, given = items.partition("=")
+    letter = rf"[^\s{_BETWEEN}]"
+    own = "|".join(re.escape(each.partition("[")[0]) for each in known)
+    own = rf"(?i:{own})(?!{letter})"
+    in_name = re.findall(rf"(?<!{letter})(?:{own}|{letter}+=)", name + equals)
+    # A space alone starts no other: an action may be 'Banner B', and a candidate 'b'.
+    another = rf"[{_BETWEEN}]\s*{own}|[\s{_BETWEEN}]{letter}+=(?i:{'|'.join(FORMS)})"
+    follows = field == "candidates" and re.search(another, given)  # an expression may name others
+    if len(in_name) > 1 or re.search("[,;\n]", name) or follows:
         raise DataError(
             f"{text!r} reads as several {field}. Give each its own box in `{field}`, with Add "
             "item. If it is one, give it a name of one word."

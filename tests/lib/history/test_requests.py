@@ -62,7 +62,7 @@ def test_a_run_may_name_the_studys_candidates_columns_and_allowed_files(shop, tm
 @pytest.mark.parametrize(
     ("candidates", "metrics"),
     [
-        *(([f"own{gap}even=uniform"], []) for gap in (", ", ";", " ", "\n", " and ", " | ")),
+        *(([f"own{gap}even=uniform"], []) for gap in (", ", ";", " ", "\n", " and ", " | ", "&")),
         (["onw, even=uniform"], []),
         (["a=always:A, own"], []),
         (["a = always:A b = always:B"], []),
@@ -80,6 +80,11 @@ def test_one_in_a_box_may_hold_commas_and_spaces(shop):
     study = requested(shop, asked, ["twice over=reward + reward"], None)
     assert study.contenders == ["own", "my new", "m", "s[A]", "s[own]", "s[B]"]
     assert study.metric_names == ["twice over"]
+
+
+@pytest.mark.parametrize("text", ["R&D=uniform", "A|B=uniform", "x=always:Pick your own"])
+def test_names_and_actions_that_only_look_like_lists_are_taken(shop, text):
+    assert requested(shop, [text], [], None).policies == dict([text.split("=")])
 
 
 def test_a_mistyped_metric_is_told_the_right_one(shop):
