@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self, TypeVar
 
@@ -119,14 +120,13 @@ class Result(ResultFields):
         """Write result.json, report.html and gate-suite.json, over no file but an earlier run's."""
         OutputFolder(local(folder)).write(self.files())
 
-    def files(self) -> dict[str, str]:
-        """What `save` writes, by name."""
-        suite = (
-            {SUITE: json.dumps(signed(throughout(self.gate.suite)), indent=2)}
-            if self.gate.suite
-            else {}
-        )
-        return suite | {REPORT: self.to_html(), RESULT: self.to_json()}
+    def files(self, reword: Callable[[str], str] = str) -> dict[str, str]:
+        """What `save` writes, by name. `reword` changes the report's sentences."""
+        from ope_lib.report.pages import render_html
+
+        suite = self.gate.suite
+        files = {SUITE: json.dumps(signed(throughout(suite)), indent=2)} if suite else {}
+        return files | {REPORT: render_html(self, reword), RESULT: self.to_json()}
 
     @classmethod
     def load(cls, path: str | Path) -> Result:

@@ -14,11 +14,10 @@ from prefect import get_client, get_run_logger, runtime
 from prefect.artifacts import create_markdown_artifact, create_table_artifact
 from prefect.settings import get_current_settings
 
-from ope_lib.history.views import served_markdown
 from ope_lib.history.wording import without_flags
 from ope_lib.redact import redact, throughout
-from ope_lib.report.markdown import headline, render_markdown, table_rows
-from ope_lib.report.pages import render
+from ope_lib.report.markdown import headline, table_rows
+from ope_lib.report.pages import render_markdown
 from ope_lib.result import Result
 from ope_lib.tasks.steps import own_folder, step
 
@@ -69,7 +68,7 @@ def publish(
         if served:
             summary, rows = without_flags(summary), throughout(rows, without_flags)
             onward = link("The study's current verdict, and its trend", verdict_page(name))
-            page = f"{onward}\n\n{render(result, 'report.md', served_markdown)}"
+            page = f"{onward}\n\n{render_markdown(result, without_flags)}"
         else:
             page = render_markdown(result)
         create_table_artifact(rows, artifact_key(name, label, "table"), summary)

@@ -11,7 +11,7 @@ from ope_lib.online.page import headline, replay_document
 from ope_lib.online.result import Replay
 from ope_lib.pipeline import P, R
 from ope_lib.report.markdown import escape
-from ope_lib.report.pages import render
+from ope_lib.report.pages import render_markdown
 from ope_lib.tasks.learning import LearningTasks
 from ope_lib.tasks.publishing import artifact_key
 from ope_lib.tasks.steps import step
@@ -34,5 +34,5 @@ def publish_replay(replay: Replay) -> None:
         for each in replay.curve
     ]
     create_table_artifact(curve, artifact_key(replay.name, "replay", "curve"), summary)
-    page = render(replay_document(replay), "report.md", escape)
+    page = render_markdown(replay_document(replay))
     create_markdown_artifact(page, artifact_key(replay.name, "replay"), summary)

@@ -19,6 +19,8 @@ from ope_lib.errors import DataError
 from ope_lib.files import write_atomically
 from ope_lib.history.records import FORMAT, Record
 from ope_lib.history.windows import Window
+from ope_lib.history.wording import without_flags
+from ope_lib.outputs import OutputFolder
 from ope_lib.private_folders import private_folder
 from ope_lib.result import Result
 
@@ -40,7 +42,7 @@ class Store:
 
     def add(self, record: Record, result: Result | None = None) -> None:
         if result is not None:
-            result.save(self.folder(record))
+            OutputFolder(self.folder(record)).write(result.files(without_flags))
         write_atomically(self.folder(record) / "record.json", record.model_dump_json())
 
     def records(self) -> list[Record]:

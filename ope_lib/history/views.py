@@ -21,8 +21,7 @@ from ope_lib.report.blocks import (
     Table,
     Text,
 )
-from ope_lib.report.markdown import escape
-from ope_lib.report.pages import render
+from ope_lib.report.pages import render_markdown
 from ope_lib.words import formatting
 from ope_lib.words.text import counted, label, plain
 
@@ -67,12 +66,7 @@ def trend_markdown(trend: Trend) -> str:
     sections += [Section(_title(each), _exhibits(each)) for each in trend.series[:MOST_CHARTS]]
     if remarks := _remarks(trend):
         sections.append(Section("The gate", [Bullets(remarks)]))
-    page = Document(trend.name, "History", sections)
-    return render(page, "report.md", served_markdown)
-
-
-def served_markdown(text: str) -> str:
-    return escape(without_flags(text))
+    return render_markdown(Document(trend.name, "History", sections), without_flags)
 
 
 def print_trend(trend: Trend, console: Console) -> None:

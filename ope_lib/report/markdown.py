@@ -1,4 +1,4 @@
-"""The result as Prefect's UI shows it: a report, a description and a table."""
+"""For Prefect's UI: text as markdown, and a result as a description and a table."""
 
 from __future__ import annotations
 
@@ -7,7 +7,6 @@ from typing import Any
 
 from ope_lib.next_steps import next_steps
 from ope_lib.report.findings import against, findings, summary
-from ope_lib.report.pages import render
 from ope_lib.result_fields import ResultFields
 from ope_lib.words.text import label, plain
 
@@ -30,10 +29,6 @@ def escape(text: str) -> str:
     for pattern in (_NUMBERED, _ADDRESS):
         text = pattern.sub(rf"\g<0>{_JOINER}", text)
     return text
-
-
-def render_markdown(result: ResultFields) -> str:
-    return render(result, "report.md", escape)
 
 
 def headline(result: ResultFields) -> str:

@@ -5,7 +5,8 @@ import json
 import pytest
 from playwright.sync_api import expect
 
-from ope_lib.report.markdown import headline, render_markdown, table_rows
+from ope_lib.report.markdown import headline, table_rows
+from ope_lib.report.pages import render_markdown
 from ope_lib.words.text import plain
 from tests.lib.report import results
 

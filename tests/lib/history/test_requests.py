@@ -2,12 +2,12 @@ from datetime import date
 
 import pytest
 
-from ope_lib import DataError
+from ope_lib import DataError, GateError
 from ope_lib.history.requests import requested
 from ope_lib.history.served import STUDIES, Served, load_all
 from ope_lib.history.visits import asked_window
 from ope_lib.history.wording import without_flags
-from tests.nights import write_study
+from tests.nights import gate, night, write_night, write_study
 
 
 @pytest.fixture
@@ -128,6 +128,15 @@ def test_days_and_times_are_in_the_studys_zone(tmp_path, window, asked, label):
 )
 def test_advice_names_the_form_or_the_study_file(advice, served):
     assert without_flags(advice) == served
+
+
+def test_a_stored_report_names_the_study_file_too(tmp_path):
+    write_night(tmp_path, night(0).assign(reward=lambda log: log.reward.where(log.index > 0)))
+    served = write_study(tmp_path)
+    with pytest.raises(GateError, match="--missing-reward"):
+        gate(served, 0)
+    (page,) = (path.read_text() for path in served.store.root.rglob("report.html"))
+    assert "`missing_reward: 0` in the study file" in page and "--missing-reward" not in page
 
 
 def test_other_metrics_keep_the_guardrails_and_drop_what_was_set_for_the_old(tmp_path):

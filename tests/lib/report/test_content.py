@@ -17,7 +17,8 @@ import ope_lib
 from ope_lib.deployments.demo import write_example
 from ope_lib.report import charts
 from ope_lib.report.document import document
-from ope_lib.report.markdown import escape, headline, render_markdown, table_rows
+from ope_lib.report.markdown import escape, headline, table_rows
+from ope_lib.report.pages import render_markdown
 from ope_lib.result_fields import Interval
 from ope_lib.simulate.examples import EXAMPLES
 from ope_lib.words import formatting
