@@ -92,9 +92,8 @@ class Result(ResultFields):
         self.policy(name, metric)  # which refuses a name that the result lacks
         metric = next(iter(self.metrics)) if metric is None else str(metric)
         name = self.selected if name == "selected" and self.selection else name
-        return figures(
-            self, next(iter(self.metrics[metric].policies)) if name is None else str(name), metric
-        )
+        name = next(iter(self.metrics[metric].policies)) if name is None else str(name)
+        return figures(self, name, metric)
 
     def to_html(self) -> str:
         from ope_lib.report.pages import render_html

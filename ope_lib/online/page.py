@@ -16,8 +16,8 @@ from ope_lib.report.blocks import (
     Table,
     Text,
 )
+from ope_lib.report.checks import check_list
 from ope_lib.report.document import study_code
-from ope_lib.report.evidence import check_list
 from ope_lib.words.formatting import number, percent, point, with_span
 from ope_lib.words.text import counted, plain, quoted
 

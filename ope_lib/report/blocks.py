@@ -111,7 +111,7 @@ def folded(table: Table) -> Block:
     return table if len(table.rows) <= 8 else Group("The figures", [table], open=False)
 
 
-def left_out(total: int, shown: int, noun: str) -> list[Block]:
+def not_shown(total: int, shown: int, noun: str) -> list[Block]:
     if total <= shown:
         return []
     return [Text(f"Not shown: {counted(total - shown, f'more {noun}')}. See result.json.", "quiet")]

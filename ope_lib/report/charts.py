@@ -153,27 +153,19 @@ def by_step(steps: Sequence[StepOverlap], horizon: int | None) -> Axes:
     places, most = [each.step for each in steps], max(each.episodes for each in steps)
     powers = range(ceil(np.log10(most)) + 1)
     axes = canvas(120, width_of([f"{10 ** powers[-1]:,}"]) + 14, right=20, top=22)
+    line = "o-" if len(steps) < 25 else "-"
     for counts, colour, legend in (
         ([each.episodes for each in steps], GREY, "logged"),
         ([each.ess or 0 for each in steps], BLUE, "effective"),
     ):
         heights = np.log10(np.maximum(counts, 1))
-        axes.plot(
-            places,
-            heights,
-            "o-" if len(steps) < 25 else "-",
-            color=colour,
-            markersize=4,
-            label=legend,
-        )
+        axes.plot(places, heights, line, color=colour, markersize=4, label=legend)
     axes.set_yticks(powers, [f"{10**power:,}" for power in powers])
     axes.yaxis.grid(True)
     low, high = padded(places)
     scale(axes.xaxis, low, high)
-    whole = {
-        x: text for x, text in ticks(low, high, WIDTH - 80).items() if x.is_integer() and x > 0
-    }
-    axes.set_xticks(list(whole), [f"{x:,.0f}" for x in whole])
+    whole = [x for x in axes.get_xticks() if x.is_integer() and x > 0]
+    axes.set_xticks(whole, [f"{x:,.0f}" for x in whole])
     if horizon is not None and horizon < places[-1]:
         axes.axvspan(max(horizon + 0.5, low), high, color=VERMILION, alpha=0.12, linewidth=0)
     _legend(axes)

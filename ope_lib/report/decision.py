@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from itertools import combinations
 
-from ope_lib.next_steps import INSTRUCTIONS, change, goals, next_steps, objection
+from ope_lib.next_steps import INSTRUCTIONS, change, next_steps, objection
 from ope_lib.report import charts
 from ope_lib.report.blocks import (
     Badge,
@@ -17,7 +17,7 @@ from ope_lib.report.blocks import (
     Table,
     Text,
     folded,
-    left_out,
+    not_shown,
 )
 from ope_lib.report.findings import (
     ESTIMATED,
@@ -27,7 +27,7 @@ from ope_lib.report.findings import (
     caveats,
     finding,
     findings,
-    guardrails,
+    goals_first,
     interval_note,
     metric_title,
     pick_lines,
@@ -48,7 +48,7 @@ _PICKED = "selected, and shown without its luck"
 
 
 def decision(result: ResultFields) -> Section:
-    metrics = [*goals(result), *guardrails(result)]
+    metrics = goals_first(result)
     rows = [
         [
             Cell(label(name), [_PICKED] * (name == result.selected), link=anchor(result, name)),
@@ -71,21 +71,20 @@ def notes(result: ResultFields) -> list[Block]:
 
 
 def comparison(result: ResultFields) -> Section:
-    metrics = [*goals(result), *guardrails(result)]
+    metrics = goals_first(result)
     blocks: list[Block] = []
     for metric in metrics[:MOST_CHARTS]:
         found = findings(result, [metric])
         shown = [forest(found), *([] if found[0].outcome.guardrail else _head_to_head(found))]
         blocks += shown if len(found) <= OPEN_CANDIDATES else [Group(quoted(metric), shown, False)]
-    blocks += left_out(len(metrics), MOST_CHARTS, "metric")
+    blocks += not_shown(len(metrics), MOST_CHARTS, "metric")
     return Section(f"Against {against(result)}", blocks)
 
 
 def _listed(title: str, lines: list[str]) -> list[Block]:
     few = len(lines) <= OPEN_LINES
-    return (
-        [Group(title if few else f"{title} ({len(lines)})", [Bullets(lines)], few)] if lines else []
-    )
+    title += "" if few else f" ({len(lines)})"
+    return [Group(title, [Bullets(lines)], few)] if lines else []
 
 
 def _heading(result: ResultFields, metric: str) -> Cell:
@@ -131,6 +130,7 @@ def forest(everyone: list[Finding]) -> Exhibit:
     side = "left" if outcome.lower_is_better else "nearer 0" if outcome.either_way else "right"
     like = first.policy.lift if first.trusted else None
     baseline = [first.against, formatting.point(outcome.baseline, like=like), "", ""]
+    table = Table(["Policy", "Value", "Lift", "Relative"], [baseline, *map(_figures, everyone)])
     doubt = "" if all(each.trusted for each in found) else " Ignore a dotted bar: it is unreliable."
     if any(each.standing == "held back" for each in found):
         doubt += " A gain is held back where a guardrail or a budget objects to the candidate."
@@ -141,11 +141,7 @@ def forest(everyone: list[Finding]) -> Exhibit:
         alt=f"Each candidate's lift with its interval: {tally(found)}.",
         reading=f"The line at 0 is {first.against}. A bar is the range in which the true lift "
         f"plausibly lies: one that crosses the line could be a gain or a loss.{doubt}",
-        beside=[
-            folded(
-                Table(["Policy", "Value", "Lift", "Relative"], [baseline, *map(_figures, everyone)])
-            ),
-        ],
+        beside=[folded(table)],
     )
 
 
@@ -178,7 +174,7 @@ def _head_to_head(found: list[Finding]) -> list[Block]:
             "The difference is the first less the second. Intervals hold for all pairs at once.",
             "quiet",
         ),
-        *left_out(len(pairs), MOST_PAIRS, "pair"),
+        *not_shown(len(pairs), MOST_PAIRS, "pair"),
     ]
     title = f"Candidate against candidate on {quoted(found[0].metric)}"
     return [Group(title, blocks, open=len(pairs) <= 3)]

@@ -10,11 +10,12 @@ from matplotlib.figure import Figure
 
 from ope_lib.next_steps import goals, next_steps
 from ope_lib.report.blocks import Block, Code, Document, Exhibit, Section, Table, Text
+from ope_lib.report.checks import gate_sections
 from ope_lib.report.choice import choice
 from ope_lib.report.decision import comparison, decision, forest, notes
-from ope_lib.report.evidence import calibration, evidence, evidence_for, gate_sections
+from ope_lib.report.detail import Detail
+from ope_lib.report.evidence import calibration, evidence, evidence_for
 from ope_lib.report.findings import against, findings, interval_note, rows_note, time_note
-from ope_lib.report.fit import Fit
 from ope_lib.report.learned import learning
 from ope_lib.report.origins import origins, origins_for
 from ope_lib.report.plan import plan_section
@@ -43,8 +44,8 @@ def _document(stored: str) -> Document:
             choice(result),
             comparison(result),
             *([plan_section(result.plan)] if result.plan else []),
-            evidence(result, fitted := Fit.of(result)),
-            origins(result, fitted),
+            evidence(result, detail := Detail.of(result)),
+            origins(result, detail),
         ]
     else:
         gate, *others = gate_sections(result)

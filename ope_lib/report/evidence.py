@@ -3,10 +3,8 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterable
 from math import ceil
 
-from ope_lib.next_steps import goals
 from ope_lib.report import charts
 from ope_lib.report.blocks import (
     Badge,
@@ -20,46 +18,30 @@ from ope_lib.report.blocks import (
     Text,
     folded,
 )
-from ope_lib.report.findings import (
-    Finding,
-    anchor,
-    bad_rows,
-    finding,
-    gate_note,
-    guardrails,
-    metric_title,
-)
-from ope_lib.report.fit import Fit
-from ope_lib.result_fields import Check, Estimate, ResultFields
+from ope_lib.report.checks import gate_group, status_table
+from ope_lib.report.detail import Detail
+from ope_lib.report.findings import Finding, anchor, finding, goals_first, metric_title
+from ope_lib.result_fields import Estimate, ResultFields
 from ope_lib.words import formatting
 from ope_lib.words.text import label, quoted
 
 MOST_WEIGHT_BARS = 8
 MOST_MODELS = 4
 
-_GRAVEST_FIRST = ("fail", "warn", "pass")
 
-
-def evidence(result: ResultFields, fitted: Fit) -> Section:
+def evidence(result: ResultFields, detail: Detail) -> Section:
     blocks: list[Block] = [
-        Group(
-            quoted(name),
-            fitted(name, evidence_for(result, name, fitted.metrics)),
-            fitted.opens(name),
-            anchor(result, name),
-        )
-        for name in fitted.names
+        detail.group(name, evidence_for(result, name, detail.metrics), anchor(result, name))
+        for name in detail.names
     ]
-    models = [
-        each for metric in fitted.metrics[:MOST_MODELS] for each in calibration(result, metric)
-    ]
+    models = [each for m in detail.metrics[:MOST_MODELS] for each in calibration(result, m)]
     blocks += [Group("The reward model", models)] if models else []
-    return Section("Why to believe it", [*fitted.remarks, *blocks, gate_group(result)])
+    return Section("Why to believe it", [*detail.remarks, *blocks, gate_group(result)])
 
 
 def evidence_for(result: ResultFields, name: str, metrics: list[str]) -> list[Block]:
     """The verdicts and checks on every metric, and the estimators on these."""
-    every = [finding(result, name, metric) for metric in [*goals(result), *guardrails(result)]]
+    every = [finding(result, name, metric) for metric in goals_first(result)]
     blocks: list[Block] = [*map(_card, every), _audit(every)]
     if (first := every[0]).policy.diagnostics.steps:
         blocks.append(_by_step(first))
@@ -106,7 +88,7 @@ def _audit(every: list[Finding]) -> Table:
     for found in every:
         for check in found.policy.audit:
             metrics[check.status, check.text].append(quoted(found.metric))
-    return _checks(
+    return status_table(
         (status, text if len(on) >= len(every) else f"On {', '.join(on)}: {text}")
         for (status, text), on in metrics.items()
     )
@@ -136,7 +118,7 @@ def _estimators(found: Finding) -> Exhibit:
     return Exhibit(
         f"Do the estimators agree on {quoted(found.metric)}?",
         charts.forest(marks, f"Lift over {found.against}"),
-        alt=f"The lift of {found.title} by each of {len(marks)} estimators, with intervals.",
+        alt=f"The lift of {quoted(found.name)} by each of {len(marks)} estimators, with intervals.",
         reading="Each estimator leans on the propensities and the reward model in its own way. "
         "Bars that overlap are reassuring. A lone point is the model's guess, and decides nothing.",
         beside=[
@@ -176,7 +158,10 @@ def _weights(found: Finding, result: ResultFields) -> Exhibit:
     }
     figures = [
         ["Rows", formatting.whole(result.rows.used)],
-        [f"Effective {found.counts}", formatting.whole(diagnostics.ess)],
+        [
+            f"Effective {'episodes' if diagnostics.steps else 'rows'}",
+            formatting.whole(diagnostics.ess),
+        ],
         ["Mean weight (should be near 1)", formatting.number(diagnostics.mean_weight)],
         ["Largest weight", formatting.number(diagnostics.max_weight)],
         ["Its share of all weight", formatting.percent(diagnostics.top_share)],
@@ -199,12 +184,7 @@ def _by_step(found: Finding) -> Exhibit:
     reach = "every step" if horizon >= last else f"the first {horizon:,} of {last:,} steps"
     said = f"The log has enough effective episodes for {reach if horizon else 'no step'}."
     rows = [
-        [
-            f"{e.step:,}",
-            f"{e.episodes:,}",
-            formatting.whole(e.ess),
-            formatting.number(e.mean_weight, 3),
-        ]
+        [*map(formatting.whole, (e.step, e.episodes, e.ess)), formatting.number(e.mean_weight, 3)]
         for e in steps
     ]
     return Exhibit(
@@ -241,6 +221,7 @@ def _clipping(found: Finding) -> Exhibit:
 
 def _balance(found: Finding, largest: str) -> Exhibit:
     balance, odds = found.policy.diagnostics.balance, found.policy.confounding
+    features = [each.feature for each in balance]
     gaps = {
         "before weighting": [abs(each.before or 0) for each in balance],
         "after": [abs(each.after or 0) for each in balance],
@@ -253,11 +234,7 @@ def _balance(found: Finding, largest: str) -> Exhibit:
         )
     return Exhibit(
         "Do the estimated propensities balance the features?",
-        charts.paired_bars(
-            [each.feature for each in balance],
-            gaps,
-            "Gap from the whole log, in standard deviations",
-        ),
+        charts.paired_bars(features, gaps, "Gap from the whole log, in standard deviations"),
         alt=largest,
         reading="Good propensities make the weighted rows look like the whole log, so the dark "
         "bars should be short: under about 0.1.",
@@ -294,42 +271,3 @@ def calibration(result: ResultFields, metric: str) -> list[Block]:
         ],
     )
     return [exhibit]
-
-
-def _checks(found: Iterable[tuple[str, str]]) -> Table:
-    ordered = sorted(found, key=lambda check: _GRAVEST_FIRST.index(check[0]))
-    return Table(["Check", "Finding"], [(Badge(status), text) for status, text in ordered], words=2)
-
-
-def check_list(checks: list[Check]) -> list[Block]:
-    return [_checks((check.status, " ".join([check.text, *bad_rows(check)])) for check in checks)]
-
-
-def gate_group(result: ResultFields) -> Group:
-    checks = result.gate.checks
-    warned = any(check.status == "warn" for check in checks)
-    return Group(gate_note(result).removesuffix("."), check_list(checks), open=warned)
-
-
-def gate_sections(result: ResultFields) -> list[Section]:
-    """In place of the estimates, where there are none."""
-    failures = result.gate.failures
-    others = [check for check in result.gate.checks if check.status != "fail"]
-    blocks: list[Block]
-    if failures:
-        blocks = [Text(gate_note(result), "caution"), *map(_failure, failures)]
-    else:
-        alone = Text("The gate ran alone, so no candidate has been judged.")
-        step = "Judge the candidates with ope evaluate."
-        blocks = [Card(Badge("pass"), gate_note(result).removesuffix("."), [alone], step)]
-    listed = [Section("The other checks" if failures else "The checks", check_list(others))]
-    return [Section("The data gate", blocks), *(listed if others else [])]
-
-
-def _failure(check: Check) -> Card:
-    blocks: list[Block] = [Text(check.message)]
-    if check.example and check.more_examples:
-        rows = [[example] for example in (check.example, *check.more_examples)]
-        whole = len(rows) == check.rows
-        blocks.append(Table(["The bad rows" if whole else f"The first {len(rows)} bad rows"], rows))
-    return Card(Badge("fail"), check.name, blocks, check.remedy)

@@ -41,10 +41,6 @@ class Finding:
         return self.policy.verdict != "unreliable"
 
     @property
-    def title(self) -> str:
-        return f"{quoted(self.name)} on {quoted(self.metric)}"
-
-    @property
     def claim(self) -> str:
         return _CLAIMS[self.policy.verdict].format(
             name=quoted(self.name), against=self.against, metric=quoted(self.metric)
@@ -66,11 +62,6 @@ class Finding:
             found = Guardrail.of(self.metric, self.outcome).objection(self.policy)
             return found.kind if found else "no objection"
         return "held back" if self.policy.held_back else self.policy.verdict
-
-    @property
-    def counts(self) -> str:
-        """What its effective sample size is a number of."""
-        return "episodes" if self.policy.diagnostics.steps else "rows"
 
     @property
     def value(self) -> str:
@@ -105,8 +96,9 @@ def anchor(result: ResultFields, name: str) -> str:
     return f"candidate-{list(next(iter(result.metrics.values())).policies).index(name) + 1}"
 
 
-def guardrails(result: ResultFields) -> list[str]:
-    return [metric for metric in result.metrics if metric not in goals(result)]
+def goals_first(result: ResultFields) -> list[str]:
+    """Every metric, with the guardrails last."""
+    return list(dict.fromkeys([*goals(result), *result.metrics]))
 
 
 def finding(result: ResultFields, name: str, metric: str) -> Finding:
@@ -156,10 +148,8 @@ def rows_note(result: ResultFields) -> str:
     if not result.gate.passed:
         return f"{counted(rows.read, 'row')} read."
     units = f" from {rows.units:,} values of {quoted(result.unit)}" if result.unit else ""
-    left_out = sum(rows.left_out.values())
-    return f"{counted(rows.used, 'row')}{units}" + (
-        f"; {left_out:,} left out." if left_out else "."
-    )
+    dropped = f"; {count:,} left out" if (count := sum(rows.left_out.values())) else ""
+    return f"{counted(rows.used, 'row')}{units}{dropped}."
 
 
 def time_note(result: ResultFields) -> str:
@@ -167,11 +157,11 @@ def time_note(result: ResultFields) -> str:
     said = []
     if time := result.time:
         ends = dict.fromkeys(end[:16].replace("T", " ") for end in (time.first, time.last))
-        strays = f", but for {counted(time.strays, 'row')} dated far outside that" * bool(
-            time.strays
-        )
-        said.append(f"Logged {' to '.join(ends)} ({time.zone}){strays}.")
-    return " ".join(said + [f"Run on {result.provenance.date}."] * bool(result.provenance.date))
+        strays = f", but for {counted(time.strays, 'row')} dated far outside that"
+        said.append(f"Logged {' to '.join(ends)} ({time.zone}){strays if time.strays else ''}.")
+    if date := result.provenance.date:
+        said.append(f"Run on {date}.")
+    return " ".join(said)
 
 
 def bad_rows(check: Check) -> list[str]:
@@ -208,14 +198,15 @@ def summary(result: ResultFields, most: int = 4) -> list[str]:
         lines += [INSTRUCTIONS[step.kind]] if len(result.metrics) > 1 else []
     if rest := findings(result)[shown * len(goals(result)) :]:
         lines.append(f"The rest: {tally(rest)}.")
-    return lines + _qualifications(result)
+    lines += [f"Lifts are over {against(result)}."] if result.baseline is not None else []
+    return lines + (["The propensities are estimated."] if result.propensity == "estimated" else [])
 
 
 def caveats(result: ResultFields) -> list[str]:
     """What qualifies the verdicts, beyond their next steps. One that they share is said once."""
     sharing: dict[str, dict[str, list[str]]] = defaultdict(lambda: defaultdict(list))
     steps = next_steps(result)
-    for found in findings(result, [*goals(result), *guardrails(result)]):
+    for found in findings(result, goals_first(result)):
         policy, step = found.policy, steps[found.name]
         said, shorter = f"{step.action} {step.reason}", {}
         for check in policy.audit:
@@ -231,9 +222,8 @@ def caveats(result: ResultFields) -> list[str]:
         on = dict.fromkeys(metric for each in metrics.values() for metric in each)
         everyone = len(metrics) == len(steps) > 1
         names = "Every candidate" if everyone else some(list(map(quoted, metrics)), 3)
-        return names + (
-            f" on {', '.join(map(quoted, on))}" if len(on) < len(result.metrics) else ""
-        )
+        where = f" on {', '.join(map(quoted, on))}" if len(on) < len(result.metrics) else ""
+        return names + where
 
     return [f"{whose(metrics)}: {text}" for text, metrics in sharing.items()]
 
@@ -257,18 +247,3 @@ def pick_lines(result: ResultFields) -> list[str]:
     if barred := list(map(label, selection.barred)):
         lines.append(f"Unreliable or vetoed, and so passed over: {', '.join(barred)}.")
     return lines
-
-
-def flagged(result: ResultFields) -> list[Check]:
-    return [*result.gate.failures, *(c for c in result.gate.checks if c.status == "warn")]
-
-
-def left_out(result: ResultFields) -> list[str]:
-    return [f"Rows left out: {n:,} ({cause})." for cause, n in result.rows.left_out.items()]
-
-
-def _qualifications(result: ResultFields) -> list[str]:
-    return [
-        *([f"Lifts are over {against(result)}."] if result.baseline is not None else []),
-        *(["The propensities are estimated."] if result.propensity == "estimated" else []),
-    ]

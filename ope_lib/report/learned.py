@@ -43,21 +43,14 @@ def answer(result: ResultFields) -> list[str]:
         "best action": f"always {quoted(found.best_action)}",
     }
     for name in (name for name in rivals if name in policy.versus):
-        low, high = (lead := policy.versus[name]).ends
-        gains, loses = (high < 0, low > 0) if outcome.lower_is_better else (low > 0, high < 0)
-        claim = (
-            "It is better than"
-            if gains
-            else "It is worse than"
-            if loses
-            else "It is not shown to beat"
-        )
         if "unreliable" in (policy.verdict, outcome.policies[name].verdict):
             lines.append(f"The log cannot compare it with {rivals[name]}.")
             continue
-        lines.append(
-            f"{claim} {rivals[name]} on {quoted(metric)}: {formatting.with_span(lead, True)}."
-        )
+        low, high = (lead := policy.versus[name]).ends
+        gains, loses = (high < 0, low > 0) if outcome.lower_is_better else (low > 0, high < 0)
+        claim = "better than" if gains else "worse than" if loses else "not shown to beat"
+        gap = formatting.with_span(lead, signed=True)
+        lines.append(f"It is {claim} {rivals[name]} on {quoted(metric)}: {gap}.")
         if not gains and (name == "random" or found.budget is None):
             lines[-1] += f" Personalising {'does not' if loses else 'is not shown to'} pay."
     return lines
@@ -86,10 +79,8 @@ def learning(result: ResultFields) -> Section:
             Text("What was tried within the training rows. The simpler wins a tie.", "quiet"),
             Table(["Class", "Lift over the simplest"], rows),
         ]
-    metric = quoted(next(iter(result.metrics)))
-    return Section(
-        "The learned policy", [*blocks, *([_qini(found, metric)] if found.curve else [])]
-    )
+    blocks += [_qini(found, quoted(next(iter(result.metrics))))] if found.curve else []
+    return Section("The learned policy", blocks)
 
 
 def _kind(policy_class: str) -> str:
@@ -107,11 +98,8 @@ def _branch(tree: list[TreeLine], place: int, heading: str) -> str:
 
     node = tree[place]
     margin = "".join("│  " if goes_on(depth) else "   " for depth in range(1, node.depth))
-    text = (
-        f"{margin}{'├─' if goes_on(node.depth) else '└─'} {node.condition}"
-        if node.depth
-        else heading
-    )
+    fork = "├─" if goes_on(node.depth) else "└─"
+    text = f"{margin}{fork} {node.condition}" if node.depth else heading
     return text if node.action is None else f"{text} → {quoted(node.action)} ({node.share:.0%})"
 
 

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from ope_lib.report import charts
-from ope_lib.report.blocks import Block, Exhibit, Group, Section, Table, Text, folded, left_out
+from ope_lib.report.blocks import Block, Exhibit, Group, Section, Table, Text, folded, not_shown
+from ope_lib.report.detail import Detail
 from ope_lib.report.findings import Finding, finding
-from ope_lib.report.fit import Fit
 from ope_lib.result_fields import ActionShift, Interval, ResultFields, Slice
 from ope_lib.words import formatting
 from ope_lib.words.text import counted, label, quoted, some
@@ -18,11 +18,11 @@ HELPS = 1.01  # times the effective rows
 MOST_NAMED = 5  # of the slices that differ; their table has all
 
 
-def origins(result: ResultFields, fitted: Fit) -> Section:
+def origins(result: ResultFields, detail: Detail) -> Section:
     groups = [
-        Group(quoted(name), fitted(name, blocks), fitted.opens(name))
-        for name in fitted.names
-        if (blocks := origins_for(result, name, fitted.metrics))
+        detail.group(name, blocks)
+        for name in detail.names
+        if (blocks := origins_for(result, name, detail.metrics))
     ]
     return Section("Where the lift comes from", groups)
 
@@ -46,7 +46,7 @@ def _slices(found: Finding, result: ResultFields) -> list[Block]:
         blocks.append(
             Exhibit(f"{metric} by {quoted(column)}", image, differing, _reading(slices), beside)
         )
-    blocks += left_out(len(policy.segments), MOST_SEGMENT_COLUMNS, "segment column")
+    blocks += not_shown(len(policy.segments), MOST_SEGMENT_COLUMNS, "segment column")
     return blocks + ([_periods(found, result, overall)] if len(policy.periods) > 1 else [])
 
 
@@ -61,10 +61,8 @@ def _periods(found: Finding, result: ResultFields, guide: charts.Guide) -> Exhib
             said.append(
                 f"The nearest includes the {counted(time.strays, 'row')} dated far outside."
             )
-    table, apart = (
-        _table(periods, length.capitalize(), "From usual"),
-        [p for p in periods if p.differs],
-    )
+    table = _table(periods, length.capitalize(), "From usual")
+    apart = [each for each in periods if each.differs]
     beside = [Text(" ".join(said)), shown := folded(table)]
     if apart and shown is not table:
         beside.insert(1, _table(_farthest_first(apart), length.capitalize(), "From usual"))
@@ -135,32 +133,29 @@ def _actions(found: Finding, result: ResultFields) -> list[Block]:
         "production": [100 * each.logged_share for each in shifts],
         "candidate": [100 * each.candidate_share for each in shifts],
     }
-    headers = ["Action", "Production", "Candidate", "Adds"]
     explained = found.trusted and any(each.contribution is not None for each in shifts)
-    width = len(headers) if explained else -1
-    remarks = [
-        f"'Adds' is its part of the lift in {quoted(found.metric)}, with no interval." * explained,
-        f"This is against production, not {found.against}." if result.baseline else "",
-        f"These are the {len(shifts)} largest shifts among {result.action_count:,} actions; "
-        f"result.json has {len(found.policy.actions)}."
-        if len(used) > len(shifts)
-        else "",
-    ]
-    return [
-        Exhibit(
-            "By action",
-            charts.paired_bars([each.action for each in shifts], shares, "Share of traffic", "%"),
-            alt=f"Each action's share of traffic under production and under {quoted(found.name)}.",
-            reading="Where the dark bar is the longer, the candidate takes that action more often "
-            "than production did.",
-            beside=[
-                Table(
-                    headers[:width], [_shift(each, found.policy.lift)[:width] for each in shifts]
-                ),
-                *(Text(remark, "quiet") for remark in remarks if remark),
-            ],
+    headers = ["Action", "Production", "Candidate", *(["Adds"] if explained else [])]
+    rows = [_shift(each, found.policy.lift)[: len(headers)] for each in shifts]
+    remarks = []
+    if explained:
+        metric = quoted(found.metric)
+        remarks.append(f"'Adds' is its part of the lift in {metric}, with no interval.")
+    if result.baseline:
+        remarks.append(f"This is against production, not {found.against}.")
+    if len(used) > len(shifts):
+        remarks.append(
+            f"These are the {len(shifts)} largest shifts among {result.action_count:,} actions; "
+            f"result.json has {len(found.policy.actions)}."
         )
-    ]
+    exhibit = Exhibit(
+        "By action",
+        charts.paired_bars([each.action for each in shifts], shares, "Share of traffic", "%"),
+        alt=f"Each action's share of traffic under production and under {quoted(found.name)}.",
+        reading="Where the dark bar is the longer, the candidate takes that action more often "
+        "than production did.",
+        beside=[Table(headers, rows), *(Text(remark, "quiet") for remark in remarks)],
+    )
+    return [exhibit]
 
 
 def _shift(shift: ActionShift, lift: Interval) -> list[str]:
@@ -187,16 +182,12 @@ def _exploration(found: Finding, result: ResultFields) -> list[Block]:
         blocks += [
             Text("The candidate takes these actions far more often than the log tried them."),
             Table(["Action", "Rows logged", "More rows wanted"], rows),
-            *left_out(len(thin), MOST_THIN_ACTIONS, "action"),
+            *not_shown(len(thin), MOST_THIN_ACTIONS, "action"),
         ]
     if helping := [each for each in policy.exploration if (each.ess or 0) > HELPS * now]:
         rows = [
-            [
-                formatting.percent(each.share),
-                formatting.whole(each.ess),
-                _narrower(each.width_ratio),
-            ]
-            for each in helping
+            [formatting.percent(e.share), formatting.whole(e.ess), _narrower(e.width_ratio)]
+            for e in helping
         ]
         today = ["none, as today", formatting.whole(now), ""]
         blocks += [
@@ -205,11 +196,8 @@ def _exploration(found: Finding, result: ResultFields) -> list[Block]:
             ),
             Table(["Traffic", "Effective rows", "Interval, roughly"], [today, *rows]),
         ]
-    return (
-        [Group("Would more exploration help?", blocks, open=bool(thin) or not found.trusted)]
-        if blocks
-        else []
-    )
+    unfolded = bool(thin) or not found.trusted
+    return [Group("Would more exploration help?", blocks, unfolded)] if blocks else []
 
 
 def _narrower(ratio: float | None) -> str:

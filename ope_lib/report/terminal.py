@@ -22,11 +22,9 @@ from ope_lib.report.findings import (
     confidence,
     finding,
     findings,
-    flagged,
     gate_note,
-    guardrails,
+    goals_first,
     interval_note,
-    left_out,
     metric_title,
     pick_lines,
     rows_note,
@@ -68,7 +66,7 @@ def print_result(result: ResultFields, console: Console) -> None:
         screen.say(line, "" if place else "bold", gap=not place)
     for place, line in enumerate(plan_sentences(result.plan) if result.plan else []):
         screen.say(line, gap=not place)
-    for check in flagged(result):
+    for check in [*result.gate.failures, *(c for c in result.gate.checks if c.status == "warn")]:
         screen.say(f"{check.status}: {check.name}", _STYLES[check.status], gap=True)
         for line in [check.text, *bad_rows(check)]:
             screen.say(line, indent=2)
@@ -77,8 +75,10 @@ def print_result(result: ResultFields, console: Console) -> None:
         screen.say(interval_note(result), "dim")
     else:
         screen.say(rows_note(result), "dim", gap=True)
-    for line in [time_note(result)] * bool(result.time) + left_out(result):
-        screen.say(line)
+    if result.time:
+        screen.say(time_note(result))
+    for cause, count in result.rows.left_out.items():
+        screen.say(f"Rows left out: {count:,} ({cause}).")
     for note in result.notes:
         screen.say(f"Note: {note}")
 
@@ -122,7 +122,7 @@ class _Screen:
 
 
 def _estimates(result: ResultFields, screen: _Screen) -> None:
-    metrics = [*goals(result), *guardrails(result)]
+    metrics = goals_first(result)
     in_full = len(findings(result, metrics)) <= MOST_IN_FULL
     for place, metric in enumerate(metrics):
         outcome = result.metrics[metric]
@@ -147,14 +147,15 @@ def _estimates(result: ResultFields, screen: _Screen) -> None:
 def _next_steps(result: ResultFields, screen: _Screen, in_full: bool) -> None:
     """Many candidates are grouped by their kind of step, with the reason of each group's first."""
     steps, sharing = next_steps(result), defaultdict(list)
+    few = len(steps) <= FEW
     for name, step in steps.items():
-        sharing[(step.action, step.reason) if len(steps) <= FEW else step.kind].append(name)
+        sharing[(step.action, step.reason) if few else step.kind].append(name)
     for first, *others in sharing.values():
         step, names = steps[first], list(map(label, [first, *others]))
         instruction = INSTRUCTIONS[step.kind]
-        who = ", ".join(names) if in_full else f"{step.kind} ({len(names)})"
+        who = ", ".join(names) if few or in_full else f"{step.kind} ({len(names)})"
         screen.say(f"{who}: {instruction}", "bold", gap=True)
-        alike = in_full and all(steps[name] == step for name in others)
+        alike = few or (in_full and all(steps[name] == step for name in others))
         why = step.reason + step.action.removeprefix(instruction)
         screen.say(why if alike else f"For {names[0]}: {why}", indent=2)
         balance = finding(result, first, goals(result)[0]).balance
@@ -216,10 +217,9 @@ def _table(result: ResultFields, metric: str, screen: _Screen) -> Table:
         ]
         if not found.trusted:
             cells = [f"({cells[0]})", f"({cells[1]})", "not to be used", ""]
+        word = found.standing if guardrail else policy.verdict
         table.add_row(
-            Text(
-                word := found.standing if guardrail else policy.verdict, _STYLES.get(word, "bold")
-            ),
+            Text(word, _STYLES.get(word, "bold")),
             screen.text(label(found.name)),
             *(Text(cell, "" if found.trusted else "dim") for cell in cells),
         )
