@@ -88,55 +88,34 @@ def build_parser() -> ArgumentParser:
         )
         return sub
 
-    evaluate = command(
-        "evaluate",
-        "commands:evaluate",
-        "Evaluate candidates on a log.",
-        usage="ope evaluate LOG... --policy NAME=SPEC [options]",
-        epilog=_EPILOG,
+    def on_study(name: str, handler: str, summary: str, usage: str) -> ArgumentParser:
+        sub = command(name, handler, summary, usage=f"ope {name} {usage} [options]", epilog=_EPILOG)
+        _add_run_flags(sub)
+        add_study_flags(sub, learning=name == "learn")
+        return sub
+
+    with_policy = "LOG... --policy NAME=SPEC"
+    evaluate = on_study(
+        "evaluate", "commands:evaluate", "Evaluate candidates on a log.", with_policy
     )
-    _add_run_flags(evaluate)
     evaluate.add_argument(
         "--scores", metavar="FILE", help="Write each row's scores to this .parquet or .csv file."
     )
-    evaluate.add_argument(
-        "--require", choices=["better"], help="Exit with 4 unless all are better, or the pick is."
-    )
-    add_study_flags(evaluate)
+    _add_require(evaluate, "all are better, or the pick is")
 
-    validate = command(
-        "validate",
-        "commands:validate",
-        "Run the data gate alone.",
-        usage="ope validate LOG... [options]",
-        epilog=_EPILOG,
-    )
-    _add_run_flags(validate)
-    add_study_flags(validate)
+    on_study("validate", "commands:validate", "Run the data gate alone.", "LOG...")
 
-    learn = command(
-        "learn",
-        "learning:learn",
-        "Learn a policy on part of a log, and judge it on the rest.",
-        usage="ope learn LOG... --features COL,... [options]",
-        epilog=_EPILOG,
-    )
-    _add_run_flags(learn)
-    learn.add_argument(
-        "--require", choices=["better"], help="Exit with 4 unless the learned policy is better."
-    )
-    add_study_flags(learn, learning=True)
+    summary = "Learn a policy on part of a log, and judge it on the rest."
+    learn = on_study("learn", "learning:learn", summary, "LOG... --features COL,...")
+    _add_require(learn, "the learned policy is better")
 
-    plan = command(
+    on_study(
         "plan",
         "planning:plan",
         "Find how long the next log must be, and how to log it.",
-        usage="ope plan LOG... --policy NAME=SPEC --detect LIFT [options]\n"
-        "       ope plan --rate RATE --actions N --detect LIFT [options]",
-        epilog=_EPILOG,
+        f"{with_policy} --detect LIFT [options]\n"
+        "       ope plan --rate RATE --actions N --detect LIFT",
     )
-    _add_run_flags(plan)
-    add_study_flags(plan)
 
     replay = command(
         "replay",
@@ -154,7 +133,7 @@ def build_parser() -> ArgumentParser:
             help=f"{field.description}{default}",
         )
     _add_run_flags(replay)
-    replay.add_argument("--require", choices=["better"], help="Exit with 4 unless it is better.")
+    _add_require(replay, "it is better")
     add_study_flags(replay, listed=HONOURED)
 
     demo = command("demo", "demo:demo", "Simulate a log, evaluate it, and compare with the truth.")
@@ -213,13 +192,14 @@ def _add_run_flags(parser: ArgumentParser) -> None:
     parser.add_argument("--no-track", action="store_true", help="Run without Prefect.")
 
 
+def _add_require(parser: ArgumentParser, condition: str) -> None:
+    parser.add_argument("--require", choices=["better"], help=f"Exit with 4 unless {condition}.")
+
+
 def _claim_folder(argv: Sequence[str]) -> None:
     """Before the other flags are judged, so that no failure leaves an old verdict there."""
-    if (
-        argv
-        and argv[0] in ("evaluate", "validate", "learn", "replay", "demo")
-        and not {"-h", "--help"} & {*argv}
-    ):
+    writes = argv and argv[0] in ("evaluate", "validate", "learn", "replay", "demo")
+    if writes and not {"-h", "--help"} & {*argv}:
         parser = ArgumentParser(add_help=False, allow_abbrev=False)
         parser.add_argument("--out", nargs="?", default=argv[0] == "demo" and _DEMO_FOLDER)
         known, others = parser.parse_known_args(argv)

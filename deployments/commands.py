@@ -23,14 +23,14 @@ UNUSABLE, GATE_FAILED, NOT_BETTER = 2, 3, 4
 
 
 def evaluate(args: Namespace) -> int:
-    result = run_study(study_from(args), args)
+    result = run_study(study_from(args), args, judge)
     if not result.gate.passed:
         return GATE_FAILED
     return NOT_BETTER if args.require and not result.all_better else 0
 
 
 def validate(args: Namespace) -> int:
-    return 0 if run_study(study_from(args), args, gate_only=True).gate.passed else GATE_FAILED
+    return 0 if run_study(study_from(args), args, _gate).gate.passed else GATE_FAILED
 
 
 def init(args: Namespace) -> int:
@@ -57,17 +57,12 @@ def report(args: Namespace) -> int:
     return 0
 
 
-def run_study(
-    study: Study,
-    args: Namespace,
-    gate_only: bool = False,
-    work: Callable[[Study, Namespace, bool], Result] | None = None,
-) -> Result:
-    """Run it, through Prefect unless told otherwise, and show the result, also of a failed gate."""
+def run_study(study: Study, args: Namespace, work: Callable[[Study, Namespace], Result]) -> Result:
+    """Do the work, and show its result, also of a failed gate."""
     # A candidate's own function may print, and standard output is for the result.
     with redirect_stdout(sys.stderr), progress_bar():
         try:
-            result = (work or (_untracked if args.no_track else _tracked))(study, args, gate_only)
+            result = work(study, args)
         except GateError as failure:
             result = failure.result
     if args.no_track and args.out:
@@ -90,15 +85,6 @@ def set_up_prefect(verbose: bool) -> None:
     import_module("ope_lib.tasks")  # which turns telemetry off
 
 
-def _untracked(study: Study, args: Namespace, gate_only: bool) -> Result:
-    from ope_lib import evaluation, pipeline
-
-    with stoppable():
-        if gate_only:
-            return evaluation.validate(study=study)
-        return pipeline.evaluate(study, scores=args.scores)
-
-
 def start_tracking(verbose: bool) -> None:
     set_up_prefect(verbose)
     from ope_lib.flows.server.connection import warm_up
@@ -106,13 +92,28 @@ def start_tracking(verbose: bool) -> None:
     warm_up()
 
 
-def _tracked(study: Study, args: Namespace, gate_only: bool) -> Result:
-    start_tracking(args.verbose)
-    from ope_lib import flows
+def judge(study: Study, args: Namespace) -> Result:
+    if args.no_track:
+        from ope_lib import pipeline
 
-    if gate_only:
-        return flows.validate_flow(study, args.out)
-    return flows.evaluate_flow(study, args.out, args.scores)
+        with stoppable():
+            return pipeline.evaluate(study, scores=args.scores)
+    start_tracking(args.verbose)
+    from ope_lib.flows import evaluate_flow
+
+    return evaluate_flow(study, args.out, args.scores)
+
+
+def _gate(study: Study, args: Namespace) -> Result:
+    if args.no_track:
+        from ope_lib import evaluation
+
+        with stoppable():
+            return evaluation.validate(study=study)
+    start_tracking(args.verbose)
+    from ope_lib.flows import validate_flow
+
+    return validate_flow(study, args.out)
 
 
 def _show(result: Result, page: Path | None, to_stderr: bool = False) -> None:

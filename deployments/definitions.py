@@ -23,7 +23,7 @@ from ope_lib.flows.learning import relearn_flow
 from ope_lib.flows.served import gate_flow, run_flow
 from ope_lib.history.served import Served
 from ope_lib.report.markdown import escape
-from ope_lib.study import describe
+from ope_lib.study import Study, describe
 from ope_lib.tasks.announcing import GATE_PASSED, resource_id
 from ope_lib.tasks.publishing import link, verdict_page
 from ope_lib.tasks.windows import show_trend
@@ -33,15 +33,20 @@ _HOW_TO_RUN = (
     "The report appears under the run's **Artifacts** tab. Scheduled runs start from the "
     "deployment of the same name that ends in *-gate*."
 )
+_GATES = "Checks the data, and starts its evaluation if it passes."
+_RELEARNS = "Learns the policy again. Only later windows will judge it."
 
 
 async def deploy(served: Served, runner: Runner) -> list[UUID]:
     """The evaluation comes first, so that it is listening when a gate passes."""
-    deployed = []
-    flows: list[tuple[Flow[..., Any], dict[str, Any]]]
-    flows = [(run_flow, _evaluation(served)), (gate_flow, _gate(served))]
-    flows += [(relearn_flow, _relearning(served))] if served.study.relearn else []
-    verdict = link("The current verdict", verdict_page(served.study.name))
+    study, deployed = served.study, []
+    flows: list[tuple[Flow[..., Any], dict[str, Any]]] = [
+        (run_flow, _evaluation(served)),
+        (gate_flow, _scheduled(study, "gate", study.schedule, _GATES)),
+    ]
+    if study.relearn:
+        flows.append((relearn_flow, _scheduled(study, "learn", study.relearn, _RELEARNS)))
+    verdict = link("The current verdict", verdict_page(study.name))
     for flow, settings in flows:
         settings["description"] = f"**{verdict}**\n\n{settings['description']}"
         settings["version"] = f"{_maker(settings['name'])} {served.path}"
@@ -78,23 +83,12 @@ def _maker(deployment: str) -> str:
     return hashlib.sha256(place.encode()).hexdigest()[:12]
 
 
-def _gate(served: Served) -> dict[str, Any]:
-    study = served.study
+def _scheduled(study: Study, ending: str, cron: str | None, description: str) -> dict[str, Any]:
     return {
-        "name": f"{study.name}-gate",
-        "description": "Checks the data, and starts its evaluation if it passes.",
+        "name": f"{study.name}-{ending}",
+        "description": description,
         "parameters": {"study": study.name},
-        "schedules": [Cron(study.schedule, timezone=study.timezone)] if study.schedule else [],
-    }
-
-
-def _relearning(served: Served) -> dict[str, Any]:
-    study = served.study
-    return {
-        "name": f"{study.name}-learn",
-        "description": "Learns the policy again. Only later windows will judge it.",
-        "parameters": {"study": study.name},
-        "schedules": [Cron(str(study.relearn), timezone=study.timezone)],
+        "schedules": [Cron(cron, timezone=study.timezone)] if cron else [],
     }
 
 

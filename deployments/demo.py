@@ -12,7 +12,7 @@ from pathlib import Path
 from rich.console import Console
 from rich.table import Table
 
-from ope_lib.deployments.commands import GATE_FAILED, run_study
+from ope_lib.deployments.commands import GATE_FAILED, judge, run_study
 from ope_lib.deployments.replaying import run_replay
 from ope_lib.errors import DataError
 from ope_lib.files import holds, local, write_atomically, writing
@@ -33,7 +33,7 @@ def demo(args: Namespace) -> int:
     study = write_example(args.example, local(args.out), args.rows)
     if args.example == "replay":
         return _replay(study, args)
-    result = run_study(make_study(study), args)
+    result = run_study(make_study(study), args, judge)
     if not result.gate.passed:
         return GATE_FAILED
     if not args.json:

@@ -7,13 +7,14 @@ from collections.abc import Container
 from typing import Any, get_origin
 
 from ope_lib.errors import DataError
-from ope_lib.study import Study
+from ope_lib.study import Study, as_mapping
 from ope_lib.study.file import make_study
 
 _FLAGS = {"policies": "--policy", "guardrails": "--guardrail", "metrics": "--metric"}
 _BY_NAME = {"policies", "loggers", "guardrails", "min_lift", "metrics", "trained_until", "cost"}
 _EXAMPLES = {
     "min_lift": "click=0.01",
+    "metrics": "profit=revenue-cost",
     "log": "old=old.csv",
     "cost": "mail=0.10",
     "trained_until": "new=2026-03-01",
@@ -24,13 +25,8 @@ def add_study_flags(
     parser: ArgumentParser, learning: bool = False, listed: Container[str] = Study.model_fields
 ) -> None:
     """Help shows those that are `listed`."""
-    parser.add_argument(
-        "log",
-        nargs="*",
-        metavar="LOG",
-        default=SUPPRESS,
-        help=Study.model_fields["log"].description,
-    )
+    logs = Study.model_fields["log"].description
+    parser.add_argument("log", nargs="*", metavar="LOG", default=SUPPRESS, help=logs)
     parser.add_argument("--study", metavar="FILE", help="A study file; flags override its options.")
     group = parser.add_argument_group("study options")
     for name, field in Study.of_a_run(learning).items():
@@ -38,10 +34,8 @@ def add_study_flags(
             continue
         settings: dict[str, Any] = {"action": "store_true"}
         if field.annotation is not bool:
-            settings = {
-                "metavar": _metavar(name),
-                "action": "append" if _repeatable(name) else "store",
-            }
+            action = "append" if _repeatable(name) else "store"
+            settings = {"metavar": _metavar(name), "action": action}
         shown = field.default and field.annotation is not bool
         default = f" Default: {','.join(map(str, _listed(field.default)))}." if shown else ""
         text = f"{field.description}{' Repeatable.' if _repeatable(name) else ''}{default}"
@@ -69,17 +63,15 @@ def _parsed(name: str, value: Any) -> Any:
     return value
 
 
-def by_name(option: str, texts: list[str]) -> dict[str, str | None]:
-    pairs: dict[str, str | None] = {}
+def by_name(option: str, texts: list[str]) -> Any:
     for text in texts:
-        name, equals, value = text.partition("=")
+        name, equals, _ = text.partition("=")
         if (not equals and option != "guardrails") or not name.strip() or "://" in name:
-            example = _EXAMPLES.get(option, "new=uniform")
-            raise DataError(f"Give {text!r} a name, as in {example}.")
-        if name.strip() in pairs:
-            raise DataError(f"The name {name!r} is given twice. Give each its own.")
-        pairs[name.strip()] = value if equals else None
-    return pairs
+            raise DataError(f"Give {text!r} a name, as in {_EXAMPLES.get(option, 'new=uniform')}.")
+    try:
+        return as_mapping(texts)
+    except ValueError as twice:
+        raise DataError(f"Give each its own name: {twice}.") from None
 
 
 def _metavar(name: str) -> str:

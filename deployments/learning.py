@@ -13,13 +13,13 @@ from ope_lib.study import Study
 
 
 def learn(args: Namespace) -> int:
-    result = run_study(study_from(args), args, work=_learn)
+    result = run_study(study_from(args), args, _learn)
     if not result.gate.passed:
         return GATE_FAILED
     return NOT_BETTER if args.require and result.policy("learned").verdict != "better" else 0
 
 
-def _learn(study: Study, args: Namespace, gate_only: bool) -> Result:
+def _learn(study: Study, args: Namespace) -> Result:
     if not args.no_track:
         start_tracking(args.verbose)
         from ope_lib.flows import learn_flow
