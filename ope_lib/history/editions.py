@@ -21,6 +21,7 @@ from ope_lib.errors import DataError
 from ope_lib.gate.side_tables import row_digests
 from ope_lib.history.inputs import decision_keys
 from ope_lib.history.records import Edition, Record
+from ope_lib.history.series import candidate_id
 from ope_lib.history.snapshot import read_window
 from ope_lib.history.visits import Visit
 from ope_lib.history.windows import Window
@@ -40,7 +41,7 @@ def editions_of(
     """By the candidate's identity. `records` are the earlier ones, oldest first."""
     editions = {}
     for name, text in visit.study.policies.items():
-        spec, identity = Spec.parse(text).innermost, visit.served.identity(name)
+        spec, identity = Spec.parse(text).innermost, candidate_id(visit.served, name)
         if spec.kind not in ("file", "vw", "skops", "learned", "python"):
             continue
         now = Edition(files=_digest(spec, gated.scratch), answers=_answers(gated, name))

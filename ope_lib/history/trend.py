@@ -14,6 +14,7 @@ from ope_lib.errors import listing
 from ope_lib.history.accumulate import Sum
 from ope_lib.history.outbox import unsent
 from ope_lib.history.records import FORMAT, Evidence, Record
+from ope_lib.history.series import agrees, series_id
 from ope_lib.history.served import Served
 from ope_lib.history.store import in_force
 from ope_lib.history.windows import Window
@@ -105,7 +106,8 @@ def _evidence(
     served: Served, name: str, metric: str, records: list[Record], unsettled: dict[str, str]
 ) -> list[tuple[Run, Evidence]]:
     """Of the edition of the candidate that was gated last."""
-    series, first = served.series(name, metric), served.first_series(name, metric)
+    series = series_id(served, name, metric)
+    first = series_id(served, name, metric, first_release=True)
     found = []
     for record in records:
         by_series = {each.series: each for each in record.evidence}
@@ -113,7 +115,8 @@ def _evidence(
             found.append((record, by_series[series]))
         elif first in by_series:
             options = served.store.options(record)
-            found += [(record, by_series[first])] if not options or served.agrees(options) else []
+            if not options or agrees(served.study, options):
+                found.append((record, by_series[first]))
     newest = max(found, key=lambda pair: pair[0].gated, default=None)
     found = [pair for pair in found if newest and pair[1].edition == newest[1].edition]
     actions = [set(record.profile.actions if record.profile else ()) for record, _ in found]

@@ -11,6 +11,7 @@ from ope_lib.conclude.candidate import ScoredLog
 from ope_lib.history.admission import Admitted
 from ope_lib.history.records import Bets, Evidence, Record, Totals
 from ope_lib.history.sequences import wealth_by_stake
+from ope_lib.history.series import candidate_id, series_id
 from ope_lib.log.found_unit import DAY, wall_time
 from ope_lib.result import Result
 from ope_lib.result_fields import PolicyResult
@@ -47,13 +48,11 @@ def _evidence(admitted: Admitted, metric: str, arm: Arm, policy: PolicyResult) -
     adds_up = visit.accumulates and policy.lift.point is not None
     checked, study, name = arm.case.scorer.checked, arm.case.study, arm.case.policy
     names = [each for each in (name, study.baseline) if each]
-    sources, identities = (
-        [checked.inputs.policies[n] for n in names],
-        map(visit.served.identity, names),
-    )
+    sources = [checked.inputs.policies[each] for each in names]
+    identities = [candidate_id(visit.served, each) for each in names]
     spreads = checked.schema.stated_propensity == "uniform" or any(s.explores for s in sources)
     return Evidence(
-        series=visit.served.series(name, metric),
+        series=series_id(visit.served, name, metric),
         edition="".join(editions[each].since for each in identities if each in editions),
         lift=policy.lift,
         value=policy.value,

@@ -7,6 +7,7 @@ import pytest
 
 from ope_lib import Study
 from ope_lib.history.arrears import changed_before
+from ope_lib.history.series import series_id
 from ope_lib.history.served import Served
 from tests.lib.history.test_format_1 import FIXTURE
 from tests.nights import finish, gate, midnight, night, run, trend, write_night, write_study
@@ -156,7 +157,7 @@ def test_changes_are_followed_back_beyond_a_week(tmp_path):
     ],
 )
 def test_an_option_that_changes_the_estimate_parts_the_series(tmp_path, one, other):
-    assert len({write_study(tmp_path, **o).series("b", "reward") for o in (one, other)}) == 2
+    assert len({series_id(write_study(tmp_path, **o), "b", "reward") for o in (one, other)}) == 2
 
 
 def test_a_future_option_parts_the_series(tmp_path, monkeypatch):
@@ -168,7 +169,9 @@ def test_a_future_option_parts_the_series(tmp_path, monkeypatch):
     later = [
         Served(Later(**dict(served.study), patience=d), served.path, None, None) for d in (1, 0.9)
     ]
-    assert [each.series("b", "reward") == served.series("b", "reward") for each in later] == [
+    assert [
+        series_id(each, "b", "reward") == series_id(served, "b", "reward") for each in later
+    ] == [
         True,
         False,
     ]
