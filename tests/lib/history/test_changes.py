@@ -164,7 +164,7 @@ def test_a_future_option_parts_the_series(tmp_path, monkeypatch):
     class Later(Study):
         patience: float = 1
 
-    monkeypatch.setattr("ope_lib.history.served.Study", Later)
+    monkeypatch.setattr("ope_lib.history.series.Study", Later)
     served = write_study(tmp_path)
     later = [
         Served(Later(**dict(served.study), patience=d), served.path, None, None) for d in (1, 0.9)
