@@ -5,8 +5,7 @@ from __future__ import annotations
 from itertools import groupby
 
 from rich.console import Console
-from rich.table import Table as Grid
-from rich.text import Text as Plain
+from rich.table import Column
 
 from ope_lib.history.trend import Series, Trend
 from ope_lib.history.wording import without_flags
@@ -22,8 +21,9 @@ from ope_lib.report.blocks import (
     Text,
 )
 from ope_lib.report.pages import render_markdown
+from ope_lib.report.terminal import Screen, grid
 from ope_lib.words import formatting
-from ope_lib.words.text import counted, label, plain
+from ope_lib.words.text import counted, label
 
 MOST_SHOWN = 60  # windows; `ope history --json` has them all
 MOST_CHARTS = 8
@@ -70,20 +70,18 @@ def trend_markdown(trend: Trend) -> str:
 
 
 def print_trend(trend: Trend, console: Console) -> None:
-    def say(text: str, style: str = "") -> None:
-        console.print(Plain(plain(without_flags(text)), style), soft_wrap=True)
-
+    screen = Screen(console)
     for each in trend.series:
-        say(sentence(each), "bold")
+        screen.say(sentence(each), "bold")
         for reason in each.reasons:
-            say(reason)
-        grid = Grid(*_HEADERS, box=None, pad_edge=False, header_style="dim")
+            screen.say(without_flags(reason))
+        table = grid(*(Column(header, no_wrap=True) for header in _HEADERS))
         for row in _rows(each):
-            grid.add_row(*map(Plain, row))
-        grid.width = console.measure(grid, options=console.options.update_width(500)).maximum
-        console.print(grid, "", crop=False)
+            table.add_row(*map(screen.text, row))
+        screen.table(table)
+        console.line()
     for text in [*_remarks(trend), *_footnotes(trend)]:
-        say(text)
+        screen.say(without_flags(text))
 
 
 def _exhibits(series: Series) -> list[Block]:

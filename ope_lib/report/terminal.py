@@ -51,7 +51,7 @@ _STYLES = {
 
 
 def print_result(result: ResultFields, console: Console) -> None:
-    screen = _Screen(console)
+    screen = Screen(console)
     if result.learning:
         for line in answer(result):
             screen.say(line, "bold")
@@ -90,7 +90,7 @@ def as_text(result: ResultFields) -> str:
     return "\n".join(line.rstrip() for line in text.getvalue().strip().split("\n"))
 
 
-class _Screen:
+class Screen:
     """Writes text as text, and wraps it only for a person: scripts search whole lines."""
 
     def __init__(self, console: Console) -> None:
@@ -110,18 +110,19 @@ class _Screen:
         else:
             self.console.print(self.text(" " * indent + words, style), soft_wrap=True)
 
-    def table(self, table: Table, names: int) -> None:
-        """Only names fold to fit: a figure is never cut, and a pipe gets whole rows."""
+    def table(self, table: Table, names: int | None = None) -> None:
+        """Only the column of `names` folds to fit: no figure is cut, and a pipe gets whole rows."""
         unbounded = self.console.options.update_width(10_000)
         table.width = self.console.measure(table, options=unbounded).maximum
-        if self.console.is_terminal and (excess := table.width - self.console.width) > 0:
+        excess = table.width - self.console.width
+        if names is not None and self.console.is_terminal and excess > 0:
             column = table.columns[names]
             longest = max(cell_len(str(cell)) for cell in [column.header, *column.cells])
             table.width -= min(excess, longest - cell_len(str(column.header)))
         self.console.print(table, crop=False)
 
 
-def _estimates(result: ResultFields, screen: _Screen) -> None:
+def _estimates(result: ResultFields, screen: Screen) -> None:
     metrics = goals_first(result)
     in_full = len(findings(result, metrics)) <= MOST_IN_FULL
     for place, metric in enumerate(metrics):
@@ -144,7 +145,7 @@ def _estimates(result: ResultFields, screen: _Screen) -> None:
         screen.say(f"The report has {counted(len(said) - FEW, 'more caveat')}.")
 
 
-def _next_steps(result: ResultFields, screen: _Screen, in_full: bool) -> None:
+def _next_steps(result: ResultFields, screen: Screen, in_full: bool) -> None:
     """Many candidates are grouped by their kind of step, with the reason of each group's first."""
     steps, sharing = next_steps(result), defaultdict(list)
     few = len(steps) <= FEW
@@ -163,7 +164,7 @@ def _next_steps(result: ResultFields, screen: _Screen, in_full: bool) -> None:
             screen.say(balance, indent=2)
 
 
-def _by_metrics(result: ResultFields, metrics: list[str], screen: _Screen) -> None:
+def _by_metrics(result: ResultFields, metrics: list[str], screen: Screen) -> None:
     """A row for each candidate, in as many tables as a terminal's width takes."""
 
     def cell(found: Finding) -> Text:
@@ -186,7 +187,7 @@ def _by_metrics(result: ResultFields, metrics: list[str], screen: _Screen) -> No
         room -= width
     for shown in tables:
         headers, *rows = zip(*shown, strict=True)
-        table = _grid(
+        table = grid(
             Column("Candidate", overflow="fold"), *(Column(h, no_wrap=True) for h in headers)
         )
         for name, cells in zip(steps, rows, strict=True):
@@ -195,14 +196,14 @@ def _by_metrics(result: ResultFields, metrics: list[str], screen: _Screen) -> No
         screen.table(table, names=0)
 
 
-def _grid(*columns: Column) -> Table:
+def grid(*columns: Column) -> Table:
     return Table(*columns, box=None, pad_edge=False, header_style="dim")
 
 
-def _table(result: ResultFields, metric: str, screen: _Screen) -> Table:
+def _table(result: ResultFields, metric: str, screen: Screen) -> Table:
     figures = ("Value", "Lift", f"{confidence(result)} interval", "Relative")
     guardrail = result.metrics[metric].guardrail
-    table = _grid(
+    table = grid(
         Column("Guardrail" if guardrail else "Verdict", no_wrap=True),
         Column("Candidate", overflow="fold"),
         *(Column(name, justify="right", no_wrap=True) for name in figures),

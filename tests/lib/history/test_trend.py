@@ -150,3 +150,12 @@ def test_the_views_lead_with_the_verdict_and_keep_names_as_text(tmp_path):
     assert "asymptotic" in screen.getvalue()
     page = trend_markdown(found)
     assert "<b>" not in page and page.count("data:image/svg+xml") == 2 and "2026-03-02" in page
+
+
+def test_the_history_prints_names_that_the_terminal_cannot_encode(tmp_path):
+    write_night(tmp_path, night(0))
+    run(served := write_study(tmp_path, policies={"é": "always:B"}), 0)
+    file = io.TextIOWrapper(io.BytesIO(), "ascii")
+    print_trend(trend(served), Console(file=file))
+    file.seek(0)
+    assert file.readline().startswith(r"\xe9 on reward: ")

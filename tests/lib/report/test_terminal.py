@@ -59,6 +59,13 @@ def test_thirty_candidates_get_a_line_each_with_its_next_step():
     assert len(lines) < 60
 
 
+def test_a_few_candidates_are_named_at_their_steps_however_many_the_metrics(monkeypatch):
+    monkeypatch.setattr("ope_lib.report.terminal.MOST_IN_FULL", 0)
+    result = results.four_verdicts()
+    lines = printed(result).splitlines()
+    assert "personal: Take it to an A/B test." in lines and "no_banner: Do not deploy it." in lines
+
+
 def test_an_unreliable_lift_has_reasons_and_no_interval():
     policy = results.unreliable().metrics["click"].policies["personal"]
     text = printed(results.unreliable())
