@@ -48,7 +48,7 @@ class ActionRates(Diagnostic):
     @classmethod
     def of(cls, scores: Scores) -> Self | None:
         batch, count = scores.batch, len(scores.batch.checked.actions)
-        if batch.checked.schema.estimates_propensity or batch.checked.schema.amounts:
+        if batch.checked.schema.estimates_propensity:
             return None
         groups, eligible = min(batch.coarse, max(8, ACTION_BINS // count)), None
         if (listed := batch.decisions.eligible) is not None:

@@ -110,15 +110,14 @@ def _sampled(batch: ScoredBatch) -> dict[str, np.ndarray] | None:
         return None
     place = np.flatnonzero(scramble(decisions.unit_keys, study.seed + 7) <= share * 2.0**64)
     place = place[: int(8 * share * len(batch)) + 100]  # one unit could be most of the log
+    action, propensity = batch.draws()
     columns = {
         "unit": decisions.unit_keys,
         "decision": decisions.group_keys,
         "time": decisions.time if study.time else decisions.batch.rows,
-        "action": batch.logged,
-        "propensity": batch.propensity,
+        "action": action,
+        "propensity": propensity,
     }
-    if checked.schema.amounts:  # equal amounts are one draw, at a chance that is next to none
-        columns |= {"action": decisions.batch.numbers(study.action), "propensity": 0 * batch.logged}
     return {"place": place} | {name: column[place] for name, column in columns.items()}
 
 

@@ -50,8 +50,7 @@ class FeatureBalance(Diagnostic):
         if not batch.context.size:
             return None
         features, plain, squares = batch.once(_features, batch)
-        amounts = batch.checked.schema.amounts
-        matched = batch.counted(scores.weight if amounts else batch.dists[scores.policy].logged)
+        matched = batch.counted(batch.agreement(scores.policy))
         weighted = _by_bucket(batch, features, scores.weight)
         return cls(plain, squares, weighted, matched @ features, float(matched.sum()))
 
@@ -118,5 +117,5 @@ def _features(batch: ScoredBatch) -> tuple[Floats, Floats, Floats]:
 def _by_bucket(batch: ScoredBatch, features: Floats, weight: Floats) -> Floats:
     from scipy.sparse import csc_array
 
-    layout = batch.counted(weight), batch.bucket % batch.coarse, np.arange(len(batch) + 1)
+    layout = batch.counted(weight), batch.folded(batch.coarse), np.arange(len(batch) + 1)
     return np.asarray(csc_array(layout, (batch.coarse, len(batch))) @ features).T

@@ -102,13 +102,12 @@ def _losses(scorer: Scorer, rows: Decisions, lost: Ints) -> dict[tuple[str, str]
     if not len(rows := rows.where(wanted & (rows.action.codes_in(actions) >= 0))):
         return {}
     batch, group = scorer.score(scorer, rows), (rows.unit_keys % np.uint64(GROUPS)).astype(np.int64)
-    size, amounts = np.nan_to_num(batch.counted(ones(len(rows)))).clip(0), rows.schema.amounts
-    known = (batch.propensity >= LEAST_PROPENSITY) & (amounts | (batch.propensity <= 1 + 1e-6))
+    size = np.nan_to_num(batch.counted(ones(len(rows)))).clip(0)
+    known = (batch.propensity >= LEAST_PROPENSITY) & (batch.propensity <= batch.most_propensity)
     by_group = SumBy(group, (GROUPS,), None)
     by_action = SumBy(batch.logged, (len(actions),), None)
     for policy in rows.study.policies:
-        weight = batch.audited(policy)
-        probability = weight if amounts else batch.dists[policy].logged
+        weight, probability = batch.audited(policy), batch.agreement(policy)
         for metric, reward in rows.rewards.items():
             counted = size * (rows.among(lost) | np.isnan(reward)) * np.isfinite(probability)
             found[policy, metric] = Losses(

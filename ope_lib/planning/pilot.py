@@ -218,7 +218,7 @@ def _one_plain_draw(scored: ScoredLog, goals: list[Goal]) -> bool:
     deciding = {estimator.name for estimator in scored.scorer.estimators.deciding.values()}
     return (
         deciding <= {"dr", "sndr", "ips", "snips"}
-        and not (checked.schema.groups or checked.schema.amounts or study.position)
+        and not (checked.schema.groups or study.position)
         and not (checked.schema.estimates_propensity or checked.profile.gaps)
         and not (study.row_weight or study.trials)
         and all(type(scored.arm(study.contenders[0], goal.metric)) is Arm for goal in goals)

@@ -71,6 +71,7 @@ class ScoredBatch:
     """Each quantity is computed once, when it is first wanted. A setting overrides what differs."""
 
     opens: Floats | None = None  # marks one row of each decision, where that has several
+    most_propensity = 1 + 1e-6
 
     def __init__(
         self, scorer: Scorer, decisions: Decisions, discount: Floats | None = None
@@ -93,6 +94,14 @@ class ScoredBatch:
     def weigh(self, policy: str) -> dict[str, Floats]:
         """The candidate's importance weights, of each kind that an estimator uses."""
         return {"plain": self.dists[policy].logged / self.propensity}
+
+    def agreement(self, policy: str) -> Floats:
+        """How far the candidate would have done as the log did."""
+        return self.dists[policy].logged
+
+    def draws(self) -> tuple[Ints | Floats, Floats]:
+        """What was drawn in each row, and the probability of just that."""
+        return self.logged, self.propensity
 
     def predict(self, metric: str) -> dict[str, Predictions]:
         key, found = ("reward", metric), dict[str, Predictions]()

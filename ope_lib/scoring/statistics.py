@@ -96,7 +96,7 @@ class ActionOverlap(Statistic):
     @classmethod
     def of(cls, scores: Scores) -> Self | None:
         batch, count = scores.batch, len(scores.batch.checked.actions)
-        if batch.checked.schema.amounts or batch.checked.inputs.policies[scores.policy].logged_only:
+        if batch.checked.inputs.policies[scores.policy].logged_only:
             return None
         weight = scores.rows.weights.get("slot", scores.weight)
         counted, groups = batch.counted(weight), min(batch.coarse, max(8, ACTION_BINS // count))

@@ -11,6 +11,7 @@ from typing import ClassVar
 import numpy as np
 
 from ope_lib.arrays import Floats
+from ope_lib.audit.action_rates import ActionRates
 from ope_lib.audit.diagnostic import Diagnostic, found
 from ope_lib.audit.forced_rows import ForcedRows
 from ope_lib.audit.prediction_balance import PredictionBalance
@@ -34,6 +35,7 @@ from ope_lib.policies.inputs import Inputs
 from ope_lib.result_fields import Check, Interval
 from ope_lib.scoring.batch import ScoredBatch, Scorer
 from ope_lib.scoring.predictions import Predictions
+from ope_lib.scoring.statistics import ActionOverlap
 from ope_lib.scoring.totals import Case
 from ope_lib.settings.setting import Setting
 from ope_lib.study import Study
@@ -78,7 +80,8 @@ class Continuous(Setting):
         "propensity_of",
         "trials",
     )
-    skips, adds = (ForcedRows, PredictionBalance, Clipping, ActionGains), (_EstimatorChosen,)
+    skips = ActionOverlap, ActionRates, ForcedRows, PredictionBalance, Clipping, ActionGains
+    adds = (_EstimatorChosen,)
     catalogue: ClassVar = {
         "dm": CATALOGUE["dm"],
         "kernel-ips": _smoothed(f.ips),
@@ -154,6 +157,8 @@ class Continuous(Setting):
 
 
 class _KernelBatch(ScoredBatch):
+    most_propensity = np.inf  # it is a density
+
     def __init__(self, bandwidth: float, scorer: Scorer, decisions: Decisions) -> None:
         super().__init__(scorer, decisions)
         self._bandwidth, self._amount = bandwidth, decisions.batch.numbers(self.study.action)
@@ -162,6 +167,13 @@ class _KernelBatch(ScoredBatch):
     def weigh(self, policy: str) -> dict[str, Floats]:
         bandwidth = self.scorer.estimators.deciding[policy].parameter or self._bandwidth
         return {"plain": self.once(self._kernel, policy, bandwidth)}
+
+    def agreement(self, policy: str) -> Floats:
+        return self.audited(policy)
+
+    def draws(self) -> tuple[Floats, Floats]:
+        """Equal amounts are one draw, at a probability that is next to none."""
+        return self._amount, np.zeros(len(self))
 
     def predict(self, metric: str) -> dict[str, Predictions]:
         given = self.checked.inputs.predictions.get(metric)
