@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from itertools import permutations
 from typing import TYPE_CHECKING, Any, Unpack
 
 import numpy as np
@@ -38,9 +39,8 @@ class Imitation(Source):
         self.columns, self.width = self.encoder.plain_columns, len(self.actions)
 
     def choose(self, decisions: Decisions) -> ActionValues:
-        action_values = ActionValues.dense(
-            self.actions, self.model.predict(self.encoder.values(decisions.batch))
-        )
+        predicted = self.model.predict(self.encoder.values(decisions.batch))
+        action_values = ActionValues.dense(self.actions, predicted)
         if decisions.eligible is None:
             return action_values
         probabilities = action_values.values * decisions.allows(action_values.actions)
@@ -62,12 +62,10 @@ def backtest(
     for name in study.policies.keys() - logs.keys():
         raise DataError(f"There is no log named {name!r}. {suggest(name, logs)}")
     study = study.but(estimators=study.estimators or EVERY, baseline=None)
-    first, second = logs
-    results = {}
-    for name, other in ((first, second), (second, first)):
-        policy = (
-            study.policies[name] if name in study.policies else _imitate(study.but(log=logs[name]))
-        )
+    pairs, results = list(permutations(logs)), {}
+    for name, other in pairs:
+        given = name in study.policies
+        policy = study.policies[name] if given else _imitate(study.but(log=logs[name]))
         results[name] = evaluate(logs[other], {name: policy}, study=study)
     return pd.DataFrame(
         {
@@ -79,7 +77,7 @@ def backtest(
             "verdict": outcome.policies[name].verdict,
             **_compare(estimate, results[other].metrics[metric].baseline),
         }
-        for name, other in ((first, second), (second, first))
+        for name, other in pairs
         for metric, outcome in results[name].metrics.items()
         for estimator, estimate in outcome.policies[name].estimates.items()
     )

@@ -5,14 +5,14 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
-from functools import partial, reduce
 
 import pandas as pd
 
 from ope_lib import pipeline
 from ope_lib.arrays import Bools
+from ope_lib.conclude.verdict import hold_back
 from ope_lib.errors import DataError
-from ope_lib.gate.profile import add, profile_job
+from ope_lib.gate.profile import profile_log
 from ope_lib.gate.rule import Validator
 from ope_lib.gate.training_time import opening
 from ope_lib.gate.units import count_units
@@ -32,13 +32,11 @@ from ope_lib.learning.scored_sample import score_sample
 from ope_lib.learning.spending import measure_spending, with_random
 from ope_lib.learning.trees import Tree
 from ope_lib.log.decisions import Decisions
-from ope_lib.log.table import jobs
 from ope_lib.models.crossfit.nuisances import Nuisances
 from ope_lib.models.crossfit.splitters import HeldOut
 from ope_lib.models.crossfit.training import Training
 from ope_lib.next_steps import write_next_steps
 from ope_lib.parallel import one_blas_thread, side_by_side
-from ope_lib.parallel import run as run_jobs
 from ope_lib.pipeline import IN_PROCESS, Gated, Runner
 from ope_lib.policies.source import ActionValues, Source
 from ope_lib.result import Result
@@ -68,16 +66,13 @@ class Parted:
 def learn(study: Study, run: Runner = IN_PROCESS) -> Learned:
     with pipeline.workspace(study) as scratch:
         parted = run(hold_out, pipeline.gate(checked_options(study), scratch, run))
-        gated, folds = parted.training, study.folds
-        training = run(pipeline.sample, gated)
+        training = run(pipeline.sample, parted.training)
+
+        def fit_fold(fold: int) -> Nuisances:
+            return run(pipeline.fit_fold, parted.training.setting, training, fold)
+
         # The fold after the last has no rows, so its models see them all.
-        fits = side_by_side(
-            "Fitting",
-            lambda n: run(pipeline.fit_fold, gated.setting, training, n),
-            range(folds + 1),
-            study,
-        )
-        models = list(fits)
+        models = list(side_by_side("Fitting", fit_fold, range(study.folds + 1), study))
         fitted = run(fit_policy, parted, training, models)
         judged = _with_policies(parted, fitted, training, models[-1])
         fit = pipeline.cross_fit(judged, run)
@@ -133,10 +128,9 @@ def hold_out(gated: Gated) -> Parted:
         actions=actions,
     )
     setting = Setting(plain, choose_estimators(Setting, plain.but(estimators=[]), {}))
+    learning = replace(gated, checked=training, setting=setting)
     return Parted(
-        _part(
-            replace(gated, checked=training, setting=setting), lambda rows: ~splitter.holds(rows)
-        ),
+        _part(learning, lambda rows: ~splitter.holds(rows)),
         _part(gated, splitter.holds),
         blank,
         ranking and known_before(ranking, study, log),
@@ -151,10 +145,10 @@ def fit_policy(parted: Parted, training: Training, models: list[Nuisances]) -> F
     own = replace(training, checked=replace(gated.checked, schema=schema))
     scorer = gated.setting.scorer(own, models[:-1], gated.log.placed_parts, gated.scratch)
     metric = study.row_metrics[0]
-    sign, columns = -1 if metric in study.lower_is_better else 1, filter(None, [parted.ranking])
+    sign, columns = _sign(study), [parted.ranking] if parted.ranking else []
     blank = Applied(parted.blank, gated.checked.inputs.pair_features)
     with one_blas_thread():
-        sample = score_sample(own, scorer, gated.log.placed_parts, blank, sign, [*columns])
+        sample = score_sample(own, scorer, gated.log.placed_parts, blank, sign, columns)
         predicted = [
             Predicted(training.design.context, each["reward", metric], sign, sample.caution)
             for each in (models[-1], models[sample.fold.min()])
@@ -170,12 +164,11 @@ def describe_policy(
     judged: Gated, scorer: Scorer, fitted: FittedPolicies, training: Training, result: Result
 ) -> Learned:
     policy, study = fitted.policies[LEARNED], judged.checked.study
-    sign = -1 if study.row_metrics[0] in study.lower_is_better else 1
     trees, single = getattr(policy.rules, "trees", []), fitted.policies[BEST_ACTION].tree
     assert single is not None
     found = Learning(
         policy_class=fitted.policy_class,
-        tried={name: sign * value for name, value in fitted.tried.items()},
+        tried={name: _sign(study) * value for name, value in fitted.tried.items()},
         rows=len(training.sample or ()),
         best_action=single.actions[single.root.action],
         trees=list(map(_lines, trees)),
@@ -191,21 +184,21 @@ def describe_policy(
         found.spend, found.curve = measure_spending(scorer, judged.log.placed_parts, fitted)
     if found.overspent:
         for each in (outcome.policies[LEARNED] for outcome in result.metrics.values()):
-            if each.verdict == "better":
-                each.verdict = "inconclusive"
-                each.reasons.insert(0, "It spends more than its budget on the held-out rows.")
-                each.reason_kinds.insert(0, "guardrail")
+            hold_back(each, ["It spends more than its budget on the held-out rows."])
     result.learning, result.rows.trained = found, found.rows
     write_next_steps(result)
     result.rows.left_out["kept for learning"] = training.checked.profile.rows
+    predictions = judged.checked.inputs.predictions
     for metric, outcome in result.metrics.items():
-        if outcome.model and isinstance(
-            judged.checked.inputs.predictions.get(metric), _Predictions
-        ):
+        if outcome.model and isinstance(predictions.get(metric), _Predictions):
             outcome.model.name = describe(study.reward_model).strip("<>")
     policies = result.provenance.study.pop("policies", {})
     result.provenance.study |= {"policies": policies} if policies.pop(LEARNED) and policies else {}
     return Learned(policy, result)
+
+
+def _sign(study: Study) -> int:
+    return -1 if study.row_metrics[0] in study.lower_is_better else 1
 
 
 def _lines(tree: Tree) -> list[TreeLine]:
@@ -224,13 +217,10 @@ def _part(gated: Gated, only: Callable[[Decisions], Bools]) -> Gated:
     """As if the log had these rows alone. They have passed the gate, and keep its actions."""
     checked, parts = gated.checked, gated.log.placed_parts
     schema, result = replace(checked.schema, only=only), gated.result.model_copy(deep=True)
-    work = partial(profile_job, schema, checked.inputs, [], Validator())
-    profile = reduce(add, run_jobs("Parting", work, jobs(parts), checked.study))
-    units, buckets = (
-        count_units(schema, parts, profile.used, gated.scratch)
-        if profile.used
-        else (0, checked.buckets)
-    )
+    profile = profile_log("Parting", schema, checked.inputs, [], Validator(), parts)
+    units, buckets = 0, checked.buckets
+    if profile.used:
+        units, buckets = count_units(schema, parts, profile.used, gated.scratch)
     if units < 2:
         raise DataError(
             f"The log has {result.rows.units:,} independent units, too few to learn from some and "

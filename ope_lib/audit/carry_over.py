@@ -126,9 +126,8 @@ def _decisions(rows: dict[str, np.ndarray], grouped: bool) -> dict[str, np.ndarr
     if not grouped:
         return rows
     _, first, group, size = np.unique(rows["decision"], True, True, True)
-    sums = {
-        key: np.bincount(group, rows[key]) for key in ("weight", "reward", "q_logged", "q_target")
-    }
+    summed = "weight", "reward", "q_logged", "q_target"
+    sums = {key: np.bincount(group, rows[key]) for key in summed}
     return {key: rows[key][first] for key in rows} | sums | {"weight": sums["weight"] / size}
 
 

@@ -16,9 +16,8 @@ from ope_lib.scoring.statistics import Counts, Overlap
 from ope_lib.scoring.totals import Case, Scope, Statistic
 
 ALARM = 0.001  # the chance that each test fires on a sound log
-ROUNDING = (
-    0.025  # propensities rounded on export, such as 0.14 for 1/7, move a mean weight this far
-)
+# Propensities that were rounded on export, such as 0.14 for 1/7, move a mean weight this far.
+ROUNDING = 0.025
 REAL_MASS = 0.02  # of a candidate's traffic
 
 

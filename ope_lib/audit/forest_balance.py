@@ -61,10 +61,8 @@ class Regions(Statistic):
         """For each half: its rows, and every row's leaf in each of the trees grown on those."""
         from sklearn.ensemble import ExtraTreesRegressor
 
-        context, (_, action, inverse, residual) = (
-            np.concatenate(self.context),
-            np.concatenate(self.rows).T,
-        )
+        _, action, inverse, residual = np.concatenate(self.rows).T
+        context = np.concatenate(self.context)
         context = pd.DataFrame(context).rank(pct=True).fillna(0).to_numpy(np.float32)
         common = pd.Series(action).value_counts().index[:MOST_ACTIONS].to_numpy()
         targets = np.column_stack(

@@ -43,12 +43,9 @@ class Leaks(Diagnostic):
             return None
         leaks, step = {}, -(-len(sample) // _ROWS)
         context = training.examples.context.values[::step, -len(encoder.names) :]
+        suspects = set(study.features) - set(study.known_before)
         for values, column, levels in zip(context.T, encoder.columns, encoder.levels, strict=True):
-            if (
-                column not in study.features
-                or column in study.known_before
-                or len(values) < _FEWEST_ROWS
-            ):
+            if column not in suspects or len(values) < _FEWEST_ROWS:
                 continue
             bins = _bins(values, levels)
             for metric in study.row_metrics:

@@ -39,7 +39,7 @@ class MeanWeight(Diagnostic):
     per = "policy and metric"  # a small error fails only if it could be behind the lift
 
     def checks(self, case: Case, lift: Interval) -> Iterator[Check]:
-        weights, counts = case[Overlap], case[Counts]
+        weights, counts, schema = case[Overlap], case[Counts], case.scorer.checked.schema
         score = ratio(weights.by_bucket, counts.by_bucket)
         mean, low, high = bounds(score, 1 - ALARM)
         # Betting keeps its power where a few huge weights swamp the standard error.
@@ -51,16 +51,16 @@ class MeanWeight(Diagnostic):
         short = 1 - mean > max(tolerance, 3.3 * standard_error(score))
         # Estimated weights are fitted to average 1, so noise is no excuse for a large error.
         limit = MODEL_ERROR if above or below else FAR_OFF
-        if case.scorer.checked.schema.estimates_propensity and drift > limit:
+        if schema.estimates_propensity and drift > limit:
             message = f"The estimated weights average {mean:.4g} where they should average 1."
             yield found(NAME, True, f"{message} {_UNFITTED}", _REFIT)
             return
         if not (above or below or short) or drift < 1e-6:
             yield passed(NAME, f"The weights average {mean:.3f}, within noise of 1.")
             return
-        if case.scorer.checked.schema.estimates_propensity:
+        if schema.estimates_propensity:
             cause = ", so the model of the logger is off, or the log lacks the candidate's actions"
-        elif case.scorer.checked.schema.stated_propensity is not None and above:
+        elif schema.stated_propensity is not None and above:
             cause = ", so the logger did not pick as --propensity states"
         elif above:
             cause = ", so the logged propensities are too small or belong to other rows"
@@ -72,13 +72,12 @@ class MeanWeight(Diagnostic):
         else:
             cause = ". Either a few heavy rows failed to turn up, or the propensities are wrong"
         certain = bool((above or below) and drift > tolerance)
+        remedy = check_propensities(case)
         yield found(
             NAME,
             certain or drift_matters(drift, Arm.of(case).at_stake, *lift.ends),
             f"The weights average {mean:.4g} where they should average 1{cause}.",
-            check_propensities(case)
-            if above
-            else f"{check_propensities(case)} {widen_overlap(case)}",
+            remedy if above else f"{remedy} {widen_overlap(case)}",
         )
 
     def figures(self, case: Case) -> dict[str, Any]:

@@ -29,12 +29,8 @@ class SampleSize(Diagnostic):
         rows = case[Counts].action_rows.sum()
         worth = f"The {rows:,.0f} rows are worth {ess:,.0f} for this candidate"
         if ess < FEWEST_EFFECTIVE_ROWS:
-            yield found(
-                name,
-                True,
-                f"{worth}, and a verdict needs {FEWEST_EFFECTIVE_ROWS}.",
-                widen_overlap(case),
-            )
+            message = f"{worth}, and a verdict needs {FEWEST_EFFECTIVE_ROWS}."
+            yield found(name, True, message, widen_overlap(case))
             return
         yield passed(name, f"{worth}.")
         units = effective(weights.total, weights.by_bucket @ weights.by_bucket)

@@ -48,10 +48,8 @@ class TwoActions(Diagnostic):
     @classmethod
     def of(cls, scores: Scores) -> Self | None:
         batch, checked = scores.batch, scores.batch.checked
-        if (
-            not (names := checked.profile.two_actions)
-            or checked.schema.stated_propensity is not None
-        ):
+        names = checked.profile.two_actions
+        if not names or checked.schema.stated_propensity is not None:
             return None
         first, second = (batch.logged == checked.actions.get_loc(name) for name in names)
         p, either = batch.propensity, (first | second) * 1.0

@@ -58,9 +58,8 @@ class WeightByPeriod(Diagnostic):
         spread = case[Overlap].squares / rows.sum() - mean**2
         gap = np.abs(excess.sum(1))
         off = ((low > 0) | (high < 0)) & (gap > 2 * ROUNDING * rows)
-        if not (
-            off := off & beyond_chance(gap, rows * spread, case[Overlap].span.high, alarm)
-        ).any():
+        off &= beyond_chance(gap, rows * spread, case[Overlap].span.high, alarm)
+        if not off.any():
             yield passed(NAME, "The weights average the same in every period.")
             return
         worst, bias = np.argmax(off * gap), abs(excess.sum(1) @ level) / case[Counts].decisions

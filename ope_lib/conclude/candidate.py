@@ -10,9 +10,9 @@ import numpy as np
 from ope_lib.arrays import Floats
 from ope_lib.audit import mean_weight
 from ope_lib.audit.compound_metrics import clear_of_zero, enough_beyond
-from ope_lib.audit.diagnostic import Diagnostic
+from ope_lib.audit.diagnostic import Diagnostic, found
 from ope_lib.conclude.breakdowns import Clipping, action_shifts, exploration
-from ope_lib.conclude.sensitivity import Exposure, KnownCause
+from ope_lib.conclude.sensitivity import Exposure, KnownCause, hidden_cause
 from ope_lib.conclude.slices import slices
 from ope_lib.conclude.verdict import Goal, apply_guardrails, decide
 from ope_lib.estimators import formulas
@@ -93,11 +93,9 @@ def judge_candidate(scored: ScoredLog, policy: str) -> dict[str, PolicyResult]:
     audit, first = _Audit(scored.diagnostics), next(iter(arms.values())).case
     tests = filter(None, map(first.get, scored.diagnostics))
     figures = Diagnostics(**{k: v for test in tests for k, v in test.figures(first).items()})
-    found = {
-        metric: _judge(scored, arms[metric], goal, audit, figures) for metric, goal in goals.items()
-    }
-    apply_guardrails(found, goals)
-    return found
+    results = {m: _judge(scored, arms[m], goal, audit, figures) for m, goal in goals.items()}
+    apply_guardrails(results, goals)
+    return results
 
 
 class _Audit:
@@ -128,17 +126,11 @@ def _judge(
 ) -> PolicyResult:
     case, level = arm.case, scored.level(goal.metric, arm)
     reported = case.scorer.estimators.reported
-    estimates = {
-        name: _estimate(
-            scored,
-            arm if name == arm.estimator.name else replace(arm, estimator=reported[name]),
-            level,
-        )
-        for name in case[Estimates].scores
-        if not (isinstance(arm, Compound) and arm.tails) or name == arm.estimator.name
-    }
-    chosen = estimates[arm.estimator.name]
-    compound = isinstance(arm, Compound)
+    deciding, compound = arm.estimator.name, isinstance(arm, Compound)
+    names = [deciding] if isinstance(arm, Compound) and arm.tails else case[Estimates].scores
+    arms = {n: arm if n == deciding else replace(arm, estimator=reported[n]) for n in names}
+    estimates = {name: _estimate(scored, each, level) for name, each in arms.items()}
+    chosen = estimates[deciding]
     checks = [*enough_beyond(arm), *clear_of_zero(arm)]
     for part in arm.parts:
         own = part.less(part.baseline, level) if compound else chosen.lift
@@ -155,23 +147,17 @@ def _judge(
     if exposure := case.get(Exposure):
         holds = "this holds only if the features cover all that drove the logger"
         reasons.append(("estimated", f"The propensities are estimated, so {holds}."))
-        if (judged.slack and not compound) and (
-            odds := exposure.confounding(case, lift.ends[0] > 0, judged.slack)
-        ):
-            cause = f"A hidden cause that changed an action's odds by a factor of {odds:.2f}"
-            beside = (
-                f" The strongest known one, {known.feature!r}, does so by {known.odds:.2f}."
-                if known
-                else ""
-            )
-            reasons.append(("confounding", f"{cause} could overturn it.{beside}"))
+        if judged.slack and not compound:
+            odds = exposure.confounding(case, lift.ends[0] > 0, judged.slack)
+        if odds:
+            reasons.append(("confounding", hidden_cause(odds, known)))
     if caveat := arm.estimator.caveat:
-        reasons.append(("estimator", f"The estimate is {arm.estimator.name}. {caveat}"))
+        reasons.append(("estimator", f"The estimate is {deciding}. {caveat}"))
     sliced, clipping = slices(arm) if arm.sliced else {}, None if compound else case.get(Clipping)
     others = [name for name in case.study.contenders if name != case.policy]
     covered = not any((check.name, check.status) == (mean_weight.NAME, "fail") for check in checks)
     return PolicyResult(
-        estimator=arm.estimator.name,
+        estimator=deciding,
         value=value,
         lift=lift,
         relative_lift=relative,
@@ -232,10 +218,6 @@ def _possible(
     relative = within(relative, -1 if least >= 0 else -np.inf, np.inf)
     if not (chosen.ends[1] < least or chosen.ends[0] > most):
         return value, lift, relative, []
-    check = Check(
-        name="value possible",
-        status="fail",
-        message=f"The estimate, {chosen.point:.4g}, is one that no policy can have.",
-        remedy="Check the propensities and the predictions, or decide by snips.",
-    )
-    return value, lift, relative, [check]
+    message = f"The estimate, {chosen.point:.4g}, is one that no policy can have."
+    remedy = "Check the propensities and the predictions, or decide by snips."
+    return value, lift, relative, [found("value possible", True, message, remedy)]

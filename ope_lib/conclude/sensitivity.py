@@ -76,6 +76,12 @@ class KnownCause(Statistic):
         return cls(strongest, math.exp(shifts[strongest])) if strongest else None
 
 
+def hidden_cause(odds: float, known: KnownCause | None) -> str:
+    cause = f"A hidden cause that changed an action's odds by a factor of {odds:.2f}"
+    beside = known and f" The strongest known one, {known.feature!r}, does so by {known.odds:.2f}."
+    return f"{cause} could overturn it.{beside or ''}"
+
+
 def overturning_odds(slack: float, exposure: tuple[float, float]) -> float | None:
     """The least Γ of Tan's marginal sensitivity model whose worst bias could use up `slack`.
 

@@ -111,9 +111,14 @@ def apply_guardrails(found: dict[str, PolicyResult], goals: dict[str, Goal]) -> 
     """A guardrail turns `better` into `inconclusive` if it is, or may be, harmed too much."""
     vetoes = [why for m, goal in goals.items() if goal.guardrail and (why := veto(goal, found[m]))]
     for metric, policy in found.items():
-        if vetoes and policy.verdict == "better" and not goals[metric].guardrail:
-            policy.verdict, policy.reasons = "inconclusive", [*vetoes, *policy.reasons]
-            policy.reason_kinds[:0] = ["guardrail"] * len(vetoes)
+        if vetoes and not goals[metric].guardrail:
+            hold_back(policy, vetoes)
+
+
+def hold_back(policy: PolicyResult, reasons: list[str]) -> None:
+    if policy.verdict == "better":
+        policy.verdict, policy.reasons = "inconclusive", [*reasons, *policy.reasons]
+        policy.reason_kinds[:0] = ["guardrail"] * len(reasons)
 
 
 def veto(goal: Goal, policy: PolicyResult) -> str | None:

@@ -111,23 +111,20 @@ class Draws:
     @classmethod
     def of(cls, schema: Schema, parts: Job, rows: int, columns: Sequence[str]) -> Draws:
         study, random = schema.study, np.random.default_rng(schema.study.seed)
-        taken = sorted(
-            _sampled(schema, parts, rows, columns, random), key=lambda d: d.batch.rows[0]
-        )
+        sampled = _sampled(schema, parts, rows, columns, random)
+        taken = sorted(sampled, key=lambda each: each.batch.rows[0])
 
         def joined(values: Iterator[np.ndarray]) -> np.ndarray:
             return np.concatenate(list(values))
 
-        grouped = schema.groups is not None
+        opens = (e.group["opens"] if schema.groups else np.ones(len(e), bool) for e in taken)
         return cls(
             schema,
             pd.concat([each.batch.frame for each in taken], ignore_index=True),
             joined(each.batch.rows for each in taken),
             joined(each.group_keys for each in taken),
             joined(each.unit_keys for each in taken),
-            joined(
-                e.group["opens"].to_numpy() if grouped else np.ones(len(e), bool) for e in taken
-            ),
+            joined(opens),
             joined(each.rewards[study.row_metrics[0]] for each in taken),
             None if schema.estimates_propensity else joined(each.propensity for each in taken),
             joined(each.time for each in taken) if study.time else None,

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from functools import partial, reduce
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -12,7 +12,7 @@ import pandas as pd
 from ope_lib.errors import listing
 from ope_lib.gate.metric_checks import metric_checks
 from ope_lib.gate.mismatch import action_checks
-from ope_lib.gate.profile import LogProfile, add, profile_job
+from ope_lib.gate.profile import LogProfile, profile_log
 from ope_lib.gate.reward_events import YOUNG, sum_events
 from ope_lib.gate.reward_file import unmatched_rewards
 from ope_lib.gate.rule import Rule, Validator, suite_of
@@ -23,9 +23,8 @@ from ope_lib.inference.buckets import Buckets
 from ope_lib.log.decisions import Schema
 from ope_lib.log.labels import in_order, label_names
 from ope_lib.log.merge import Span
-from ope_lib.log.table import Table, jobs
+from ope_lib.log.table import Table
 from ope_lib.log.trials import as_pieces
-from ope_lib.parallel import run
 from ope_lib.policies.inputs import Inputs
 from ope_lib.provenance import provenance
 from ope_lib.result import GateError, Result
@@ -60,7 +59,7 @@ class Inspection:
         self._asked_unit = study.unit
         self.result = Result(
             name=study.name,
-            gate=Gate.of([]),
+            gate=Gate(passed=True, checks=[]),
             rows=RowCounts(read=log.rows + sum(log.skipped.values()), left_out=dict(log.skipped)),
             level=study.level,
             notes=list(log.notes),
@@ -80,10 +79,9 @@ class Inspection:
             )
             for column in self.validator.missing(self._columns, log.columns)
         ]
-        found = f"The log has {listing(remedies, 8)}."
-        record_checks(
-            self.result, failed or [Check(name="columns present", status="pass", message=found)]
-        )
+        message = f"The log has {listing(remedies, 8)}."
+        passed = Check(name="columns present", status="pass", message=message)
+        record_checks(self.result, failed or [passed])
         if not log.rows:
             record_checks(self.result, [_rows_check(LogProfile(), study, log)])
 
@@ -99,8 +97,7 @@ class Inspection:
     ) -> Checked:
         study, log, result = schema.study, self.log, self.result
         result.gate.suite = suite_of(study.name, self._columns, rules)
-        work = partial(profile_job, schema, inputs, rules, self.validator)
-        profile = reduce(add, run("Checking", work, jobs(log.placed_parts), study))
+        profile = profile_log("Checking", schema, inputs, rules, self.validator, log.placed_parts)
         _count_rows(result.rows, log, profile, study)
         result.time = time_range(profile, study)
         rule_checks = [_rule_check(rule, profile, log, study) for rule in rules]
@@ -130,10 +127,8 @@ class Inspection:
             schema = replace(schema, found_unit=find_unit(schema, inputs, log, profile.used))
         result.unit = schema.unit_name
         result.notes += unit_notes(schema, self._asked_unit)
-        result.rows.units, buckets = count_units(
-            schema, log.placed_parts, profile.used, self.scratch
-        )
-        result.rows.units = result.rows.units if result.unit else result.rows.used
+        units, buckets = count_units(schema, log.placed_parts, profile.used, self.scratch)
+        result.rows.units = units if result.unit else result.rows.used
         return Checked(schema, inputs, profile, actions, buckets)
 
     def _in_pieces(self, schema: Schema, profile: LogProfile) -> tuple[Schema, LogProfile]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
+from functools import partial, reduce
 
 import numpy as np
 import pandas as pd
@@ -15,8 +16,9 @@ from ope_lib.log.decisions import Decisions, Schema
 from ope_lib.log.found_unit import DAY
 from ope_lib.log.labels import Labels, in_order, label_names
 from ope_lib.log.merge import Span, merge
-from ope_lib.log.table import Job, require_one_currency
+from ope_lib.log.table import Job, jobs, require_one_currency
 from ope_lib.log.trials import piece_counts
+from ope_lib.parallel import run
 from ope_lib.policies.inputs import Inputs
 from ope_lib.policies.source import ActionValues, decisions_for
 
@@ -91,7 +93,14 @@ class LogProfile:
         return Span(self.days[near[0]][1].low, self.days[near[-1]][1].high)
 
 
-def profile_job(
+def profile_log(
+    title: str, schema: Schema, inputs: Inputs, rules: list[Rule], validator: Validator, log: Job
+) -> LogProfile:
+    work = partial(_profile_job, schema, inputs, rules, validator)
+    return reduce(_add, run(title, work, jobs(log), schema.study))
+
+
+def _profile_job(
     schema: Schema, inputs: Inputs, rules: list[Rule], validator: Validator, job: Job
 ) -> LogProfile:
     total, waiting = LogProfile(), 0
@@ -104,7 +113,7 @@ def profile_job(
 
     for decisions in decisions_for(schema, job, (s for s in inputs.gated if not s.always_valid)):
         held.append([rule.values(decisions) for rule in rules])
-        total = add(total, _profile(decisions, inputs, rules, held[-1]))
+        total = _add(total, _profile(decisions, inputs, rules, held[-1]))
         if (waiting := waiting + len(decisions) * len(rules)) >= validator.batch_values:
             waiting = 0
             validate()
@@ -113,7 +122,7 @@ def profile_job(
     return total
 
 
-def add(total: LogProfile, more: LogProfile) -> LogProfile:
+def _add(total: LogProfile, more: LogProfile) -> LogProfile:
     merged: LogProfile = merge(total, more)
     merged.examples = {name: found[:MOST_EXAMPLES] for name, found in merged.examples.items()}
     require_one_currency(merged.currencies)

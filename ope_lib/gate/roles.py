@@ -45,15 +45,12 @@ def stated_propensity(study: Study, log: Table) -> Stated:
         return _fraction(study.propensity)
     names, written = zip(*re.findall(_SHARE, study.propensity), strict=True)
     shares = dict(zip(label_names(names), (_fraction(text) or 0 for text in written), strict=True))
-    if (
-        len(shares) < len(names)
-        or min(shares.values()) <= 0
-        or abs(sum(shares.values()) - 1) > 0.02
-    ):
+    total = sum(shares.values())
+    if len(shares) < len(names) or min(shares.values()) <= 0 or abs(total - 1) > 0.02:
         raise DataError(
             f"The shares {study.propensity!r} must be above 0 and add up to 1, one for each action."
         )
-    return {name: share / sum(shares.values()) for name, share in shares.items()}
+    return {name: share / total for name, share in shares.items()}
 
 
 def _fraction(text: str) -> float | None:

@@ -48,15 +48,12 @@ def find_unit(schema: Schema, inputs: Inputs, log: Table, rows: int) -> FoundUni
     draws = _read(schema, log, rows, columns := _columns(schema, inputs, log))
     columns = [column for column in columns if column in draws.frame]
     units = pd.factorize(draws.unit)[0] if schema.study.unit else None
+    alone = len(draws) + np.arange(len(draws))  # a group for each row
     found, search = None, _Search(draws, columns, units)
     while better := [each for each in search.finds() if not found or each.count < found.count]:
         found = max(better, key=lambda each: (min(each.share, EXACT), -each.count))
-        search = _Search(draws, columns, np.where(found.groups < 0, _own(draws), found.groups))
+        search = _Search(draws, columns, np.where(found.groups < 0, alone, found.groups))
     return found.unit if found else search.runs(rows)
-
-
-def _own(draws: Draws) -> Ints:
-    return len(draws) + np.arange(len(draws))
 
 
 def _columns(schema: Schema, inputs: Inputs, log: Table) -> list[str]:
@@ -73,9 +70,8 @@ def _columns(schema: Schema, inputs: Inputs, log: Table) -> list[str]:
         met[family := re.sub(r"\d+", "", name)] += 1
         return met[family], name in features
 
-    return sorted((name for name in log.named_columns if name not in taken), key=rank)[
-        :MOST_COLUMNS
-    ]
+    free = [name for name in log.named_columns if name not in taken]
+    return sorted(free, key=rank)[:MOST_COLUMNS]
 
 
 def _read(schema: Schema, log: Table, rows: int, columns: list[str]) -> Draws:
@@ -211,9 +207,8 @@ class _Search:
                 times, finds = (wall[one] + wall[other])[switches] / 2, []
                 for span in sorted(SPANS, reverse=True):
                     unit = FoundUnit(within, clock, span, _offset(times, span), spelling)
-                    shared = self._sharing(
-                        groups := crossed(outer, pd.factorize(unit.spans(wall))[0])
-                    )
+                    groups = crossed(outer, pd.factorize(unit.spans(wall))[0])
+                    shared = self._sharing(groups)
                     if shared.clear and shared.share >= (WHOLE if within else least):
                         finds.append(_Find(unit, groups, shared.share))
                 yield from (f for f in finds if not within or self._is_unit(f, doubtful=False))
@@ -243,21 +238,17 @@ class _Search:
         reward = _recurring(pd.Series(draws.reward))
         if reward is None:
             return
-        rich = [reward] if reward.max() >= FEWEST_AMOUNTS else []
+        rich = []
         outcomes = [name for name in (study.action, *study.reward_columns) if name in draws.frame]
-        rich += [
-            pd.factorize(draws.frame[name], use_na_sentinel=False)[0]
-            for name in outcomes[1:]
-            if rich
-        ]
+        if reward.max() >= FEWEST_AMOUNTS:
+            cells = (draws.frame[name] for name in outcomes[1:])
+            rich = [reward, *(pd.factorize(each, use_na_sentinel=False)[0] for each in cells)]
         neutral = [self._groups[name] + 1 for name, s in self._contexts.items() if s.share < FAINT]
         neutral += [] if draws.time is None else [pd.factorize(draws.time)[0]]
         same = [*self._groups, *filter(None, [study.time])]
+        most_copies = 10 + len(draws) / 100
         for columns, marks in ((same, [*neutral, *rich]), ([], rich)):
-            if (
-                marks
-                and np.bincount((groups := crossed(*marks)) + 1).max() <= 10 + len(draws) / 100
-            ):
+            if marks and np.bincount((groups := crossed(*marks)) + 1).max() <= most_copies:
                 shared = self._sharing(groups)
                 find = _Find(FoundUnit((*columns, *outcomes), repeats=True), groups, shared.share)
                 if shared.clear and shared.share >= MOST and self._is_unit(find, doubtful=False):

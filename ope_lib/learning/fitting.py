@@ -12,7 +12,7 @@ from ope_lib.errors import DataError
 from ope_lib.learning.budget import Mix, spend_of, steep_price, within
 from ope_lib.learning.options import BEST_ACTION, LEARNED
 from ope_lib.learning.policy import Policy
-from ope_lib.learning.rules import Greedy, Predicted, Ranked, Trees, mixed
+from ope_lib.learning.rules import Greedy, Predicted, Ranked, Trees
 from ope_lib.learning.scored_sample import ScoredSample
 from ope_lib.learning.search import GREEDY, PolicySearch
 from ope_lib.learning.trees import Tree
@@ -80,7 +80,7 @@ def fit_policies(
         learned, sketch = of_trees(trees), None
     else:
         learned = of_prices(within(budget, by_price, steep))
-        sketch = search.sketch(mixed(learned.rules.choices(seen), learned.shares, 0, seen.eligible))
+        sketch = search.sketch(learned.probabilities(seen))
     single = replace(learned, rules=Trees([search.best_action()]), shares=[1.0])
     curve, blind = [], search.trees(0)
     if blank.costs and (least := by_price(steep).spend) < (most := by_price(0.0).spend):

@@ -19,7 +19,7 @@ from ope_lib.learning.trees import Tree
 from ope_lib.learning.trees.conditions import as_batch
 from ope_lib.log.decisions import Decisions, Schema
 from ope_lib.log.lists import Lists
-from ope_lib.log.table import Batch, Table, batch_rows
+from ope_lib.log.table import Table
 from ope_lib.policies.action_dist import Lookup
 from ope_lib.policies.resolve import Resolver
 from ope_lib.policies.source import ActionValues, Opening, Source
@@ -49,7 +49,7 @@ class Policy:
     @property
     def tree(self) -> Tree | None:
         """If the policy is one tree."""
-        single = isinstance(self.rules, Trees) and len(self.shares) == 1
+        single = len(self.shares) == 1
         return self.rules.trees[0] if isinstance(self.rules, Trees) and single else None
 
     def predict_proba(self, frame: Any, pair_features: Any = None) -> pd.DataFrame:
@@ -60,11 +60,8 @@ class Policy:
         with TemporaryDirectory(prefix="ope-") as scratch:
             log = Table.from_frame(frame, "the frame")
             source = self.as_source(Resolver(log, study, Path(scratch)))
-            size = batch_rows(len(self.actions))
-            for start in range(0, len(frame), size):
-                rows = np.arange(start, min(start + size, len(frame)))
-                batch = Batch(frame.iloc[start : start + size], rows)
-                table[rows] = source.choose(Decisions(Schema(study), batch)).values
+            for batch in log.batches(source.columns, source.width):
+                table[batch.rows] = source.choose(Decisions(Schema(study), batch)).values
         labels = pd.Index(self.actions)
         whole = labels.str.fullmatch(r"0|-?[1-9]\d{0,17}").all()
         return pd.DataFrame(table, frame.index, labels.astype("int64") if whole else labels)
@@ -90,6 +87,9 @@ class Policy:
         """None unless it is one tree that neither explores nor minds eligibility."""
         return self.tree.to_sql() if self.tree and not (self.explore or self.eligible) else None
 
+    def probabilities(self, seen: Situation, explore: float = 0) -> Floats:
+        return mixed(self.rules.choices(seen), self.shares, explore, seen.eligible)
+
     def as_source(self, resolver: Resolver) -> Applied:
         study, log = resolver.study, resolver.log
         if study.policies and not study.time and self.time in log.columns:
@@ -104,10 +104,9 @@ class Policy:
             pairs = study.pair_features
             if len(pairs) != len(self.pair_features):
                 raise DataError("The policy reads tables of pair features. Give the same again.")
+        eligible, costs = study.eligible or self.eligible, self.costs if priced else {}
         source = Applied(
-            replace(
-                self, eligible=study.eligible or self.eligible, costs=self.costs if priced else {}
-            ),
+            replace(self, eligible=eligible, costs=costs),
             [resolver.values(each, "Pair features") for each in pairs if greedy],
         )
         for column in source.columns:
@@ -125,9 +124,8 @@ class Applied(Source):
         self.width = len(self.actions) * (3 + len(pairs))
         self.learned_from = policy.learned_from
         self.always_valid = self.explores = own_log
-        self.trained_until = (
-            policy.trained_until and datetime.fromisoformat(policy.trained_until)
-        ) or None
+        until = policy.trained_until
+        self.trained_until = datetime.fromisoformat(until) if until else None
         self.columns = [
             *policy.rules.columns,
             *filter(None, [policy.eligible]),
@@ -136,12 +134,8 @@ class Applied(Source):
         ]
 
     def choose(self, decisions: Decisions) -> ActionValues:
-        return ActionValues.dense(self.actions, self.probabilities(self.situation(decisions)))
-
-    def probabilities(self, situation: Situation) -> Floats:
-        policy = self.policy
-        choices = policy.rules.choices(situation)
-        return mixed(choices, policy.shares, policy.explore, situation.eligible)
+        table = self.policy.probabilities(self.situation(decisions), self.policy.explore)
+        return ActionValues.dense(self.actions, table)
 
     def situation(self, decisions: Decisions) -> Situation:
         batch, count = decisions.batch, len(self.actions)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -40,14 +41,11 @@ def with_random(
     learned = fitted.policies[LEARNED]
 
     def spends(decisions: Decisions, seen: Situation) -> dict[Any, Floats]:
-        own = mixed(learned.rules.choices(seen), learned.shares, 0, seen.eligible)
-        return dict(enumerate(np.vecdot(table, seen.cost) for table in _tables(fitted, seen))) | {
-            LEARNED: np.vecdot(own, seen.cost)
-        }
+        tables = chain(enumerate(_tables(fitted, seen)), [(LEARNED, learned.probabilities(seen))])
+        return {key: np.vecdot(table, seen.cost) for key, table in tables}
 
-    found = {
-        key: at_random(total.value) for key, total in _means(checked, log, fitted, spends).items()
-    }
+    spent = _means(checked, log, fitted, spends)
+    found = {key: at_random(total.value) for key, total in spent.items()}
     random = replace(found.pop(LEARNED), explore=learned.explore)
     policies = fitted.policies | ({} if checked.study.budget is None else {RANDOM: random})
     return replace(fitted, policies=policies, blind=list(found.values()))
@@ -67,15 +65,12 @@ def measure_spending(
         found[PRODUCTION] = seen.cost[np.arange(len(decisions)), decisions.action.codes_in(actions)]
         scores = action_tables(scorer.score(scorer, decisions))[1][:, checked.actions.isin(actions)]
         cheapest = None
-        for place, (table, blind) in enumerate(
-            zip(_tables(fitted, seen), fitted.blind, strict=True)
-        ):
+        for place, table in enumerate(_tables(fitted, seen)):
             cheapest = table if cheapest is None else cheapest
             found["spend", place] = np.vecdot(table, seen.cost)
             found["gain", place] = np.vecdot(table - cheapest, scores)
-            found["random", place] = np.vecdot(
-                Applied(blind, []).probabilities(seen) - cheapest, scores
-            )
+            blind = fitted.blind[place].probabilities(seen)
+            found["random", place] = np.vecdot(blind - cheapest, scores)
         return found
 
     totals = _means(checked, log, fitted, columns)

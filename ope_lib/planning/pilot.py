@@ -18,6 +18,7 @@ from ope_lib.errors import DataError, listing
 from ope_lib.inference.intervals import bounds, standard_error
 from ope_lib.inference.joint import joint_level
 from ope_lib.inference.score import ratio
+from ope_lib.log.found_unit import DAY
 from ope_lib.log.labels import scramble
 from ope_lib.log.merge import merge_all
 from ope_lib.log.table import Job
@@ -54,12 +55,8 @@ class Pilot:
 
 def from_rate(study: Study) -> Pilot:
     """Production and one candidate each pick one action, and the logger picks evenly."""
-    names, rate, differ, metric = (
-        study.actions,
-        study.rate,
-        study.disagreement,
-        study.metric_names[0],
-    )
+    names, rate, differ = study.actions, study.rate, study.disagreement
+    metric = study.metric_names[0]
     count = int(names[0]) if len(names) == 1 and names[0].isdecimal() else len(names)
     if rate is None or count < 2 or study.policies or study.guardrails:
         raise DataError(
@@ -78,10 +75,8 @@ def from_rate(study: Study) -> Pilot:
     mixtures = Mixtures(logged, weight, terms[None, None], np.array([[-(lift**2)]]), loss)
     blank = Hurdle(lift - goal.margin, np.zeros(1), np.zeros(1), np.zeros(1), study.level)
     hurdles = mixtures.hurdles([blank], np.r_[0, 0, 1], study.level)
-    traffic, live = (
-        Traffic(study.daily_rows, min(rate, 1 - rate)),
-        rate - rate**2 + after - after**2,
-    )
+    traffic = Traffic(study.daily_rows, min(rate, 1 - rate))
+    live = rate - rate**2 + after - after**2
     return Pilot(study, metric, rate, lift, hurdles, count, traffic, live, mixtures)
 
 
@@ -141,7 +136,7 @@ def _daily_rows(scored: ScoredLog, log: Job) -> float | None:
     )
     ticks, sizes = np.array(sorted(counts.items())).T
     first, last = (sizes.cumsum() / sizes.sum()).searchsorted([STRAY, 1 - STRAY])
-    days = (ticks[last] - ticks[first]) * TICK / 86_400
+    days = (ticks[last] - ticks[first]) * TICK / DAY
     share = sizes[first:last].sum() / sizes.sum()
     return float(checked.profile.rows * share / days) if days > 0.85 else None
 
@@ -184,7 +179,7 @@ def _lift(
 
 def _hurdle(arms: list[Arm], goal: Goal, lift: float) -> Hurdle:
     study, rows = arms[0].case.study, arms[0].case.scorer.checked.profile.rows
-    influence = np.array([(arm.score() - arm.baseline.score()).influence() for arm in arms])
+    influence = np.array([arm.influence - arm.baseline.influence for arm in arms])
     floors = [min(arm.least_variance(arm.baseline)) for arm in arms]
     variance = np.maximum(influence.var(1, ddof=1) * influence.shape[1], floors)
     drift = np.zeros(len(arms))
@@ -199,7 +194,7 @@ def _hurdle(arms: list[Arm], goal: Goal, lift: float) -> Hurdle:
 
 
 def _variance_error(arm: Arm) -> float:
-    squares = (arm.score() - arm.baseline.score()).influence() ** 2
+    squares = (arm.influence - arm.baseline.influence) ** 2
     return float(np.linalg.norm(squares - squares.mean()) / (squares.sum() + TINY))
 
 

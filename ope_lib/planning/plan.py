@@ -11,7 +11,6 @@ from scipy.special import ndtri
 
 from ope_lib.arrays import Floats
 from ope_lib.errors import DataError
-from ope_lib.files import local
 from ope_lib.outputs import LOGGER, PLAN, PLAN_FILES, PLAN_PAGE, OutputFolder
 from ope_lib.planning.mixtures import Mixtures
 from ope_lib.planning.pilot import Pilot
@@ -62,7 +61,7 @@ class Plan(PlanFields):
         if best := self.recommended:
             spec = "mix:" + ",".join(f"{name}={share}" for name, share in best.shares.items())
             files[LOGGER] = _LOGGER.format(shares=best.shares, spec=spec)
-        OutputFolder.claim(local(folder), PLAN_FILES).write(files)
+        OutputFolder.claim(folder, PLAN_FILES).write(files)
 
 
 def make_plan(pilot: Pilot) -> PlanFields:
@@ -133,7 +132,7 @@ def _size(pilot: Pilot, rows: int) -> dict[str, Any]:
 
 
 def _notes(pilot: Pilot) -> list[str]:
-    study = pilot.study
+    study, (_, *guardrails) = pilot.study, pilot.hurdles
     notes = {
         "With no pilot, the rows are for a logger that picks evenly, and a candidate that differs "
         f"from production in {100 * study.disagreement:.3g}% of decisions.": study.rate,
@@ -144,9 +143,7 @@ def _notes(pilot: Pilot) -> list[str]:
         f"Days are for {pilot.traffic.daily or 0:,.0f} rows a day.": pilot.traffic.daily,
         "The lift varies between periods, so it is the time that counts: the same rows in less "
         "time would not do.": any(hurdle.drift.any() for hurdle in pilot.hurdles),
-        "The rows also show each guardrail within its limit, if it does not move.": pilot.hurdles[
-            1:
-        ],
+        "The rows also show each guardrail within its limit, if it does not move.": guardrails,
         "Other loggers are planned only for single decisions with known propensities, and a mean "
         "reward in every unweighted row.": not pilot.mixtures,
     }
