@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Protocol
 
 import numpy as np
 import pandas as pd
+import pyarrow.parquet as pq
 
 from ope_lib.arrays import Floats, Ints, Keys
 from ope_lib.log.labels import scramble, to_keys
@@ -45,21 +46,26 @@ class InMemory:
         return places, self.payload.take(entries)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class OnDisk:
     """A Parquet file sorted by `row`, the number of the log's row."""
 
     file: str
+    footer: pq.FileMetaData  # it grows with the log, so no batch may parse or scan it anew
+    spans: Ints  # each row group's first `row`, and its last
 
     def matches(self, batch: Batch) -> tuple[Ints, pd.DataFrame]:
-        import pyarrow.parquet as pq
-
-        span = [("row", ">=", batch.rows[0]), ("row", "<=", batch.rows[-1])]
-        found = pq.read_table(self.file, filters=span, use_threads=False).to_pandas()
+        groups = np.flatnonzero(
+            (self.spans[0] <= batch.rows[-1]) & (self.spans[1] >= batch.rows[0])
+        )
+        with pq.ParquetFile(self.file, metadata=self.footer) as file:
+            table = file.read_row_groups(groups.tolist(), use_threads=False)
+        first, end = table["row"].to_numpy().searchsorted([batch.rows[0], batch.rows[-1] + 1])
+        found = table[first:end].to_pandas(use_threads=False)
         rows = found.pop("row").to_numpy()
         places = batch.rows.searchsorted(rows)
         kept = batch.rows[places] == rows
-        return places[kept], found[kept]
+        return (places, found) if kept.all() else (places[kept], found[kept])
 
     @classmethod
     def from_query(cls, sql: str, scratch: Path, **tables: Iterator[pd.DataFrame]) -> OnDisk:
@@ -68,8 +74,11 @@ class OnDisk:
 
     @classmethod
     def of(cls, found: DuckDBPyRelation, scratch: Path) -> OnDisk:
-        found.order("row").write_parquet(file := new_file(scratch), row_group_size=32_768)
-        return cls(file)
+        found.order("row").write_parquet(file := new_file(scratch), row_group_size=16_384)
+        footer, place = pq.read_metadata(file), found.columns.index("row")
+        seen = (footer.row_group(g).column(place).statistics for g in range(footer.num_row_groups))
+        spans = np.array([(each.min, each.max) for each in seen], np.int64).reshape(-1, 2)
+        return cls(file, footer, spans.T)
 
 
 @dataclass(frozen=True)
