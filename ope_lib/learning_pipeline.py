@@ -44,7 +44,7 @@ from ope_lib.result_fields import Learning, TreeLine
 from ope_lib.scoring.batch import Scorer
 from ope_lib.settings.estimators import choose_estimators, suited
 from ope_lib.settings.setting import Setting
-from ope_lib.study import Study, describe
+from ope_lib.study import Study, name_of
 from ope_lib.study.specs import FORMS, Spec
 
 HELD_OUT = 0.25  # at the least
@@ -191,7 +191,7 @@ def describe_policy(
     predictions = judged.checked.inputs.predictions
     for metric, outcome in result.metrics.items():
         if outcome.model and isinstance(predictions.get(metric), _Predictions):
-            outcome.model.name = describe(study.reward_model).strip("<>")
+            outcome.model.name = name_of(study.reward_model)
     policies = result.provenance.study.pop("policies", {})
     result.provenance.study |= {"policies": policies} if policies.pop(LEARNED) and policies else {}
     return Learned(policy, result)

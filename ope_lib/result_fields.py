@@ -84,10 +84,6 @@ class Gate(BaseModel):
     checks: list[Check]
     suite: dict[str, Any] = {}  # its rules, as Great Expectations loads them
 
-    @classmethod
-    def of(cls, checks: list[Check]) -> Gate:
-        return cls(passed=all(check.status != "fail" for check in checks), checks=checks)
-
     @property
     def failures(self) -> list[Check]:
         return [check for check in self.checks if check.status == "fail"]

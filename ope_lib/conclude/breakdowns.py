@@ -31,7 +31,7 @@ from ope_lib.scoring.statistics import (
     effective,
 )
 from ope_lib.scoring.totals import Case, Statistic
-from ope_lib.study import describe
+from ope_lib.study import name_of
 
 SHOWN_ACTIONS = 30
 WELL_EXPLORED = 5  # an action is, if the candidate takes it at most this many times as often
@@ -98,7 +98,7 @@ class Calibration(Statistic):
         error, constant = self.squared_error / counts.sum(), case[Production].variance(counts.sum())
         tenth = np.minimum((counts.cumsum() - counts / 2) * 10 // counts.sum(), 9).astype(int)
         return ModelQuality(
-            name="given" if given else describe(case.study.reward_model).strip("<>"),
+            name="given" if given else name_of(case.study.reward_model),
             rmse=np.sqrt(error),
             constant_rmse=np.sqrt(constant),
             skill=1 - error / constant if constant else None,

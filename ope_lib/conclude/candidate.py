@@ -16,7 +16,7 @@ from ope_lib.conclude.sensitivity import Exposure, KnownCause, hidden_cause
 from ope_lib.conclude.slices import slices
 from ope_lib.conclude.verdict import Goal, apply_guardrails, decide
 from ope_lib.estimators import formulas
-from ope_lib.inference.intervals import fieller, simultaneous, within
+from ope_lib.inference.intervals import fieller, simultaneous, widened, within
 from ope_lib.inference.joint import joint_level
 from ope_lib.result_fields import Check, Diagnostics, Estimate, Interval, PolicyResult
 from ope_lib.scoring.batch import PERIODS, Scorer
@@ -74,8 +74,11 @@ class ScoredLog:
         return self._levels[key]
 
     def joint_value(self, metric: str, arm: Arm) -> Interval:
-        """With an interval that holds for all candidates at once."""
-        return within(arm.value(self.level(metric, arm, lift=False)), *self.range(arm))
+        """With an interval that holds for all candidates at once, and in periods to come."""
+        found = arm.value(level := self.level(metric, arm, lift=False))
+        if found.point is not None and (varied := arm.shocks(arm.baseline)):
+            found = widened(found, varied[0].around(found.point, level))
+        return within(found, *self.range(arm))
 
     def value(self, arm: Arm) -> Interval:
         return within(arm.value(arm.case.study.level), *self.range(arm))

@@ -19,7 +19,7 @@ from ope_lib.learning.trees import Tree
 from ope_lib.learning.trees.conditions import read_numbers
 from ope_lib.log.decisions import Schema
 from ope_lib.models.stack.stacking import Stack
-from ope_lib.study import describe
+from ope_lib.study import name_of
 
 CURVE_POINTS = 11
 LIKENESS = 0.7  # a sketch that agrees less often would mislead
@@ -89,7 +89,7 @@ def fit_policies(
     simplest = next(iter(tried.values()), 0.0)
     fitted = FittedPolicies(
         {LEARNED: learned, BEST_ACTION: single},
-        choice if isinstance(study.policy_class, str) else describe(study.policy_class).strip("<>"),
+        choice if isinstance(study.policy_class, str) else name_of(study.policy_class),
         {name: value - simplest for name, value in tried.items()},
         curve,
         sketch if sketch and sketch[1] >= LIKENESS and not ranking else None,

@@ -25,6 +25,7 @@ DAY_FIRST = "%d/%m/%Y"
 MONTH_FIRST = "%m/%d/%Y"
 SPREADSHEET_DAYS = "spreadsheet"
 
+_CALENDAR = np.array(["0001-01-02", "9999-12-30"], "datetime64[us]")
 _COMPACT = {8: "%Y%m%d", 10: "%Y%m%d%H", 12: "%Y%m%d%H%M", 14: "%Y%m%d%H%M%S"}
 _YEAR_LAST = r"^(\d\d?)([/.-]) ?(\d\d?)[/.-] ?(\d{4})\b"
 _MONTH = "(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
@@ -157,6 +158,8 @@ def _seconds(times: pd.Series, zone: str) -> Floats:
     moments = pd.DatetimeIndex(times).as_unit("us")
     if moments.tz is None:
         summer = np.ones(len(moments), bool)
+        # Beyond these days no zone can be applied, and a time is only a placeholder.
+        moments = pd.DatetimeIndex(moments.to_numpy().clip(*_CALENDAR))
         moments = moments.tz_localize(zone, ambiguous=summer, nonexistent=pd.Timedelta(hours=1))
     return np.where(moments.isna(), np.nan, moments.asi8 / 1e6)
 

@@ -1,6 +1,6 @@
 """The Study, and the ways of writing one down."""
 
 from ope_lib.study.declaration import Study
-from ope_lib.study.spellings import as_mapping, describe
+from ope_lib.study.spellings import as_mapping, describe, name_of
 
-__all__ = ["Study", "as_mapping", "describe"]
+__all__ = ["Study", "as_mapping", "describe", "name_of"]

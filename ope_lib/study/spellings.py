@@ -27,6 +27,10 @@ def describe(value: object) -> str:
     return f"<{getattr(value, '__name__', type(value).__name__)}>"
 
 
+def name_of(value: object) -> str:
+    return describe(value).strip("<>")
+
+
 def _path_as_text(value: object) -> object:
     return os.fspath(value) if isinstance(value, os.PathLike) else value
 

@@ -59,7 +59,7 @@ def guardrail(verdict, **terms):
     ],
 )
 def test_the_step_weighs_every_metric(first, second, kind, said):
-    result = Result(gate=Gate.of([]), metrics={"a": outcome(first), "b": second})
+    result = Result(gate=Gate(passed=True, checks=[]), metrics={"a": outcome(first), "b": second})
     step = result.next_steps["new"]
     assert step.kind == kind and said in f"{step.action} {step.reason}"
 

@@ -245,3 +245,19 @@ def test_many_empty_times_saved_as_1970_leave_the_periods_as_days():
     times = pd.Timestamp("2026-03-01") + pd.to_timedelta(np.arange(4000) % 14, "D")
     log = experiment().assign(time=times.where(np.arange(4000) > 400, pd.Timestamp(0)))
     assert len(judge(log, time="time").periods) in (14, 15)
+
+
+def test_a_limit_allows_for_a_lift_that_varies_by_day():
+    log = experiment(8000).assign(day=np.arange(8000) % 8)
+    swing = np.array([-4, 4, -3, 3, -2, 2, -1, 1])[log.day]
+    log["margin"] += np.where(log.action == "A", swing, 0)
+    log["time"] = pd.Timestamp("2026-03-01") + pd.to_timedelta(log.pop("day"), "D")
+    result = ope_lib.evaluate(log, {"new": "always:A"}, time="time", guardrails="margin<=9.5")
+    assert result.policy("new", "margin").value.high > 10
+    assert result.policy("new", "reward").verdict != "better"
+
+
+def test_a_placeholder_in_the_year_9999_is_a_stray_in_any_zone():
+    log = experiment(600).assign(time=["9999-12-31 23:59:59", *["2026-03-01 12:00:00"] * 599])
+    result = ope_lib.evaluate(log, {"new": "always:A"}, time="time", timezone="America/New_York")
+    assert result.time.strays == 1
