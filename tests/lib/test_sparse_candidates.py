@@ -43,6 +43,19 @@ def test_a_spread_share_scores_as_if_it_were_written_out(world, features, tmp_pa
     pd.testing.assert_frame_equal(found, wanted, rtol=1e-9)
 
 
+@pytest.mark.parametrize("rule", ["greedy", "epsilon-greedy:0.3", "softmax:0.5"])
+@pytest.mark.parametrize(("epsilon", "eligible"), [(0.2, None), (1, None), (0.2, "open")])
+def test_a_rule_that_explores_can_give_the_scores_of_another(rule, epsilon, eligible):
+    log = pd.DataFrame({"action": [0, 1, 2] * 3, "pick": np.repeat([0, 1, 2], 3), "open": "0|1|2"})
+    log = log.assign(propensity=1 / 3, reward=np.arange(9.0))
+    inner = pd.DataFrame((1 - epsilon) * np.eye(3)[log.pick] + epsilon / 3).add_prefix("p_")
+    found, wanted = (
+        ope_lib.scores(log.join(inner), {"new": f"{rule}:{scores}"}, eligible=eligible)
+        for scores in (f"epsilon-greedy:{epsilon}:column:pick", "p_")
+    )
+    pd.testing.assert_frame_equal(found, wanted, rtol=1e-9)
+
+
 def test_a_long_list_pads_no_other():
     lists = Lists.of(pd.Series(["a|b|a", "|".join(map(str, range(4000))), None, "b"]))
     assert lists.sizes.tolist() == [2, 4000, 0, 1]
