@@ -34,6 +34,16 @@ def flat_schema(schema: pa.Schema) -> pa.Schema:
     return flatten(pa.Table.from_batches([], schema)).schema
 
 
+def in_one_piece(tables: Iterable[pa.Table]) -> pa.Table:
+    """Together, they may have more categories than the codes of one can count."""
+    schema = (whole := pa.concat_tables(tables)).schema
+    for place, field in enumerate(schema):
+        if pa.types.is_dictionary(kind := field.type):
+            wide = pa.dictionary(pa.int32(), kind.value_type, kind.ordered)
+            schema = schema.set(place, field.with_type(wide))
+    return whole.cast(schema).combine_chunks()
+
+
 def column_names(header: Iterable[object], name: str) -> list[str]:
     columns = [
         str(cell).strip().lstrip("\ufeff") or f"Unnamed: {place}"

@@ -12,6 +12,7 @@ import pandas as pd
 import pyarrow as pa
 
 from ope_lib.errors import DataError, suggest
+from ope_lib.log.formats.arrow import in_one_piece
 from ope_lib.log.formats.chunks import Chunk
 from ope_lib.log.merge import merge_all
 from ope_lib.log.numbers import EITHER_MARK
@@ -112,19 +113,10 @@ def with_small_parts_merged(table: Table, scratch: Path) -> Table:
         if not schema or len(shards) == 1:
             parts += originals.parts
         else:
-            rows = pa.concat_tables(cells).cast(_widened(schema)).combine_chunks()
+            rows = in_one_piece(cells)
             places = np.arange(len(rows))
             parts.append(Chunk.write(rows, places, originals.locate, scratch, decimal, len(cells)))
     return replace(table, parts=parts)
-
-
-def _widened(schema: pa.Schema) -> pa.Schema:
-    """Together, the files may have more categories than the codes of one can count."""
-    for place, field in enumerate(schema):
-        if pa.types.is_dictionary(kind := field.type):
-            wide = pa.dictionary(pa.int32(), kind.value_type, kind.ordered)
-            schema = schema.set(place, field.with_type(wide))
-    return schema
 
 
 def _if_small(part: Part, table: Table, most: int) -> pa.Table | None:

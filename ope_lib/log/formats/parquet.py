@@ -17,7 +17,14 @@ import pyarrow.parquet as pq
 
 from ope_lib.arrays import Bools
 from ope_lib.errors import ReadError
-from ope_lib.log.formats.arrow import column_names, flat_schema, flatten, text_columns, to_frame
+from ope_lib.log.formats.arrow import (
+    column_names,
+    flat_schema,
+    flatten,
+    in_one_piece,
+    text_columns,
+    to_frame,
+)
 from ope_lib.log.formats.chunks import Chunk
 from ope_lib.log.formats.decimals import with_decimal_mark
 from ope_lib.log.formats.faults import reading
@@ -77,7 +84,7 @@ def read_parquet(source: Source, study: Study, scratch: Path) -> Table:
     if small and 0 < start < min(_SMALL_ROWS, batch_rows(len(stored_as))) and not outside.any():
         with _open(source) as stream:
             read = _read(stream, footer, range(len(groups)), list(stored_as.values()), start)
-            cells = pa.concat_tables(read).rename_columns(list(stored_as))
+            cells = in_one_piece(read).rename_columns(list(stored_as))
         parts = [Chunk.write(cells, np.arange(1, start + 1), f"{source.name}, row", scratch)]
     text = text_columns(footer.schema.to_arrow_schema())
     return with_decimal_mark(replace(table, parts=parts), text, study)

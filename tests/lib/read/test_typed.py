@@ -57,6 +57,13 @@ def test_row_groups_become_small_parts_that_threads_can_read(read):
         assert sum(pool.map(total, log.parts * 4)) == 4 * sum(range(rows))
 
 
+def test_row_groups_may_have_more_categories_than_the_codes_of_one_can_count(read):
+    names = [[f"{group} {n % 100}" for n in range(4000)] for group in range(4)]
+    tables = [pa.table({"action": pd.Categorical(n), "reward": np.arange(4000.0)}) for n in names]
+    pq.write_table(pa.concat_tables(tables), "log.parquet", row_group_size=4000)
+    assert read("log.parquet").labels("action") == np.ravel(names).tolist()
+
+
 def test_a_parquet_file_that_changes_is_not_mixed_with_its_past(read):
     pq.write_table(pa.table({"reward": range(20_000)}), "log.parquet")
     log = read("log.parquet")
