@@ -348,6 +348,14 @@ def test_policies_of_format_1_still_load(name):
     assert table["mail"].tolist() == pytest.approx([0.05, 0.95, 0.95])
 
 
+def test_a_stored_model_of_the_logger_still_predicts():
+    """Production mailed 30% at the lowest x, and nearly all at the highest."""
+    policy = ope_lib.load_policy(FIXTURES.with_name("policy-1-multinomial"))
+    logger = policy.rules.scores.caution.logger
+    assert logger.predict(np.array([[0.05], [0.95]]))[:, 0] == pytest.approx([0.3, 1], abs=0.08)
+    assert policy.predict(pd.DataFrame({"x": [0.05, 0.95]})).tolist() == ["none", "mail"]
+
+
 def test_every_part_that_format_1_may_hold_still_takes_its_fields():
     for name, stored in json.loads((FIXTURES / "parts.json").read_text()).items():
         assert name in PARTS
