@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import compress
 from typing import Any, Protocol
 
 import numpy as np
@@ -58,6 +59,14 @@ class Examples:
             if (values := getattr(self, name)) is not None
         }
         return replace(self, context=self.context.where(keep), **rows)
+
+    def without_idle_features(self) -> Examples:
+        """What all logged actions have in common teaches nothing, and every row would copy it."""
+        values = self.actions.values
+        logged = values[np.bincount(self.action, minlength=len(values)) > 0]
+        varies = ~np.isclose(logged, logged[0], rtol=0, atol=0, equal_nan=True).all(0)
+        levels = tuple(compress(self.actions.levels, varies))
+        return replace(self, actions=Features(values[:, varies], levels))
 
 
 class RewardModel(Protocol):

@@ -38,7 +38,7 @@ class RewardRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
             action.codes_in(self.actions_),
             np.empty((len(batch), 0)),
             reward.astype(float),
-            batch.rows if groups is None else pd.factorize(pd.Series(groups))[0],
+            batch.rows if groups is None else pd.Series(groups).factorize(use_na_sentinel=False)[0],
             validation._check_sample_weight(sample_weight, reward, ensure_non_negative=True),
         )
         self.model_ = fit_reward_model(self.model, examples, self.random_state)

@@ -38,7 +38,8 @@ def fit_reward_model(choice: Any, examples: Examples, seed: int) -> RewardModel:
     if choice == "auto":
         return fit_stack(examples, seed).model
     if isinstance(choice, str):
-        return bounded(_fit_named(choice, examples, seed), reward.min(), reward.max())
+        model = _fit_named(choice, examples.without_idle_features(), seed)
+        return bounded(model, reward.min(), reward.max())
     from ope_lib.models.sklearn_adapter import fit_estimator
 
     finite = partial(np.nan_to_num, **dict.fromkeys(["nan", "posinf", "neginf"], reward.mean()))

@@ -48,6 +48,8 @@ def fit_refinement(
         played = np.flatnonzero(probability > 0)
         stacked = tried(stacked.model, examples, played[thinned(len(played), HELD_ROWS)])
     rows, link = stacked.rows, stacked.model.link
+    if not len(rows):
+        return None
     probability = np.nan_to_num(probability[rows])
     weight = relative_weights(examples.where(rows)) * probability / propensity[rows]
     if weight.sum() ** 2 <= FEWEST_EFFECTIVE_ROWS * (weight @ weight):

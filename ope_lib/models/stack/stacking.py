@@ -89,6 +89,7 @@ class Stacked:
 
 def fit_stack(examples: Examples, seed: int) -> Stacked:
     """The reward must vary."""
+    examples = examples.without_idle_features()
     trials = _Trials(examples, seed)
     if (base := _choose_base(trials)) is None:
         return tried(Stack(trials.plain, trials.link), examples, np.empty(0, np.int64))

@@ -180,3 +180,11 @@ def test_a_rare_and_heavy_spend_is_predicted_at_its_mean():
     )
     means = np.bincount(action, spend) / np.bincount(action)
     assert predicted.mean(0) == pytest.approx(means, abs=0.06)
+
+
+def test_features_of_actions_that_were_never_logged_are_not_copied_to_each_row():
+    values = np.array([[1, 0, np.nan, 2], [1, 1, np.nan, np.nan], [0, 1, 5, 2]])
+    examples = examples_of(np.ones((2, 1)), [0, 1], [0, 1], actions=Features(values, (0, 2, 0, 0)))
+    kept = examples.without_idle_features().actions
+    np.testing.assert_array_equal(kept.values, values[:, [1, 3]])
+    assert kept.levels == (2, 0)

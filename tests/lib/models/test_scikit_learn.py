@@ -34,6 +34,12 @@ def log():
     return log.assign(reward=log.age / 10 + 2 * (log.offer == "sms") + (log["size"] == "XL"))
 
 
+def test_rows_without_a_group_form_one(log):
+    rows, groups = log[["age", "size", "offer"]], log.index.where(log.index % 9 > 0)
+    model = RewardRegressor("offer", "linear").fit(rows, log.reward, groups=groups)
+    assert model.score(rows, log.reward) > 0.999
+
+
 def test_the_regressor_predicts_for_any_action(log):
     rows = log[["age", "size", "offer"]]
     model = make_pipeline(FunctionTransformer(), RewardRegressor("offer"))

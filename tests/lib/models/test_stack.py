@@ -78,3 +78,10 @@ def test_folds_in_time_follow_the_rows_and_the_first_is_centred():
     scores = ope_lib.scores(log, policies={"b": "always:1"}, **options)
     assert np.bincount(scores["fold"]).tolist() == [100, 100, 200, 400, 800]
     assert scores["score"].std() == pytest.approx(2**0.5, rel=0.1)
+
+
+@pytest.mark.filterwarnings("error::RuntimeWarning")
+def test_a_candidate_that_matches_no_weighted_row_has_nothing_to_refine():
+    log = pd.DataFrame({"action": [0, 1] * 20, "propensity": 0.5, "reward": range(40), "kept": 2})
+    result = ope_lib.evaluate(log, {"new": "always:2"}, row_weight="kept")
+    assert result.policy().estimates["ips"].point == 0
