@@ -69,10 +69,8 @@ class Schema:
         and never of a guardrail in the log, whose gaps could hide a harm."""
         if self.study.missing_reward is None or self.joined_metrics:
             return self.study.missing_reward is not None and column in self.joined_metrics
-        goals = (
-            e for name, e in self.study.expressions.items() if name not in self.study.guardrails
-        )
-        return any(column in each.columns for each in goals)
+        goals = self.study.expressions.keys() - self.study.guardrails
+        return any(column in self.study.expressions[name].columns for name in goals)
 
     def decisions(
         self, job: Job, columns: Iterable[str] = (), width: int = 0
@@ -83,9 +81,8 @@ class Schema:
         wanted = [*study.columns.values(), *columns]
         wanted += self.found_unit.reads if self.found_unit else []
         wanted += [study.propensity] if self.stated_propensity is None else []
-        wanted += [
-            c for c in study.reward_columns if c not in (*self.joined_metrics, *self.by_action)
-        ]
+        elsewhere = *self.joined_metrics, *self.by_action
+        wanted += [column for column in study.reward_columns if column not in elsewhere]
         width += 4 * self.eligible_width
         for placed in job:
             for batch in placed.batches(wanted, width):
@@ -132,10 +129,7 @@ class Decisions:
         return self if keep.all() else Decisions(self.schema, self.batch.where(keep))
 
     def take(self, places: Ints) -> Decisions:
-        batch = self.batch
-        return Decisions(
-            self.schema, Batch(batch.frame.take(places), batch.rows[places], batch.decimal)
-        )
+        return Decisions(self.schema, self.batch.take(places))
 
     def among(self, rows: Ints) -> Bools:
         """Which of these decisions have one of the sorted row numbers."""
@@ -217,17 +211,14 @@ class Decisions:
         """Of each row metric. Where bad rows are dropped, one that cannot be used is NaN."""
         found, (low, high) = {}, self.schema.reward_range
         for metric, expression in self.study.row_expressions.items():
-            found[metric] = values = row_values(
-                expression,
-                lambda column: self.given_rewards[column][0],
-                self.labels,
-            )
+            values = row_values(expression, lambda name: self.given_rewards[name][0], self.labels)
             # A gap may be what an expression expects. Text that is no number never is.
             for column in expression.numeric_columns if expression.parts else ():
                 numbers, absent = self.given_rewards[column]
-                found[metric] = values = np.where(np.isfinite(numbers) | absent, values, np.nan)
+                values = np.where(np.isfinite(numbers) | absent, values, np.nan)
             if self.study.drop_invalid:
-                found[metric] = np.where((values >= low) & (values <= high), values, np.nan)
+                values = np.where((values >= low) & (values <= high), values, np.nan)
+            found[metric] = values
         return found
 
     def labels(self, column: str) -> Labels:

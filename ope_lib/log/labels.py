@@ -49,6 +49,9 @@ class Labels:
         places: Ints = np.append(found.fill_null(-1).to_numpy(), -1)[self.codes]
         return places
 
+    def spelled(self) -> pd.Series:
+        return pd.Series(self.names.array.take(self.codes, allow_fill=True))
+
 
 def holds_lists(column: pd.Series) -> bool:
     """Or other cells that have parts, such as maps."""
@@ -86,17 +89,11 @@ def label_names(values: Iterable[object]) -> list[str]:
 
 def in_order(names: Iterable[str]) -> pd.Index:
     """Whole numbers by size, then the rest, so that the order of rows plays no part."""
-    return pd.Index(
-        sorted(
-            names,
-            key=lambda name: (
-                not name.isdecimal(),
-                name.zfill(40) if name.isdecimal() else name,
-                name,
-            ),
-        ),
-        dtype="str",
-    )
+
+    def key(name: str) -> tuple[bool, str, str]:
+        return not name.isdecimal(), name.zfill(40) if name.isdecimal() else name, name
+
+    return pd.Index(sorted(names, key=key), dtype="str")
 
 
 def to_keys(column: pd.Series) -> Keys:
@@ -151,11 +148,7 @@ def _plain_integers(column: pd.Series) -> bool:
 
 def _spell(distinct: pd.Index) -> pa.Array:
     values = np.asarray(distinct) if isinstance(distinct.dtype, pd.CategoricalDtype) else distinct
-    if (
-        pd.api.types.is_float_dtype(values)
-        or values.dtype == object
-        or values.dtype.type is Decimal
-    ):
+    if pd.api.types.is_float_dtype(values) or values.dtype.type in (np.object_, Decimal):
         text = pa.array([_written(value) for value in np.asarray(values)], pa.string())
     else:
         text = pa.array(pd.Index(values).astype("str"), pa.string())

@@ -69,9 +69,8 @@ class Batch:
         return len(self.rows)
 
     def numbers(self, column: str) -> Floats:
-        return to_numbers(
-            self.frame[column], self.decimal, self.currencies.setdefault(column, set())
-        )
+        signs = self.currencies.setdefault(column, set())
+        return to_numbers(self.frame[column], self.decimal, signs)
 
     def matrix(self, columns: Sequence[str]) -> Floats:
         by_column, frame = np.empty((len(columns), len(self))), self.frame[list(columns)]
@@ -83,6 +82,9 @@ class Batch:
 
     def where(self, keep: Bools) -> Batch:
         return self if keep.all() else Batch(self.frame[keep], self.rows[keep], self.decimal)
+
+    def take(self, places: Ints) -> Batch:
+        return Batch(self.frame.take(places), self.rows[places], self.decimal)
 
 
 @dataclass(frozen=True)
@@ -152,9 +154,7 @@ class Table:
             require_one_currency(met := merge(met, batch.currencies), self.name)
 
     def locate(self, row: int) -> str:
-        placed = next(
-            placed for placed in self.placed_parts if row < placed.start + placed.part.rows
-        )
+        placed = next(each for each in self.placed_parts if row < each.start + each.part.rows)
         return placed.part.locate(row - placed.start)
 
     def find(self, name: str) -> str | None:
@@ -185,10 +185,8 @@ class Cells:
             for column in self.columns:
                 text = batch.frame[column].astype("str").fillna("").str.strip()
                 if (unread := ~np.isfinite(batch.numbers(column)) & (text != "").to_numpy()).any():
-                    where = self.table.locate(int(batch.rows[unread.argmax()]))
-                    return (
-                        f"{where} has {private(text.iloc[unread.argmax()])} in column {column!r}."
-                    )
+                    where = self.table.locate(int(batch.rows[first := unread.argmax()]))
+                    return f"{where} has {private(text.iloc[first])} in column {column!r}."
         return None
 
 

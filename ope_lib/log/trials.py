@@ -15,7 +15,8 @@ from ope_lib.arrays import Bools, Floats, Ints
 from ope_lib.kernels import compiled
 from ope_lib.log.decisions import Decisions
 from ope_lib.log.labels import scramble
-from ope_lib.log.table import PART_ROWS, Batch
+from ope_lib.log.lists import runs
+from ope_lib.log.table import PART_ROWS
 
 T = TypeVar("T")
 
@@ -24,16 +25,14 @@ MOST_PIECES = 1_000_000  # of a log, unless it has more rows than that
 
 def piece_counts(rows: Decisions) -> Ints:
     trials = np.nan_to_num(rows.batch.numbers(str(rows.study.trials)), posinf=0)
-    return trials.clip(0, min(max(MOST_PIECES // rows.schema.log_rows, 1), PART_ROWS)).astype(
-        np.int64
-    )
+    most = min(max(MOST_PIECES // rows.schema.log_rows, 1), PART_ROWS)
+    return trials.clip(0, most).astype(np.int64)
 
 
 def as_pieces(weighted: bool, rows: Decisions, size: int) -> Iterator[Decisions]:
     """At most `size` at a time. `weighted` is whether any piece of the log is not one trial."""
     counts, trials = piece_counts(rows), rows.batch.numbers(str(rows.study.trials))
-    origin = np.repeat(np.arange(len(rows)), counts)
-    place = np.arange(len(origin)) - (counts.cumsum() - counts)[origin]
+    origin, place = runs(np.zeros_like(counts), counts)
     sizes = (trials[origin] + place) // counts[origin]
     rates = {}
     for number, (metric, events) in enumerate(rows.rewards.items()):
@@ -55,10 +54,7 @@ class Pieces(Decisions):
     ) -> None:
         """`own` has the attributes that differ between the pieces of a row."""
         self._counts, self._own = counts, {name: values[keep] for name, values in own.items()}
-        origin, whole = self._own["origin"], counts.batch
-        super().__init__(
-            counts.schema, Batch(whole.frame.take(origin), whole.rows[origin], whole.decimal)
-        )
+        super().__init__(counts.schema, counts.batch.take(self._own["origin"]))
         vars(self).update(self._own, rewards={metric: rate[keep] for metric, rate in rates.items()})
 
     def where(self, keep: Bools) -> Decisions:

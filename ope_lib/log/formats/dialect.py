@@ -78,11 +78,9 @@ def find_dialect(file: TextFile, study: Study, skips: Skips) -> tuple[Dialect, l
     top = "".join(file.top).removesuffix("\n") + "\n"
     quote = "'" if re.match(r"'[^'\n]*'[,;\t|\n]", top) else '"'
     options = [Dialect(mark, quote) for mark in ",;\t|" if mark in top] or [Dialect(",", quote)]
-    dialect = (
-        max(options, key=lambda option: _fit(option, top, file.name, study))
-        if options[1:]
-        else options[0]
-    )
+    dialect = options[0]
+    if len(options) > 1:
+        dialect = max(options, key=lambda option: _fit(option, top, file.name, study))
     escaped = Dialect(dialect.delimiter, quote, backslash=True)
     if dialect.whole_records(top) < escaped.whole_records(top) == len(top):
         dialect = escaped
@@ -111,8 +109,6 @@ def _fit(dialect: Dialect, top: str, name: str, study: Study) -> tuple[int, ...]
 def _without_padding(rows: Sequence[list[str]]) -> list[str]:
     """The first row, less any unnamed cells at its end that the rows below do not have."""
     header = rows[0]
-    while header and not header[-1].strip():
-        if all(len(row) >= len(header) for row in rows):
-            break
+    while header and not header[-1].strip() and any(len(row) < len(header) for row in rows):
         header = header[:-1]
     return header

@@ -104,26 +104,21 @@ def _slots(line: int, event: Event) -> list[Decision]:
         isinstance(context, dict) and _are_objects(outcomes) and outcomes and context.get("_multi")
     ):
         raise Malformed("an event with slots needs '_outcomes' and '_multi', as lists of objects")
-    common = _shared(line, event, described_actions(context["_multi"]))
+    common = _shared(line, event, described_actions(offered := context["_multi"]))
     described = context["_slots"] if _are_objects(context.get("_slots")) else []
-    is_slate = any("_slot_id" in action for action in context["_multi"])
+    is_slate = any("_slot_id" in action for action in offered)
     decisions: list[Decision] = []
     for at, outcome in enumerate(outcomes):
         slot = described[at] if at < len(described) else {}
         chosen = whole(_first(outcome.get("_a")), "_a")
         if is_slate:  # _a counts within the slot's own actions
-            places = [
-                i for i, action in enumerate(context["_multi"]) if action.get("_slot_id") == at
-            ]
+            places = [i for i, action in enumerate(offered) if action.get("_slot_id") == at]
             chosen = places[chosen] if 0 <= chosen < len(places) else -1
         else:
             included = slot.get("_inc") if isinstance(slot.get("_inc"), list) else None
             taken = {decision.chosen for decision in decisions}
-            places = [
-                i
-                for i in range(len(common.actions))
-                if i not in taken and (not included or i in included)
-            ]
+            free = (i for i in range(len(offered)) if i not in taken)
+            places = [i for i in free if not included or i in included]
         if chosen not in places:
             raise Malformed(f"slot {at + 1} chose {outcome['_a']}, which is not open to it")
         label = outcome

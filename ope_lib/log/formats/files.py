@@ -54,10 +54,8 @@ def read_files(sources: Sequence[Source], study: Study, scratch: Path, is_log: b
     inside = [table for table in tables if not all(map(is_outside, table.parts))]
     sizes = Counter(table.rows for table in inside)  # a reordered copy shows only when read whole
     refuse_copies([t if sizes[t.rows] > 1 else pruned(t) for t in inside], study, scratch)
-    kept = [
-        *map(pruned, tables[:-1]),
-        pruned(tables[-1]) if inside else tables[-1],
-    ]  # joins need rows
+    last = pruned(tables[-1]) if inside else tables[-1]  # joins need rows
+    kept = [*map(pruned, tables[:-1]), last]
     return _noted(kept, "Filed outside the window, and not readable", unread)
 
 

@@ -38,15 +38,8 @@ def count_known(row: Sequence[str], study: Study) -> int:
 
 
 def _roles(study: Study) -> set[str]:
-    roles = [
-        study.action,
-        study.propensity,
-        study.id,
-        study.time,
-        study.position,
-        *study.reward_columns,
-    ]
-    return {fold(role) for role in roles if role}
+    roles = study.action, study.propensity, study.id, study.time, study.position
+    return {fold(role) for role in (*roles, *study.reward_columns) if role}
 
 
 def require_header(columns: Sequence[str], name: str, study: Study) -> None:
