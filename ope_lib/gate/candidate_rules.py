@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from dataclasses import replace
 
 import numpy as np
 
@@ -49,10 +48,7 @@ def candidate_rules(study: Study, owner: str, source: Source) -> Iterator[Rule]:
             f"The probabilities of {owner} must sum to 1, within 0.02",
             "Include every action, with enough decimals. For scores, use greedy:, "
             "epsilon-greedy: or softmax:.",
-            measure(
-                lambda action_values: np.where(np.isnan(action_values.sums), 1, action_values.sums),
-                1,
-            ),
+            measure(lambda answer: np.where(np.isnan(answer.sums), 1, answer.sums), 1),
             column,
             (1 - SUM_TOLERANCE, 1 + SUM_TOLERANCE),
             derived=True,
@@ -123,21 +119,14 @@ def _least(action_values: ActionValues) -> Floats:
 
 def _where_matched(action_values: ActionValues, measures: Floats, fine: float) -> Floats:
     """A row without its entry breaks that rule alone."""
-    return (
-        measures
-        if action_values.matches is None
-        else np.where(action_values.matches == 1, measures, fine)
-    )
+    matches = action_values.matches
+    return measures if matches is None else np.where(matches == 1, measures, fine)
 
 
 def _entry(action_values: ActionValues, place: int, faults: Floats | Bools) -> str:
     """The row's worst. `faults` are laid out as the values are."""
-    codes, values = action_values.padded(action_values.actions.codes, row := np.array([place]), -1)
-    slot = (
-        replace(action_values, values=faults.astype(float))
-        .padded(action_values.actions.codes, row)[1]
-        .argmax()
-    )
+    codes, values = action_values.padded(action_values.actions.codes, np.array([place]), -1)
+    slot = faults[action_values.rows.ravel() == place].argmax()
     if (code := codes[0, slot]) < 0:
         return "no action"
     value = values[0, slot]

@@ -104,7 +104,7 @@ class Inspection:
         record_checks(result, [_rows_check(profile, study, log), *rule_checks])
 
         listed = profile.logged | profile.eligible | set(label_names(study.actions))
-        checks = action_checks(study, inputs.policies, profile, listed)
+        checks = list(action_checks(study, inputs.policies, profile, listed))
         checks += metric_checks(study, profile, listed)
         filled = study.horizon or study.missing_reward is not None
         if rewards and filled and profile.rewarded < rewards.rows:

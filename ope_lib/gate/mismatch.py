@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Iterator
 
 from ope_lib.errors import listing, nearest
 from ope_lib.gate.profile import LogProfile
@@ -16,36 +17,29 @@ _NO_ACTIONS = {"index", "level_0", "total", "sum", "row", "id"}  # columns that 
 
 def action_checks(
     study: Study, policies: dict[str, Source], profile: LogProfile, listed: set[str]
-) -> list[Check]:
-    checks = [
-        _check_actions(name, named, listed, policies[name]) for name, named in profile.named.items()
-    ]
-    checks += _check_spellings(listed, study.action)
+) -> Iterator[Check]:
+    for name, named in profile.named.items():
+        yield _check_actions(name, named, listed, policies[name])
+    yield from _check_spellings(listed, study.action)
     if study.propensity_of and not (
         len(profile.logged) <= 2 and {*label_names([study.propensity_of])} <= listed
     ):
-        checks.append(
-            Check(
-                name="two actions",
-                status="fail",
-                message=f"--propensity-of needs {study.propensity_of!r} and one other action, and "
-                f"the log has {listing(in_order(profile.logged), 5)}.",
-                remedy="Name one of two actions, or log the probability of the action taken.",
-                column=study.action,
-            )
+        yield Check(
+            name="two actions",
+            status="fail",
+            message=f"--propensity-of needs {study.propensity_of!r} and one other action, and "
+            f"the log has {listing(in_order(profile.logged), 5)}.",
+            remedy="Name one of two actions, or log the probability of the action taken.",
+            column=study.action,
         )
     if study.actions and (extra := profile.logged - set(label_names(study.actions))):
-        checks.append(
-            Check(
-                name="actions declared",
-                status="fail",
-                message=f"The log has {listing(in_order(extra), 5)}, "
-                "which the study's actions lack.",
-                remedy="List every action, spelled as in the log.",
-                column=study.action,
-            )
+        yield Check(
+            name="actions declared",
+            status="fail",
+            message=f"The log has {listing(in_order(extra), 5)}, which the study's actions lack.",
+            remedy="List every action, spelled as in the log.",
+            column=study.action,
         )
-    return checks
 
 
 def _check_actions(name: str, named: set[str], known: set[str], source: Source) -> Check:
@@ -65,20 +59,18 @@ def _check_actions(name: str, named: set[str], known: set[str], source: Source) 
     return Check(name=title, status="fail", message=f"{found}.", remedy=remedy, example=foreign[0])
 
 
-def _check_spellings(logged: set[str], column: str) -> list[Check]:
+def _check_spellings(logged: set[str], column: str) -> Iterator[Check]:
     first: dict[object, str] = {}
     for label in in_order(logged):
         if (twin := first.setdefault(label.casefold(), label)) != label:
-            return [
-                Check(
-                    name="actions spelled alike",
-                    status="warn",
-                    message=f"The log has both {twin!r} and {label!r}, which count as two actions.",
-                    remedy="If they are one, spell them alike.",
-                    column=column,
-                )
-            ]
-    return []
+            yield Check(
+                name="actions spelled alike",
+                status="warn",
+                message=f"The log has both {twin!r} and {label!r}, which count as two actions.",
+                remedy="If they are one, spell them alike.",
+                column=column,
+            )
+            return
 
 
 def _sure_slip(

@@ -73,7 +73,7 @@ class Lookup:
     """Values such as predictions, for any of the log's actions; NaN where they lack one."""
 
     def __init__(self, action_values: ActionValues, actions: pd.Index) -> None:
-        self._choices, codes = action_values, action_values.actions.codes_in(actions)
+        self._given, codes = action_values, action_values.actions.codes_in(actions)
         self._slot_of = np.full(len(actions) + 1, -1)
         if action_values.lists:
             cells = action_values.rows * len(self._slot_of) + codes
@@ -85,12 +85,12 @@ class Lookup:
 
     def at(self, rows: Ints | slice, wanted: Ints) -> Floats:
         """`wanted` is rows × m, or 1 × m."""
-        if lists := self._choices.lists:
+        if lists := self._given.lists:
             cells = np.arange(lists.height)[rows, None] * len(self._slot_of) + wanted
             places = self._cells.searchsorted(cells)
             return np.where(self._cells[places] == cells, self._values[places], np.nan)
         slots = self._slot_of[wanted]
-        found = pick(self._choices.values[rows], slots)
+        found = pick(self._given.values[rows], slots)
         return found if slots.min() >= 0 else np.where(slots < 0, np.nan, found)
 
 

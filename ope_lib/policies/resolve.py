@@ -26,11 +26,9 @@ class Resolver(Joiner):
         """`owner` starts the message if it cannot be used, as in "Candidate 'new'". `parts` are
         the candidates that a mix may name."""
         try:
-            return (
-                self._from_spec(given, parts)
-                if isinstance(given, str)
-                else self._from_object(given)
-            )
+            if isinstance(given, str):
+                return self._from_spec(given, parts)
+            return self._from_object(given)
         except DataError as error:
             raise type(error)(f"{owner}: {error}") from None
 

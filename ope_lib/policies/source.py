@@ -21,7 +21,6 @@ from ope_lib.log.numbers import to_numbers
 from ope_lib.log.table import Cells, Job
 
 Opening = tuple[list[str], int, str]  # of a log: some columns, a number of rows, and their digest
-NO_ACTIONS = pd.Index([], dtype="str")
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,7 +35,7 @@ class ActionValues:
     values: Floats  # rows × m, or one for each entry of the lists
     matches: Ints | None = None  # how many entries a joined table had for each row
     even: Floats | None = None  # in each row, for each of `among`
-    among: pd.Index = field(default_factory=lambda: NO_ACTIONS)
+    among: pd.Index = field(default_factory=lambda: pd.Index([], dtype="str"))
 
     @classmethod
     def dense(cls, names: pd.Index, values: Floats) -> ActionValues:
@@ -124,9 +123,8 @@ class ActionValues:
 
     def dot(self, worth: Callable[[pd.Index], Floats]) -> Floats:
         """Each row's sum of value × the worth of its action."""
-        found = self.total(
-            self.values * np.append(worth(self.actions.names), 0)[self.actions.codes]
-        )
+        each = np.append(worth(self.actions.names), 0)[self.actions.codes]
+        found = self.total(self.values * each)
         return found + (0 if self.even is None else self.even * worth(self.among).sum())
 
     def take(self, rows: Ints) -> ActionValues:

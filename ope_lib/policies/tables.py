@@ -105,14 +105,8 @@ class Joiner:
         alike = defaultdict(list)
         for action in known - wanted:
             alike[action.casefold()].append(action)
-        return [
-            name
-            if name in known
-            else twins[0]
-            if len(twins := alike[name.casefold()]) == 1
-            else None
-            for name in names
-        ]
+        sole = {folded: twins[0] for folded, twins in alike.items() if len(twins) == 1}
+        return [name if name in known else sole.get(name.casefold()) for name in names]
 
     def _is_note(self, table: Table, column: str) -> bool:
         """Whether it holds neither numbers nor actions, and so can be no part of a candidate."""
@@ -167,8 +161,7 @@ class Joiner:
         value = self._value_column(table, rest)
 
         def payload(batch: Batch) -> pd.DataFrame:
-            labels = Labels.of(batch.frame[action])
-            names = labels.names.array.take(labels.codes, allow_fill=True)
+            names = Labels.of(batch.frame[action]).spelled()
             return pd.DataFrame({"action": names, "value": batch.numbers(value) if value else 1.0})
 
         width = 4 * -(-table.rows // max(1, self._distinct_keys(table, keys)))

@@ -24,6 +24,7 @@ from ope_lib.log.formats.sources import find_files
 from ope_lib.log.formats.text import TextFile
 from ope_lib.log.join import Joined, join
 from ope_lib.log.labels import Labels, to_keys
+from ope_lib.log.lists import runs
 from ope_lib.log.table import PART_ROWS, Batch, Table
 from ope_lib.policies.source import ActionValues, Source
 from ope_lib.redact import private, redact
@@ -161,16 +162,10 @@ def _read(path: str, study: Study, scratch: Path) -> tuple[Table, int, bool]:
 def _store(rows: list[_Prediction], first: int, file: str, scratch: Path) -> Chunk:
     lines, places, values, tags = zip(*rows, strict=True)
     sizes = np.array([len(listed) for listed in places])
-    columns = [
-        np.arange(first, first + len(rows)).repeat(sizes),
-        np.arange(sizes.sum()) - (sizes.cumsum() - sizes).repeat(sizes),
-        list(chain(*places)),
-        list(chain(*values)),
-        pa.array(tags, pa.string()).take(np.arange(len(rows)).repeat(sizes)),
-    ]
-    return Chunk.write(
-        pa.table(columns, _COLUMNS), np.repeat(lines, sizes), f"{file}, line", scratch
-    )
+    row, rank = runs(np.zeros_like(sizes), sizes)
+    tag = pa.array(tags, pa.string()).take(row)
+    table = pa.table([first + row, rank, list(chain(*places)), list(chain(*values)), tag], _COLUMNS)
+    return Chunk.write(table, np.take(lines, row), f"{file}, line", scratch)
 
 
 def _predictions(file: TextFile) -> Iterator[_Prediction]:

@@ -203,12 +203,8 @@ def _reader(
     kinds, values = Kinds.of(batches, [column]), list(_compared_with(column, options))
     kind, textual = kinds.by_column[column], all(isinstance(value, str) for value in values)
     sorts_as_text = kind == "text" and schema.clock.format is None  # as ISO times do
-    if (
-        column == study.time
-        and textual
-        and not types
-        and not (values and (judged or sorts_as_text))
-    ):
+    compared_as_text = values and (judged or sorts_as_text)
+    if column == study.time and textual and not (types or compared_as_text):
         kinds = Kinds({column: "time"}, Clock(column, schema.clock.format, study.timezone))
     elif kind == "digits" and (not textual or re.search("int|float", types)):
         return lambda batch: pd.to_numeric(batch.frame[column], errors="coerce")
@@ -284,11 +280,8 @@ def _judge_rows(
     if not broken or (judged - broken) / judged >= expectation.mostly:
         return None
     examples = [f"{log.locate(row)}: {shown(cell)}" for row, cell in first[:MOST_EXAMPLES]]
-    check.rows, check.example, check.more_examples = (
-        broken,
-        next(iter(examples), None),
-        examples[1:],
-    )
+    check.rows, check.example = broken, next(iter(examples), None)
+    check.more_examples = examples[1:]
     return f"{broken:,} of {judged:,} rows break it (first: {check.example})"
 
 
