@@ -12,19 +12,18 @@ LOG_SHARPNESS = (-2.0, 2.0)
 FEWEST_TO_DROP = 5_000
 
 
-def blend(
+def calibrate(
     logs: list[Floats], label: Ints, share: Floats, fixed: Floats
-) -> tuple[list[int], Floats, Floats]:
-    """The classifiers to keep, and their calibration. Every row of the log pays for each one, and
-    the last are the dearest, so those go if many held-out rows show that they add nothing."""
-    kept = list(range(len(logs)))
+) -> tuple[Floats, Floats]:
+    """A sharpness for each classifier to keep, and a weight for each forecast. Every row of the log
+    pays for each, and the last are the dearest, so those go if many rows show no gain in them."""
     best, sharpness, weight = _calibrate(logs, label, share, fixed)
-    while len(kept) > 1 and len(label) >= FEWEST_TO_DROP:
-        fewer = _calibrate(logs[: len(kept) - 1], label, share, fixed)
-        if fewer[0] < best - 1:
+    while len(sharpness) > 1 and len(label) >= FEWEST_TO_DROP:
+        likelihood, *fewer = _calibrate(logs[: len(sharpness) - 1], label, share, fixed)
+        if likelihood < best - 1:
             break
-        kept, (_, sharpness, weight) = kept[:-1], fewer
-    return kept, sharpness, weight
+        sharpness, weight = fewer
+    return sharpness, weight
 
 
 def _calibrate(

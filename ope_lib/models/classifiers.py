@@ -72,9 +72,8 @@ def fit_classifiers(
         sample = fitted.at_most(min(MOST_ROWS, LOGISTIC_CELLS // classes))
         found += _fit_logistics(sample, check, classes, curves=choice == "auto")
     if choice == "boosting" or (choice == "auto" and classes <= MOST_BOOSTED_CLASSES):
-        found += _fit_trees(
-            fitted.at_most(min(MOST_ROWS, BOOSTED_CELLS // classes)), check, classes, seed
-        )
+        sample = fitted.at_most(min(MOST_ROWS, BOOSTED_CELLS // classes))
+        found += _fit_trees(sample, check, classes, seed)
     return found
 
 

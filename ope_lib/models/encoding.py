@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
-from itertools import compress, groupby
+from itertools import chain, compress, groupby
 
 import numpy as np
 import pandas as pd
@@ -76,13 +76,8 @@ class Encoder:
     ) -> Encoder:
         """`labels` are columns whose numbers are only names. `whole` keeps long vectors so."""
         kinds = Kinds.of(batches := joined(batches), columns, clock)
-        encoder = cls(
-            [
-                part
-                for name in columns
-                for part in _parts(kinds, batches, name, name in labels, whole)
-            ]
-        )
+        parts = (_parts(kinds, batches, name, name in labels, whole) for name in columns)
+        encoder = cls(list(chain.from_iterable(parts)))
         if len(encoder.names) > MAX_FEATURES + len(columns):
             raise DataError(
                 f"With its lists spread out, {Counter(encoder.columns).most_common(1)[0][0]!r} "
@@ -124,9 +119,8 @@ class Encoder:
             if isinstance(part, Codes) and part.like_an_id and parts[part.column] == 1:
                 found[part.column] = "its values hardly repeat, as in an id"
             elif part.column not in varied:
-                found[part.column] = (
-                    "it has only one value" if part.column in used else "it is empty"
-                )
+                constant = part.column in used
+                found[part.column] = "it has only one value" if constant else "it is empty"
         return found
 
     @property

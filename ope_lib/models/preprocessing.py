@@ -24,7 +24,7 @@ from ope_lib.log.labels import Labels
 from ope_lib.models.additive.basis import most_levels
 from ope_lib.models.examples import MAX_LEVELS, Examples, Features
 from ope_lib.models.scaling import LARGEST, Scale
-from ope_lib.models.subsampling import relative_weights
+from ope_lib.models.subsampling import relative_weights, renumbered
 
 DENSE_CELLS = 12_000_000  # a dense table drops its rarest indicators to stay this small
 FEWEST_INDICATORS = 16  # but each text column keeps this many
@@ -55,9 +55,8 @@ class AsCodes:
         seen = {j: np.unique(features.values[:, j]) for j, n in enumerate(features.levels) if n}
         gaps = np.isnan(features.values).sum(0)
         # scikit-learn's boosting fails on a column of numbers whose sample is all NaN.
-        scarce = (
-            (gaps > 0) & (len(features.values) - gaps < FEWEST_KNOWN) & np.equal(features.levels, 0)
-        )
+        known = len(features.values) - gaps
+        scarce = (gaps > 0) & (known < FEWEST_KNOWN) & np.equal(features.levels, 0)
         return cls(seen, np.where(takes_gaps & ~scarce, np.nan, -LARGEST))
 
     def __call__(self, values: Floats) -> Floats:
@@ -93,17 +92,14 @@ def as_frame(features: Features) -> Transform:
 
 
 def _decode(names: Sequence[str], vocabularies: Sequence[Any], values: Floats) -> pd.DataFrame:
-    def spelled(labels: Labels) -> pd.Series:
-        return pd.Series(labels.names.array.take(labels.codes, allow_fill=True))
-
     columns: dict[str, pd.Series] = {}
     for name, vocabulary, column in zip(names, vocabularies, values.T, strict=True):
         cells = pd.Series(column)
         if vocabulary is not None:
-            cells = spelled(Labels(cells.fillna(-1).to_numpy(np.int64), vocabulary))
-        columns[name] = (
-            cells.fillna(spelled(Labels.of(columns[name]))) if name in columns else cells
-        )
+            cells = Labels(cells.fillna(-1).to_numpy(np.int64), vocabulary).spelled()
+        if name in columns:
+            cells = cells.fillna(Labels.of(columns[name]).spelled())
+        columns[name] = cells
     return pd.DataFrame(columns, pd.RangeIndex(len(values)))
 
 
@@ -193,7 +189,7 @@ def _describe_actions(examples: Examples, most: int) -> tuple[Features, Floats]:
     if len(common) == np.count_nonzero(seen):
         return Features(values, levels), values[examples.action]
 
-    fold = np.unique(examples.group, return_inverse=True)[1] % MEAN_FOLDS
+    fold = renumbered(examples.group)[1] % MEAN_FOLDS
     others = np.stack([_mean_by_action(examples, fold != k) for k in range(MEAN_FOLDS)])
     logged = np.column_stack([values[examples.action], others[fold, examples.action]])
     return Features(np.column_stack([values, mean]), (*levels, 0)), logged

@@ -11,7 +11,7 @@ from sklearn.base import is_classifier
 
 from ope_lib.arrays import Floats, Ints
 from ope_lib.errors import DataError
-from ope_lib.models.calibration import blend
+from ope_lib.models.calibration import calibrate
 from ope_lib.models.classifiers import Classifier, Labelled, fit_classifiers
 from ope_lib.models.examples import Features
 from ope_lib.models.reward import check_choice
@@ -69,8 +69,8 @@ def fit_propensity_model(
         classifiers = fit_classifiers(choice, labelled.where(~held), check, classes, seed)
     logs = [classifier.log_probabilities(check.context.values) for classifier in classifiers]
     fixed = np.stack([frequency[action[checked]], np.full(len(checked), 1 / action_count)])
-    kept, sharpness, weight = blend(logs, check.label, share[action[checked]], fixed)
-    classifiers = [classifiers[place] for place in kept]
+    sharpness, weight = calibrate(logs, check.label, share[action[checked]], fixed)
+    classifiers = classifiers[: len(sharpness)]
     frequency = _frequency(np.bincount(action, minlength=action_count))
     background = weight[-2] * frequency + weight[-1] / action_count
     model = PropensityModel(classifiers, sharpness, weight[:-2], label, share, background)

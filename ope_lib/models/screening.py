@@ -75,15 +75,8 @@ def _cells(fine: Bins, coarse: Bins, leading: Ints, halves: Bins, action: Ints) 
 
 
 def _leading(coarse: Bins, action: Ints, residual: Floats) -> Ints:
-    return _ranked(
-        [
-            max(
-                _strength(each.astype(np.int64), residual),
-                _strength(_cross(each, action), residual),
-            )
-            for each in coarse
-        ]
-    )
+    cells = ((column.astype(np.int64), _cross(column, action)) for column in coarse)
+    return _ranked([max(_strength(cell, residual) for cell in both) for both in cells])
 
 
 def _ranked(strengths: list[float]) -> Ints:

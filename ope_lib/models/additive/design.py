@@ -76,13 +76,11 @@ class _Design:
     def groups(self) -> list[tuple[str, Floats]]:
         """The family and the relative prior variances of each group of functions, in order."""
         context, action = self.context.terms, self.action.terms
+        crossed = (width([context[c]]) * width([action[a]]) for c, a in self.crossed)
         return [
             *((term.family, term.prior) for term in context),
             *((f"action {term.family}", term.prior) for term in action),
-            *(
-                ("crossed", np.ones(width([context[c]]) * width([action[a]])))
-                for c, a in self.crossed
-            ),
+            *(("crossed", np.ones(size)) for size in crossed),
             *((f"pair {term.family}", term.prior) for term in self.pair.terms),
         ]
 
@@ -94,12 +92,8 @@ class _Design:
             rows = order[start : start + CHUNK_ROWS]
             context = self.context.expand(examples.context.values[rows])
             action = of_actions[:, examples.action[rows]]
-            parts = (
-                context,
-                action,
-                context[left] * action[right],
-                self.pair.expand(examples.pair[rows]),
-            )
+            pair = self.pair.expand(examples.pair[rows])
+            parts = context, action, context[left] * action[right], pair
             np.concatenate(parts, out=design[:, start : start + CHUNK_ROWS])
         return design
 
@@ -195,9 +189,8 @@ def _own_terms(terms: tuple[Term, ...], actions: int, rows: int, functions: int)
     chosen, used = [0], 1
     for i, term in enumerate(terms[1:], start=1):
         fast = isinstance(term, Waves) and term.speeds.start in FAST_WAVES
-        if not fast and used + len(term.prior) <= (
-            room if isinstance(term, STRAIGHT) else room_for_curves
-        ):
+        most = room if isinstance(term, STRAIGHT) else room_for_curves
+        if not fast and used + len(term.prior) <= most:
             chosen.append(i)
             used += len(term.prior)
     return chosen

@@ -23,7 +23,7 @@ from ope_lib.models.stack.kernel_ridge import (
     mahalanobis,
 )
 from ope_lib.models.stack.logistic import Correction, Link, fit_correction
-from ope_lib.models.subsampling import relative_weights, thinned
+from ope_lib.models.subsampling import relative_weights, renumbered, thinned
 
 Fit = Callable[[Examples], RewardModel]
 
@@ -43,9 +43,7 @@ class Forecast:
     """Predicted rewards, and what they were made from, which a refinement may weigh anew."""
 
     reward: Floats
-    signals: (
-        Floats  # with one more axis, in front: the base model's log odds, then any of the kernels'
-    )
+    signals: Floats  # with one more axis, in front: the base model's log odds, then the kernels'
 
 
 @dataclass(frozen=True)
@@ -126,10 +124,8 @@ class _Trials:
         reward, count = examples.reward, len(examples.actions.values)
         self.examples, self.seed, self.link = examples, seed, Link(reward.min(), reward.max())
         self.folds = max(FOLDS, len(reward) // HELD_ROWS)
-        units = np.flatnonzero(np.bincount(examples.group))
-        fold_of = np.zeros(units[-1] + 1, np.int64)
-        fold_of[units] = np.random.default_rng(seed).permutation(len(units)) % self.folds
-        self.fold = fold_of[examples.group]
+        units, unit = renumbered(examples.group)
+        self.fold = np.random.default_rng(seed).permutation(len(units))[unit] % self.folds
         self.possible = (
             len(units) >= max(FEWEST_UNITS, self.folds)
             and 2 <= count <= min(MOST_ACTIONS, len(reward) / FEWEST_ROWS_PER_ACTION)
@@ -168,9 +164,8 @@ class _Trials:
         for number in range(rounds):
             rows = np.flatnonzero(self.fold == number)
             twin = Stack(self.twin(fit, number), self.link, self.kernels(metrics, number))
-            parts.append(
-                tried(twin, self.examples, rows[thinned(len(rows), max(wanted, PILOT_ROWS))])
-            )
+            rows = rows[thinned(len(rows), max(wanted, PILOT_ROWS))]
+            parts.append(tried(twin, self.examples, rows))
         return np.concatenate([part.rows for part in parts]), Forecast(
             np.concatenate([part.forecast.reward for part in parts]),
             np.concatenate([part.forecast.signals for part in parts], 1),
@@ -178,15 +173,13 @@ class _Trials:
 
     def kernels_help(self, fit: Fit) -> bool:
         """On a log that is not small, one kernel on one fold must show it first."""
-        stages = [(METRICS[:1], FEWEST_TRIED)] * (len(self.fold) > PILOT_ROWS) + [
-            (METRICS, HELD_ROWS)
-        ]
-        return all(
-            self._adds(
-                self.link.log_odds(forecast.reward).clip(-SURE, SURE), forecast.signals, rows
-            )
-            for rows, forecast in (self.held_out(fit, *stage) for stage in stages)
-        )
+        pilot = [(METRICS[:1], FEWEST_TRIED)] if len(self.fold) > PILOT_ROWS else []
+        for metrics, wanted in [*pilot, (METRICS, HELD_ROWS)]:
+            rows, forecast = self.held_out(fit, metrics, wanted)
+            offset = self.link.log_odds(forecast.reward).clip(-SURE, SURE)
+            if not self._adds(offset, forecast.signals, rows):
+                return False
+        return True
 
     def full_adds(self) -> bool:
         rows, forecast = self.held_out(self.fit_lines, METRICS, FEWEST_TRIED)

@@ -9,7 +9,7 @@ from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.tree import DecisionTreeClassifier
 
 from ope_lib.errors import DataError
-from ope_lib.models.calibration import blend
+from ope_lib.models.calibration import calibrate
 from ope_lib.models.examples import Features
 from ope_lib.models.multinomial import fit_path
 from ope_lib.models.propensity import fit_propensity_model
@@ -61,12 +61,12 @@ def test_the_path_of_penalties_matches_scikit_learn(classes):
         assert found.predict_proba(table) == pytest.approx(wanted.predict_proba(table), abs=0.005)
 
 
-@pytest.mark.parametrize(("order", "kept"), [([0, 1], [0]), ([1, 0], [0, 1])])
+@pytest.mark.parametrize(("order", "kept"), [([0, 1], 1), ([1, 0], 2)])
 def test_a_later_classifier_is_dropped_only_if_it_adds_nothing(order, kept):
     rng = np.random.default_rng(0)
     truth, blind = softmax(rng.normal(size=(2, 6000, 3)), axis=2)
     label, logs = rng.multinomial(1, truth).argmax(1), np.log([truth, blind])[order]
-    assert blend(list(logs), label, np.ones(6000), np.full((1, 6000), 1 / 3))[0] == kept
+    assert len(calibrate(list(logs), label, np.ones(6000), np.full((1, 6000), 1 / 3))[0]) == kept
 
 
 def test_an_overconfident_classifier_is_calibrated():
