@@ -67,6 +67,7 @@ class LogProfile:
     eligible_width: Span = Span(0, 0)
     loggers: dict[str, float] = field(default_factory=dict)  # the rows that each logged
     places: set[float] = field(default_factory=set)  # that rows have in their slates
+    groups: int = 0  # slates or episodes
     rank: Span = Span(0, 0)  # of a row in its group, from 0
 
     @property
@@ -210,6 +211,7 @@ def _describe(found: LogProfile, rows: Decisions, inputs: Inputs) -> None:
         sizes = np.bincount(rows.logger.codes, rows.row_weight).tolist()
         found.loggers = dict(zip(rows.logger.names, sizes, strict=True))
     if schema.groups:
+        found.groups = int(rows.group["opens"].sum())
         found.rank = Span(0, rows.group["rank"].max())
     if rows.study.slate:
         found.places = set(rows.group["place"].unique().tolist())

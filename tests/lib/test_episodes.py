@@ -186,6 +186,15 @@ def coin_tosses(episodes, steps):
     return log.assign(propensity=0.5, reward=rng.normal(1 + log.action), q_0=0.0, q_1=0.0)
 
 
+@pytest.mark.parametrize(("shapes", "trained"), [([(3000, 2), (1, 150)], 500), ([(80, 50)], 2000)])
+def test_the_sample_has_the_rows_asked_for_or_else_forty_episodes(shapes, trained):
+    logs = (
+        coin_tosses(*shape).eval(f"episode = 2 * episode + {n}") for n, shape in enumerate(shapes)
+    )
+    result = run(pd.concat(logs, ignore_index=True), predictions=None, train_rows=500, folds=2)
+    assert result.rows.trained == pytest.approx(trained, rel=0.25)
+
+
 def test_the_log_judges_only_as_far_as_its_weights_last():
     log, always = coin_tosses(1000, 20), {"new": "always:1"}
     followed = log.action.to_numpy().reshape(1000, 20).cumprod(1).sum(0)

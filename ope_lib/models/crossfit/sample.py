@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import partial
 from itertools import chain
 
 import numpy as np
@@ -58,44 +57,26 @@ def draw_sample(
 ) -> Sample:
     """`candidates` is whether any model is fitted to what they would do. If none is, those named
     in `refined` are still asked, about as many rows as costs little; the others get NaN."""
-    columns = list(dict.fromkeys(columns))
-    first = (
-        next(checked.schema.decisions(log, columns, width=SAMPLE_VALUES // 100))
-        if columns
-        else None
-    )
-    width = sum(cell_width(first.column(name)) for name in columns if first)
-    size = min(checked.study.train_rows, SAMPLE_VALUES // max(1, width))
-    share = max(size, FEWEST_GROUPS * checked.profile.rank.high) / checked.profile.used
-    work = partial(_sample_job, checked, splitter, columns, width, candidates, refined, more, share)
-    parts = list(chain(*run("Sampling", work, jobs(log), checked.study)))
-    return Sample(
-        [part.batches[0] for part in parts],
-        {key: np.concatenate([part.arrays[key] for part in parts]) for key in parts[0].arrays},
-    )
+    study, schema, inputs, actions = checked.study, checked.schema, checked.inputs, checked.actions
+    columns, width = list(dict.fromkeys(columns)), 0
+    if columns:
+        first = next(schema.decisions(log, columns, width=SAMPLE_VALUES // 100))
+        width = sum(cell_width(first.column(name)) for name in columns)
+    share = min(study.train_rows, SAMPLE_VALUES // max(1, width)) / checked.profile.used
+    if checked.profile.groups:
+        share = max(share, FEWEST_GROUPS / checked.profile.groups)
+    policies = {n: s for n, s in inputs.policies.items() if candidates or n in refined}
+    sources = [*inputs.pair_features, *(inputs.policies if more else policies).values()]
 
+    def of_job(job: Job) -> list[Sample]:
+        read = decisions_for(schema, job, sources, columns, width - len(columns))
+        drawn = (rows.where(uniform(rows, 1) < share) if share < 1 else rows for rows in read)
+        return [of_rows(rows) for rows in drawn if len(rows)]
 
-def _sample_job(
-    checked: Checked,
-    splitter: Splitter,
-    columns: list[str],
-    width: int,
-    candidates: bool,
-    refined: Sequence[str],
-    more: More | None,
-    share: float,
-    job: Job,
-) -> list[Sample]:
-    schema, actions, pair_features = checked.schema, checked.actions, checked.inputs.pair_features
-    policies = {n: s for n, s in checked.inputs.policies.items() if candidates or n in refined}
-    sources, parts = [*pair_features, *(checked.inputs.policies if more else policies).values()], []
-    for rows in decisions_for(schema, job, sources, columns, width - len(columns)):
-        if share < 1 and not len(rows := rows.where(uniform(rows, 1) < share)):
-            continue
+    def of_rows(rows: Decisions) -> Sample:
         action = rows.action.codes_in(actions)
-        pairs = [
-            Lookup(rows.ask(s), actions).at(slice(None), action[:, None]) for s in pair_features
-        ]
+        lookups = (Lookup(rows.ask(source), actions) for source in inputs.pair_features)
+        pairs = [lookup.at(slice(None), action[:, None]) for lookup in lookups]
         arrays: Arrays = {
             "action": action,
             "bucket": checked.buckets.of(rows.unit_keys),
@@ -114,13 +95,18 @@ def _sample_job(
                 arrays["probability", name] = _some_probabilities(checked, source, rows)
         if not schema.estimates_propensity:
             arrays["propensity"] = rows.propensity
-        if checked.study.split == "time":
+        if study.split == "time":
             arrays["time"] = rows.time
         if rows.row_weight is not None:
             arrays["row weight"] = rows.row_weight
         batch = Batch(rows.batch.frame[columns], rows.batch.rows, rows.batch.decimal)
-        parts.append(Sample([batch], arrays))
-    return parts
+        return Sample([batch], arrays)
+
+    parts = list(chain(*run("Sampling", of_job, jobs(log), study)))
+    return Sample(
+        [part.batches[0] for part in parts],
+        {key: np.concatenate([part.arrays[key] for part in parts]) for key in parts[0].arrays},
+    )
 
 
 def _some_probabilities(checked: Checked, source: Source, rows: Decisions) -> Floats:
