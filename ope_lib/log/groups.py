@@ -124,11 +124,10 @@ def product_before(factors: Floats, opens: Bools) -> Floats:
 
 def _uncut(frames: Iterable[pd.DataFrame]) -> Iterator[pd.DataFrame]:
     """Each frame's last group may go on in the next."""
-    held = None
+    held: list[pd.DataFrame] = []
     for frame in frames:
-        frame = pd.concat([held, frame], ignore_index=True)
-        last = frame["key"] == frame["key"].iloc[-1]
-        held = frame[last]
-        if not last.all():
-            yield frame[~last]
-    yield held
+        if last := (frame["key"] != frame["key"].iloc[-1]).sum():
+            yield pd.concat([*held, frame[:last]])
+            held = []
+        held.append(frame[last:])
+    yield pd.concat(held)

@@ -69,11 +69,8 @@ def choose_estimators(
 
 def suited(estimators: Estimators, checked: Checked) -> Estimators:
     """Replay takes no account of the propensities, so they must all be the same."""
-    stated, span, study = (
-        checked.schema.stated_propensity,
-        checked.profile.propensity,
-        checked.study,
-    )
+    study, stated = checked.study, checked.schema.stated_propensity
+    span = checked.profile.propensity
     even = span.high <= 1.01 * span.low if stated is None else stated != "estimate"
     even &= not isinstance(stated, dict) or max(stated.values()) <= 1.01 * min(stated.values())
     if even and not (stated == "uniform" and study.eligible):

@@ -92,12 +92,9 @@ class Single(Setting):
 
     def scorer(self, training: Training, folds: list[Nuisances], log: Job, scratch: Path) -> Scorer:
         checked, design = training.checked, training.design
-        fitted = (
-            ["ratio"] if _marginals(checked, design.actions) == "known" else ["ratio", "marginal"]
-        )
-        return Scorer(
-            checked, self.estimators, design, folds, _Batch, design.actions.in_log, fitted
-        )
+        actions = design.actions
+        fitted = ["ratio"] if _marginals(checked, actions) == "known" else ["ratio", "marginal"]
+        return Scorer(checked, self.estimators, design, folds, _Batch, actions.in_log, fitted)
 
 
 def _marginals(checked: Checked, actions: ActionTable) -> str:

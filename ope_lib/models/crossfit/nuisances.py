@@ -32,11 +32,8 @@ class TrainingFold:
 
     def __init__(self, training: Training, scored: int) -> None:
         assert training.sample is not None and training.examples is not None
-        self.checked, self.study, self.design = (
-            training.checked,
-            training.checked.study,
-            training.design,
-        )
+        self.checked, self.design = training.checked, training.design
+        self.study = training.checked.study
         self.sample, self.rows = training.sample, training.rows_for(scored)
         self.scored, self.refined = scored, training.refined
         self.examples = training.examples.where(self.rows)
@@ -55,10 +52,11 @@ class TrainingFold:
             examples = replace(fold.examples, reward=fold["reward", metric])
             if self.refined and len(fold.rows) and np.ptp(examples.reward):
                 found |= fold._with_refinements(examples, metric)
-                continue
-            wanted = {("reward", metric): examples} if study.fitting == "plain" else {}
-            for key, each in (wanted or fold._focused(examples, metric)).items():
-                found[key] = fold._fit(each, metric)
+            elif study.fitting == "plain":
+                found["reward", metric] = fold._fit(examples, metric)
+            else:
+                for name in study.policies:
+                    found["reward", metric, name] = fold._fit(fold._focused(examples, name), metric)
         return found
 
     def _fit(self, examples: Examples, metric: str) -> RewardModel:
@@ -73,7 +71,6 @@ class TrainingFold:
         part, known = copy(self), ~np.isnan(self["reward", metric])
         part.rows, part.examples = self.rows[known], self.examples.where(known)
         vars(part)["_propensity"] = self._propensity[known]
-        vars(part).pop("_probabilities", None)
         return part
 
     def weight(self, policy: str) -> Floats:
@@ -91,28 +88,21 @@ class TrainingFold:
         context, action = self.examples.context.values, self.examples.action
         return probability_of(self._logger, context, action, len(self.checked.actions))
 
-    @lazy
-    def _probabilities(self) -> dict[str, Floats]:
-        return {name: self["probability", name] for name in self.refined}
-
     def _with_refinements(self, examples: Examples, metric: str) -> Nuisances:
         stacked = fit_stack(examples, self.study.seed)
         found = {
-            name: fit_refinement(stacked, examples, probability, self._propensity)
-            for name, probability in self._probabilities.items()
+            name: fit_refinement(stacked, examples, self["probability", name], self._propensity)
+            for name in self.refined
         }
         kept = {name: each for name, each in found.items() if each}
         return {("reward", metric): stacked.model, ("refinements", metric): kept}
 
-    def _focused(self, examples: Examples, metric: str) -> dict[Any, Examples]:
-        """Weighted towards the rows that matter to each candidate (Farajtabar et al., 2018)."""
-        found = {}
-        for name in self.study.policies:
-            weight = self.weight(name) * (1 if examples.weight is None else examples.weight)
-            if self.study.fitting == "mrdr":
-                weight *= np.maximum(1 - self._propensity, 0) / self._propensity
-            found["reward", metric, name] = replace(examples, weight=weight)
-        return found
+    def _focused(self, examples: Examples, policy: str) -> Examples:
+        """Weighted towards the rows that matter to the candidate (Farajtabar et al., 2018)."""
+        weight = self.weight(policy) * (1 if examples.weight is None else examples.weight)
+        if self.study.fitting == "mrdr":
+            weight *= np.maximum(1 - self._propensity, 0) / self._propensity
+        return replace(examples, weight=weight)
 
 
 @dataclass(frozen=True, eq=False)

@@ -45,11 +45,8 @@ class Segments:
     def _places(self, cells: pd.Series) -> Ints:
         values, last = Labels.of(cells), len(self.labels) - 1
         codes = values.codes_in(pd.Index(self.labels[:-2], dtype="str"))
-        other = (
-            last
-            if self.edges is not None and self.kinds.by_column[self.column] in NUMERIC
-            else last - 1
-        )
+        numeric = self.edges is not None and self.kinds.by_column[self.column] in NUMERIC
+        other = last if numeric else last - 1
         return np.where(values.codes < 0, last, np.where(codes < 0, other, codes))
 
 

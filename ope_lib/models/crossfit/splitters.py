@@ -32,9 +32,8 @@ class ByUnit:
 
     def fold_of(self, decisions: Decisions) -> Ints:
         if self.units is None:
-            return (scramble(decisions.unit_keys, self.seed) >> np.uint64(1)).view(
-                np.int64
-            ) % self.folds
+            marks = scramble(decisions.unit_keys, self.seed) >> np.uint64(1)
+            return marks.view(np.int64) % self.folds
         dealt = np.argsort(scramble(np.arange(len(self.units)), self.seed)) % self.folds
         return dealt.take(self.units.searchsorted(decisions.unit_keys), mode="clip")
 

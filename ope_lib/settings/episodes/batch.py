@@ -86,9 +86,8 @@ class EpisodeBatch(ScoredBatch):
             (level * scale)[:0:-1], lambda ahead, own: gamma * (own + ahead), initial=0.0
         )
         afterwards = np.array(list(onward))[::-1]  # what an ended episode's weight still takes
-        terms = ((rows.residual if corrected else rows.reward) - level[self.step]) * scale[
-            self.step
-        ]
+        outcome = rows.residual if corrected else rows.reward
+        terms = (outcome - level[self.step]) * scale[self.step]
         terms -= self._along["closes"].to_numpy() * afterwards[self.step]
         total = level @ gamma ** np.arange(len(level), dtype=float)
         return np.asarray(rows.weight * terms + self.opens * total)

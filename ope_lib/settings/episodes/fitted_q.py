@@ -70,9 +70,8 @@ class QModel:
             q += factor[step, None] * model.predict(context, actions)
         for number, model in self.own.items():
             if len(rows := np.flatnonzero(step == number)):
-                q[rows] += model.predict(
-                    context[rows], actions[rows] if len(actions) > 1 else actions
-                )
+                wanted = actions[rows] if len(actions) > 1 else actions
+                q[rows] += model.predict(context[rows], wanted)
         return q
 
 

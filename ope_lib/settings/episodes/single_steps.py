@@ -89,13 +89,10 @@ class FreshDraws(Diagnostic):
     def of(cls, scores: Scores) -> Self:
         batch, own = cast(EpisodeBatch, scores.batch), scores.rows.weights["slot"]
         before = np.minimum(batch.along("before", scores.policy), HEAVIEST)
-        later, advantage = (
-            before - batch.opens,
-            batch.along("advantage", scores.policy, scores.metric),
-        )
-        return cls(
-            np.array([*map(batch.by_bucket, (later, later * own, before * own * advantage))])
-        )
+        advantage = batch.along("advantage", scores.policy, scores.metric)
+        later = before - batch.opens
+        terms = later, later * own, before * own * advantage
+        return cls(np.array([*map(batch.by_bucket, terms)]))
 
     def checks(self, case: Case, lift: Interval) -> Iterator[Check]:
         (due, weight, advantage), name = self.sums, "draws afresh"

@@ -27,11 +27,8 @@ class EpisodeOverlap(Overlap):
     def of(cls, scores: Scores) -> Self:
         batch, found = cast(EpisodeBatch, scores.batch), super().of(scores)
         rows = batch.by_step.weights[scores.policy].rows
-        length, weight = (
-            rows @ batch.study.discount ** np.arange(len(rows)) / rows[0],
-            scores.weight,
-        )
-        squares = length * weight * weight
+        length = rows @ batch.study.discount ** np.arange(len(rows)) / rows[0]
+        weight, squares = scores.weight, length * scores.weight**2
         slices = {cut: (by(weight).sum(1), by(squares).sum(1)) for cut, by in batch.cuts.items()}
         return replace(found, by_slice=slices)
 

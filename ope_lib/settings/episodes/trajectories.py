@@ -83,13 +83,9 @@ def follow(scorer: Scorer, log: Job, scratch: Path) -> Trajectories:
         return found
 
     width = 4 + len(study.segment) + len(study.policies) * (2 + 3 * len(study.row_metrics))
-    parts = chain.from_iterable(run("Weighing", partial(_steps, scorer), jobs(log), study))
-    rows = by_group(parts, profile.used * width, compute, scratch)
+    steps = run("Weighing", lambda job: [*map(_step, scorer.batches(job))], jobs(log), study)
+    rows = by_group(chain.from_iterable(steps), profile.used * width, compute, scratch)
     return Trajectories(rows, sums)
-
-
-def _steps(scorer: Scorer, job: Job) -> list[Columns]:
-    return [_step(batch) for batch in scorer.batches(job)]
 
 
 def _step(batch: ScoredBatch) -> Columns:
