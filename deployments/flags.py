@@ -8,6 +8,7 @@ from typing import Any, get_origin
 
 from ope_lib.errors import DataError
 from ope_lib.study import Study, as_mapping
+from ope_lib.study.fields import metavar
 from ope_lib.study.file import make_study
 
 _FLAGS = {"policies": "--policy", "guardrails": "--guardrail", "metrics": "--metric"}
@@ -35,7 +36,7 @@ def add_study_flags(
         settings: dict[str, Any] = {"action": "store_true"}
         if field.annotation is not bool:
             action = "append" if _repeatable(name) else "store"
-            settings = {"metavar": _metavar(name), "action": action}
+            settings = {"metavar": metavar(name), "action": action}
         shown = field.default and field.annotation is not bool
         default = f" Default: {','.join(map(str, _listed(field.default)))}." if shown else ""
         text = f"{field.description}{' Repeatable.' if _repeatable(name) else ''}{default}"
@@ -58,7 +59,7 @@ def _parsed(name: str, value: Any) -> Any:
         return value[0]
     if name in _BY_NAME:
         return by_name(name, value)
-    if "," in _metavar(name):
+    if "," in metavar(name):
         return [item.strip() for text in _listed(value) for item in text.split(",") if item.strip()]
     return value
 
@@ -72,11 +73,6 @@ def by_name(option: str, texts: list[str]) -> Any:
         return as_mapping(texts)
     except ValueError as twice:
         raise DataError(f"Give each its own name: {twice}.") from None
-
-
-def _metavar(name: str) -> str:
-    extra = Study.model_fields[name].json_schema_extra
-    return str(extra["metavar"]) if isinstance(extra, dict) else ""
 
 
 def _repeatable(name: str) -> bool:

@@ -12,7 +12,7 @@ from scipy.special import expit
 
 from ope_lib.arrays import Floats
 from ope_lib.simulate.processes import Process
-from ope_lib.simulate.worlds import World, act, explore, softmax
+from ope_lib.simulate.worlds import World, act, explore, features, softmax
 
 TRUTH_ROWS = 300_000
 
@@ -76,7 +76,7 @@ def embeddings(rows: int, seed: int) -> Simulation:
     item = rng.integers(items, size=rows)
     pick = click.argmax(1) + kinds * rng.integers(items // kinds, size=rows)
     reward = _events(rng, click[np.arange(rows), item % kinds])
-    log = _features(x).assign(action=item, propensity=1 / items, reward=reward, pick=pick)
+    log = features(x).assign(action=item, propensity=1 / items, reward=reward, pick=pick)
     table = pd.DataFrame(
         {"action": range(items), "category": [f"c{i % kinds}" for i in range(items)]}
     )
@@ -93,13 +93,11 @@ def loggers(rows: int, seed: int) -> Simulation:
     is_near = rng.random(rows) < 0.4
     action, propensity = act(rng, np.where(is_near[:, None], near, far))
     reward = _events(rng, click[np.arange(rows), action])
-    log = _features(x).assign(
+    log = features(x).assign(
         logger=np.where(is_near, "near", "far"), action=action, propensity=propensity, reward=reward
     )
-    policies = [
-        pd.DataFrame(p).add_prefix(f"{name}_")
-        for name, p in {"p": new, "near": near, "far": far}.items()
-    ]
+    tables = {"p_": new, "near_": near, "far_": far}
+    policies = [pd.DataFrame(table).add_prefix(prefix) for prefix, table in tables.items()]
     return Simulation(pd.concat([log, *policies], axis=1), {"new": _value(new, click)})
 
 
@@ -115,13 +113,8 @@ def slates(rows: int, seed: int) -> Simulation:
         action, propensity = act(rng, logger)
         own = click[np.arange(count), action]
         reward = _events(rng, 0.8**slot * own * (1 - 0.3 * above))
-        frame = _features(x).assign(
-            slate=range(count),
-            position=slot + 1,
-            action=action,
-            propensity=propensity,
-            reward=reward,
-        )
+        frame = features(x).assign(slate=range(count), position=slot + 1)
+        frame = frame.assign(action=action, propensity=propensity, reward=reward)
         frames.append(frame.join(pd.DataFrame(new).add_prefix("p_")))
         expected += 0.8**slot * usual * (1 - 0.3 * usual_above)
         above, usual_above = own, usual
@@ -141,7 +134,7 @@ def prices(rows: int, seed: int) -> Simulation:
     price, proposed = rng.normal(20, 4, rows), 18 + 0.6 * (worth - 22)
     density = np.exp(-(((price - 20) / 4) ** 2) / 2) / (4 * np.sqrt(2 * np.pi))
     revenue = price * _events(rng, demand(price))
-    log = _features(x).assign(price=price, density=density, revenue=revenue, proposed=proposed)
+    log = features(x).assign(price=price, density=density, revenue=revenue, proposed=proposed)
     return Simulation(log, {"new": (proposed * demand(proposed)).mean()})
 
 
@@ -178,10 +171,6 @@ EXAMPLES: dict[str, Callable[[int, int], Simulation]] = {
 @cache
 def true_values(example: str) -> dict[str, float]:
     return EXAMPLES[example](TRUTH_ROWS, 2**31).expected
-
-
-def _features(x: Floats) -> pd.DataFrame:
-    return pd.DataFrame(x).add_prefix("x")
 
 
 def _events(rng: np.random.Generator, chance: Floats) -> np.ndarray:

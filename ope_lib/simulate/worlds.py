@@ -45,11 +45,7 @@ class World:
         logger, candidate, expected = self._matrices(x, mood)
         action, propensity = act(rng, logger)
         reward = self._rewards(rng, expected[np.arange(self.rows), action])
-        log = (
-            pd.DataFrame(x)
-            .add_prefix("x")
-            .assign(action=action, propensity=propensity, reward=reward)
-        )
+        log = features(x).assign(action=action, propensity=propensity, reward=reward)
         if self.rows_per_user > 1:
             log["user"] = np.arange(self.rows) // self.rows_per_user
         return Draw(log, candidate, logger, expected)
@@ -101,6 +97,10 @@ class World:
             return bought
         spent: Floats = bought * self._scale * rng.lognormal(-0.5, 1.0, len(mean))
         return spent
+
+
+def features(x: Floats) -> pd.DataFrame:
+    return pd.DataFrame(x).add_prefix("x")
 
 
 def softmax(scores: Floats, sharpness: float = 1.0) -> Floats:

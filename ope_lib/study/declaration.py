@@ -20,7 +20,7 @@ from ope_lib.errors import DataError, suggest
 from ope_lib.redact import redact, redact_sql, throughout
 from ope_lib.study.durations import duration
 from ope_lib.study.expressions import TAILS, Expression, parse
-from ope_lib.study.fields import Options
+from ope_lib.study.fields import Options, metavar
 from ope_lib.study.spellings import (
     describe,
 )
@@ -45,15 +45,12 @@ class Study(Options):
             raise DataError("\n".join(dict.fromkeys(map(cls._explain, error.errors())))) from None
 
     def but(self, **changes: Any) -> Self:
-        return self.build(
-            **{**{name: getattr(self, name) for name in self.model_fields_set}, **changes}
-        )
+        return self.build(**{name: getattr(self, name) for name in self.model_fields_set} | changes)
 
     def with_defaults(self, defaults: dict[str, Any]) -> Self:
         """Let a log's format fill in the options that the user left alone."""
-        return self.but(
-            **{name: defaults[name] for name in defaults.keys() - self.model_fields_set}
-        )
+        unset = defaults.keys() - self.model_fields_set
+        return self.but(**{name: defaults[name] for name in unset})
 
     @model_serializer(mode="wrap", when_used="json")
     def _without_secrets(self, dump: Any) -> Any:
@@ -75,10 +72,7 @@ class Study(Options):
     @property
     def expressions(self) -> dict[str, Expression]:
         """Of each metric that is reported: the goals, then the guardrails."""
-        goals = [
-            *self.goal_columns,
-            *(name for name in self.metrics if name not in self.guardrails),
-        ]
+        goals = self.goal_columns + [name for name in self.metrics if name not in self.guardrails]
         return {
             name: self._parsed(name) if name in self.metrics else Expression.column(name)
             for name in [*goals, *self.guardrails]
@@ -234,5 +228,5 @@ _NEEDS = {
 _ROLES = [
     option
     for option, field in Study.model_fields.items()
-    if get_origin(field.annotation) is not list and field.json_schema_extra == {"metavar": "COL"}
+    if get_origin(field.annotation) is not list and metavar(option) == "COL"
 ]

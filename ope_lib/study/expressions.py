@@ -22,9 +22,11 @@ SMOOTH = {"log": 1, "exp": 1, "sqrt": 1}
 OF_ROWS = SMOOTH | {"abs": 1, "min": 2, "max": 2, "coalesce": 2}
 TAILS = {"quantile": 2, "tail_mean": 2}
 OF_THE_LOG = {"sum": 1, "mean": 1, "count": 0, "users": 0} | TAILS
+_FUNCTIONS = OF_ROWS | OF_THE_LOG
 _ARITHMETIC = {ast.Add: "+", ast.Sub: "-", ast.Mult: "*", ast.Div: "/", ast.Pow: "**"}
 _ORDER = {ast.Lt: "<", ast.LtE: "<=", ast.Gt: ">", ast.GtE: ">=", ast.Eq: "==", ast.NotEq: "!="}
 _OPERATORS = _ARITHMETIC | _ORDER | {ast.And: "and", ast.Or: "or", ast.Not: "not", ast.USub: "neg"}
+_OF_TOTALS = {"number", "neg", *_ARITHMETIC.values(), *SMOOTH, *OF_THE_LOG}
 _QUOTED = re.compile(r"""("[^"]*"|'[^']*')|`([^`]+)`""")
 
 
@@ -90,18 +92,14 @@ class Expression:
             return name if name.isidentifier() and not keyword.iskeyword(name) else f"`{name}`"
         if not self.parts and self.kind not in OF_THE_LOG:
             return repr(self.value).removesuffix(".0")
-        if self.kind in OF_ROWS | OF_THE_LOG:
+        if self.kind in _FUNCTIONS:
             return f"{self.kind}({', '.join(map(str, self.parts))})"
-        first, *rest = (
-            f"({p})" if p.parts and p.kind not in OF_ROWS | OF_THE_LOG else p for p in self.parts
-        )
+        first, *rest = (f"({p})" if p.parts and p.kind not in _FUNCTIONS else p for p in self.parts)
         if self.kind == "if":
             return f"{first} if {rest[0]} else {rest[1]}"
-        return (
-            f"{first} {self.kind} {rest[0]}"
-            if rest
-            else f"{self.kind} {first}".replace("neg ", "-", 1)
-        )
+        if rest:
+            return f"{first} {self.kind} {rest[0]}"
+        return f"-{first}" if self.kind == "neg" else f"{self.kind} {first}"
 
 
 @lru_cache(maxsize=1024)
@@ -148,11 +146,10 @@ def _read(node: ast.AST, names: dict[str, str]) -> Expression:
         case ast.IfExp(test, body, otherwise):
             return of("if", body, test, otherwise)
         case ast.Call(ast.Name(id=name), arguments, []):
-            known = OF_ROWS | OF_THE_LOG
-            if (name := name.lower()) not in known:
-                raise DataError(f"There is no function {name!r}. {suggest(name, known)}")
-            if len(arguments) != known[name]:
-                raise DataError(f"{name} takes {known[name]} argument(s).")
+            if (name := name.lower()) not in _FUNCTIONS:
+                raise DataError(f"There is no function {name!r}. {suggest(name, _FUNCTIONS)}")
+            if len(arguments) != _FUNCTIONS[name]:
+                raise DataError(f"{name} takes {_FUNCTIONS[name]} argument(s).")
             return of(name, *arguments)
     raise ValueError
 
@@ -166,13 +163,7 @@ def _check(node: Expression, within: bool) -> None:
         raise DataError("Text can only be compared with a column, by == or !=.")
     if node.kind in OF_THE_LOG and within:
         raise DataError(f"{node.kind} cannot stand inside another sum, mean or quantile.")
-    if not within and node.kind not in {
-        "number",
-        "neg",
-        *_ARITHMETIC.values(),
-        *SMOOTH,
-        *OF_THE_LOG,
-    }:
+    if not within and node.kind not in _OF_TOTALS:
         raise DataError(f"{node} is of one row. Put it inside sum(), mean() or quantile().")
     if node.kind in TAILS and not (
         node.parts[1].kind == "number" and 0 < float(node.parts[1].value) < 1

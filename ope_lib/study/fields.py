@@ -288,3 +288,9 @@ class Options(BaseModel):
     notify: Names = _served([], "Prefect notification blocks, each as TYPE/NAME.")
     allow: Inputs = _served([], "Folders whose files a run's form may name as candidates.")
     allow_columns: Names = _served([], "Other columns, or globs, that a run's form may name.")
+
+
+def metavar(option: str) -> str:
+    """What stands for its value in the help. It also says which kind of value that is."""
+    marks = Options.model_fields[option].json_schema_extra
+    return str(marks.get("metavar", "")) if isinstance(marks, dict) else ""

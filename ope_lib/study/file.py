@@ -12,20 +12,12 @@ from ope_lib.errors import DataError
 from ope_lib.files import expanded, local
 from ope_lib.limits import MAX_ACTIONS
 from ope_lib.study import Study, as_mapping
+from ope_lib.study.fields import metavar
 from ope_lib.study.specs import Spec, swept
 
-_PATHS = (
-    "log",
-    "action_features",
-    "feature_file",
-    "reward_file",
-    "scratch",
-    "suite",
-    "store",
-    "allow",
-)
+_PATHS = "store", "allow", *(n for n in Study.model_fields if metavar(n) in ("LOG", "FILE", "DIR"))
 _SPECS = ("policies", "loggers", "predictions", "pair_features")
-_WITH_COMMAS = ("features", "actions", "embedding", "estimators", "reward_range")  # as their flags
+_WITH_COMMAS = [name for name in Study.model_fields if "," in metavar(name)]  # as their flags
 _MOST_LEVELS, _MOST_VALUES = 10, 2 * MAX_ACTIONS
 _PASTED_SPACE = re.compile(rb"(?m)^( *[\w-]+:)\xc2\xa0")  # a no-break space after a key
 _HINTS = {
