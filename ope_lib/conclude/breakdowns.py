@@ -120,9 +120,10 @@ def action_shifts(case: Case, gained: bool) -> list[ActionShift]:
         gains = (own.by_action - (after - before) * case[Production].by_bucket.sum()) / counts.total
     ess, rows = effective(overlap.weight.sum(1), overlap.squares), counts.action_rows
     wanted = np.ceil(np.maximum(after * rows.sum() / WELL_EXPLORED - rows, 0))
+    shown = np.argsort(-np.abs(after - before).round(12), kind="stable")[:SHOWN_ACTIONS]
     return [
         ActionShift(
-            action=case.scorer.checked.actions[i],
+            action=name,
             rows=int(rows[i]),
             logged_share=before[i],
             candidate_share=after[i],
@@ -130,7 +131,7 @@ def action_shifts(case: Case, gained: bool) -> list[ActionShift]:
             ess=ess[i],
             rows_wanted=int(wanted[i]),
         )
-        for i in np.argsort(-np.abs(after - before).round(12), kind="stable")[:SHOWN_ACTIONS]
+        for i, name in zip(shown, case.scorer.checked.actions[shown].tolist(), strict=True)
     ]
 
 

@@ -56,8 +56,15 @@ def predict_under(
     `context` if predictions depend on nothing else: equal rows are then predicted once.
     """
     q_shared = np.empty(len(logged))
+    predictors = list(predictors)
+    refined = {n for _, each in predictors if isinstance(each, Refined) for n in each.refinements}
     found = {
-        name: Predictions(q_shared, *np.empty((2, len(logged))), *np.zeros((2, len(support))))
+        name: Predictions(
+            q_shared,
+            np.empty(len(logged)) if name in refined else q_shared,
+            np.empty(len(logged)),
+            *np.zeros((2, len(support))),
+        )
         for name in dists
     }
     for block in _blocks(predictors, dists, logged, support, context):
@@ -68,12 +75,14 @@ def predict_under(
             if refinement := block.refinements.get(name):
                 played = dist.logged[rows, None]  # elsewhere a refinement means nothing
                 q_logged = np.where(played > 0, refinement.apply(taken, played), q_logged)
-            found[name].q_logged[rows] = q_logged[:, 0]
-            factor = dist.scale[rows] * (1 if row_weight is None else row_weight[rows])
+            if name in refined:
+                found[name].q_logged[rows] = q_logged[:, 0]
+            scale = dist.scale[rows]
+            factor = scale if row_weight is None else scale * row_weight[rows]
             target = _add_listed(found[name], block, name, dist, factor)
             if dist.answer.even is not None:
                 target += _add_spread(found[name], block, name, dist, factor)
-            found[name].q_target[rows] = target * dist.scale[rows]
+            found[name].q_target[rows] = target * scale
     return found
 
 

@@ -25,7 +25,28 @@ def study(tmp_path_factory):
     return {"log": folder, "policies": {"new": "probs:p_"}, "features": ["x*"], "segment": "x0"}
 
 
+@pytest.fixture(autouse=True)
+def a_job_for_each_file(monkeypatch):
+    monkeypatch.setattr("ope_lib.log.formats.parquet._SMALL_ROWS", 0)
+
+
 def test_a_cluster_gives_the_single_machine_result(cluster, study):
+    assert ope_lib.evaluate(**study, cluster=cluster.scheduler_address) == ope_lib.evaluate(**study)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"episode": "journey", "step": "visit"},
+        {"id": "id", "select": True, "metrics": {"slow": "quantile(x1, 0.9)"}, "features": "x0"},
+    ],
+)
+def test_also_for_episodes_and_for_a_candidate_joined_on_disk(cluster, options, monkeypatch):
+    monkeypatch.setattr("ope_lib.log.join.MEMORY_CELLS", 100)
+    rows = np.arange(3000)
+    log = World(3000, 3).draw(0).log.assign(id=rows, journey=rows // 3, visit=rows % 3)
+    picks = pd.DataFrame({"id": rows[::-1], "action": rows % 3})
+    study = {"log": log, "policies": {"even": "uniform", "joined": picks}, "id": "id", **options}
     assert ope_lib.evaluate(**study, cluster=cluster.scheduler_address) == ope_lib.evaluate(**study)
 
 
