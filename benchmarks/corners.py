@@ -83,6 +83,12 @@ def candidates(folder: Path) -> Pairs:
         options = {"reward": list(log.filter(like="reward")), "features": ["x*"][:features]}
         many = evaluation(log, *(f"always:{n}" for n in range(40)), **options)
         yield f"{rows:,} rows, {features} features", many, evaluation(log, "always:1", **options)
+    log = simulate(100_000, 10, 10, metrics=6)
+    options = {"reward": list(log.filter(like="reward")), "features": ["x0", "x1", "x2"]}
+    log = log.join(log.filter(like="x").rename(columns=lambda name: f"score_{name[1:]}"))
+    sweep = [f"softmax:{1 + n / 10}:score_" for n in range(40)]
+    many, one = (evaluation(log, *each, **options) for each in (sweep, sweep[:1]))
+    yield "100,000 rows, 3 features, softmax", many, one
 
 
 def lists(folder: Path) -> Pairs:

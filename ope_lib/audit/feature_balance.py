@@ -117,5 +117,5 @@ def _features(batch: ScoredBatch) -> tuple[Floats, Floats, Floats]:
 def _by_bucket(batch: ScoredBatch, features: Floats, weight: Floats) -> Floats:
     from scipy.sparse import csc_array
 
-    layout = batch.counted(weight), batch.folded(batch.coarse), np.arange(len(batch) + 1)
+    layout = batch.counted(weight), batch.coarser(batch.coarse), np.arange(len(batch) + 1)
     return np.asarray(csc_array(layout, (batch.coarse, len(batch))) @ features).T

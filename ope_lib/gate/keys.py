@@ -20,4 +20,5 @@ def key_frames(
     def of_part(part: PlacedPart) -> list[pd.DataFrame]:
         return [take(decisions) for decisions in schema.decisions([part])]
 
+    # They are read here, on as many threads as there are cores, even if the study has a cluster.
     return chain.from_iterable(side_by_side(stage, of_part, parts, schema.study.but(cluster=None)))

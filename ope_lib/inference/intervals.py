@@ -33,13 +33,11 @@ def around(
     return Interval(point=point, low=point - below, high=point + above)
 
 
-def bounds(
-    score: Score, level: float, floors: Floors = (0, 0), third: float = 0
-) -> tuple[Any, Any, Any]:
+def bounds(score: Score, level: float) -> tuple[Any, Any, Any]:
     """The point and both ends, for a score with any leading axes."""
     point, influence = score.value, score.influence()
     rows = influence.reshape(-1, influence.shape[-1])
-    below, above = _reaches(rows, level, floors, third).reshape(2, *influence.shape[:-1])
+    below, above = _reaches(rows, level, (0, 0), 0).reshape(2, *influence.shape[:-1])
     with np.errstate(all="ignore"):
         return point, point - below, point + above
 

@@ -82,7 +82,7 @@ class OnDisk:
 
 
 @dataclass(frozen=True)
-class Numbers:
+class NumberRows:
     """Rows of numbers, in memory or in a file, of which only the row numbers were joined."""
 
     entries: Joined
@@ -129,17 +129,18 @@ def join_numbers(
     log: Table, other: Table, on: Sequence[str], columns: Sequence[str], scratch: Path
 ) -> Joined:
     """For any number of columns. DuckDB's memory would grow with them, so it gets the keys only."""
-    blocks = (batch.matrix(columns) for batch in other.in_one_currency(columns))
     stored: Floats | Path
     if other.rows * len(other.columns) <= MEMORY_CELLS:
-        stored = np.ascontiguousarray(np.concatenate(list(blocks)))
+        stored = np.empty((other.rows, len(columns)))
+        for batch in other.in_one_currency(columns):
+            stored[batch.rows] = batch.matrix(columns)
     else:
         stored = scratch_file(scratch, ".numbers")
         with spilling(scratch), stored.open("wb") as numbers:
-            numbers.writelines(block.tobytes() for block in blocks)
+            numbers.writelines(b.matrix(columns).tobytes() for b in other.in_one_currency(columns))
     keys = replace(other, columns=[other.require(column) for column in on])
     entries = join(log, keys, on, lambda batch: pd.DataFrame({"entry": batch.rows}), scratch)
-    return Numbers(entries, stored, len(columns))
+    return NumberRows(entries, stored, len(columns))
 
 
 def key_of(batch: Batch, columns: Sequence[str]) -> Keys:

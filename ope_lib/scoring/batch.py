@@ -212,10 +212,10 @@ class ScoredBatch:
     def split(self, codes: Ints, count: int, groups: int | None = None) -> SumBy:
         groups = groups or self.coarse
         return SumBy(
-            codes * groups + self.once(self.folded, groups), (count, groups), self.row_weight
+            codes * groups + self.once(self.coarser, groups), (count, groups), self.row_weight
         )
 
-    def folded(self, groups: int) -> Ints:
+    def coarser(self, groups: int) -> Ints:
         """Each row's bucket, where there are only so many."""
         return self.bucket % groups if groups & (groups - 1) else self.bucket & (groups - 1)
 

@@ -142,11 +142,13 @@ def _blocks(
     for served, predict in predictors:
         for rows in by_length(lengths, np.arange(len(logged)) if served is None else served):
             alike = rows[kinds[rows].argsort(kind="stable")]
+            # The first row of each run of equal ones, which alone is predicted.
             opens, longest = np.diff(kinds[alike], prepend=-1) > 0, lengths[rows].max()
             # Scoring all actions at once costs far less per action than scoring chosen ones.
             whole = (shared.sum() + 4 * longest) * len(rows) >= len(support) * opens.sum()
             rows, opens = (alike, opens) if whole else (rows, np.ones_like(opens))
             menu, kind = shared | whole, opens.cumsum()
+            # Blocks are cut where the values that they would hold reach the limit.
             cost = np.cumsum(np.where(opens, menu.sum(), widest) + longest) // BLOCK_VALUES
             for start, end in pairwise([0, *np.flatnonzero(np.diff(cost)) + 1, len(rows)]):
                 some, own = rows[start:end], dict[str | None, Ints]()
