@@ -16,7 +16,7 @@ from ope_lib.models.composite import Constant
 from ope_lib.models.crossfit.training import Training
 from ope_lib.models.examples import Examples, RewardModel
 from ope_lib.models.reward import fit_reward_model
-from ope_lib.models.stack.refinement import Refinement, fit_refinement
+from ope_lib.models.stack.refinement import Refinement, fit_refinements
 from ope_lib.models.stack.stacking import fit_stack
 from ope_lib.study import Study
 
@@ -90,11 +90,8 @@ class TrainingFold:
 
     def _with_refinements(self, examples: Examples, metric: str) -> Nuisances:
         stacked = fit_stack(examples, self.study.seed)
-        found = {
-            name: fit_refinement(stacked, examples, self["probability", name], self._propensity)
-            for name in self.refined
-        }
-        kept = {name: each for name, each in found.items() if each}
+        candidates = ((name, self["probability", name]) for name in self.refined)
+        kept = fit_refinements(stacked, examples, candidates, self._propensity)
         return {("reward", metric): stacked.model, ("refinements", metric): kept}
 
     def _focused(self, examples: Examples, policy: str) -> Examples:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import logit, xlogy
+from scipy.special import entr, logit
 
 from ope_lib.arrays import Floats, Ints
 from ope_lib.models.additive.glm import sigmoid
@@ -40,14 +40,15 @@ class Correction:
 
 
 def fit_correction(
-    offset: Floats, signals: Floats, share: Floats, weight: Floats, group: Ints
+    offset: Floats, signals: Floats, share: Floats, weight: Floats, group: Ints, wanted: float = 0
 ) -> Correction:
     """Quasi-binomial, with a standard normal prior on each coefficient.
 
-    What chance would remove is Takeuchi's trace, with each unit's rows summed first.
+    What chance would remove is Takeuchi's trace, with each unit's rows summed first. If the
+    first step promises far less than the `wanted` gain, none is taken.
     """
-    centre = np.average(signals, axis=0, weights=weight)
-    design = np.column_stack([np.ones(len(share)), signals - centre])
+    centre = weight @ signals / weight.sum()
+    design = np.array([np.ones(len(share)), *(signals - centre).T]).T
     weight = weight * weight.sum() / (weight @ weight)  # they sum to the effective sample size
     rate = np.average(share, weights=weight)
     dispersion = np.average((share - rate) ** 2, weights=weight) / (rate * (1 - rate) + EDGE)
@@ -55,17 +56,20 @@ def fit_correction(
 
     def loss(coefficients: Floats) -> float:
         score = offset + design @ coefficients
-        misfit = weight @ (np.logaddexp(0, score) - share * score)
+        misfit = weight @ (np.maximum(score, 0) + np.log1p(np.exp(-abs(score))) - share * score)
         return float(2 * misfit + coefficients @ coefficients)
 
     coefficients = np.zeros(design.shape[1])
     first = least = loss(coefficients)
-    for _ in range(MOST_STEPS):
+    mixed = (share > 0) & (share < 1)
+    floor = 2 * weight[mixed] @ (entr(share[mixed]) + entr(1 - share[mixed]))
+    for taken in range(MOST_STEPS):
         mean = sigmoid(offset + design @ coefficients)
         curvature = design.T * (weight * mean * (1 - mean)) @ design + np.eye(len(coefficients))
         gradients = design.T * (weight * (share - mean))
         step = np.linalg.solve(curvature, gradients.sum(1) - coefficients)
-        if np.abs(step).max() < 1e-3:
+        hopeless = not taken and step @ curvature @ step < wanted / 3 * (first - floor)
+        if hopeless or np.abs(step).max() < 1e-3:
             break
         while (tried := loss(coefficients + step)) > least:
             step /= 2
@@ -73,7 +77,6 @@ def fit_correction(
 
     by_unit = np.array([np.bincount(group, gradient) for gradient in gradients])
     chance = np.trace(np.linalg.solve(curvature, by_unit @ by_unit.T))
-    floor = -2 * weight @ (xlogy(share, share) + xlogy(1 - share, 1 - share))
     removed = first - least
     return Correction(
         coefficients[0] - centre @ coefficients[1:],

@@ -6,6 +6,7 @@ by their importance weight, which puts the fit where the candidate plays (Farajt
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
@@ -14,7 +15,7 @@ from ope_lib.arrays import Floats
 from ope_lib.models.examples import Examples
 from ope_lib.models.stack.logistic import Correction, Link, fit_correction
 from ope_lib.models.stack.stacking import HELD_ROWS, Forecast, Stacked, tried
-from ope_lib.models.subsampling import relative_weights, thinned
+from ope_lib.models.subsampling import thinned
 
 FEWEST_EFFECTIVE_ROWS = 8
 LEAST_GAIN, LEAST_EVIDENCE = 0.01, 1.5
@@ -39,30 +40,48 @@ class Refinement:
         return self.link.reward(score + np.tensordot(self.slopes[2:], forecast.signals, 1))
 
 
-def fit_refinement(
+def fit_refinements(
+    stacked: Stacked,
+    examples: Examples,
+    candidates: Iterable[tuple[str, Floats]],
+    propensity: Floats,
+) -> dict[str, Refinement]:
+    """For those that it would help. Each has its probability of the logged action in each of
+    `examples`, or NaN where it was not asked."""
+    found, last = {}, np.empty(0, np.int64)
+    for name, probability in candidates:
+        if stacked.model.kernels is None:  # the rows of a sweep's candidates are forecast once
+            played = np.flatnonzero(probability > 0)
+            if not np.array_equal(played, last):
+                stacked = tried(stacked.model, examples, played[thinned(len(played), HELD_ROWS)])
+            last = played
+        if refinement := _fit(stacked, examples, probability, propensity):
+            found[name] = refinement
+    return found
+
+
+def _fit(
     stacked: Stacked, examples: Examples, probability: Floats, propensity: Floats
 ) -> Refinement | None:
-    """None where it would not help. The arrays are of the logged action in each of `examples`;
-    `probability` is NaN where the candidate was not asked."""
-    if in_sample := stacked.model.kernels is None:
-        played = np.flatnonzero(probability > 0)
-        stacked = tried(stacked.model, examples, played[thinned(len(played), HELD_ROWS)])
+    in_sample = stacked.model.kernels is None
     rows, link = stacked.rows, stacked.model.link
     if not len(rows):
         return None
     probability = np.nan_to_num(probability[rows])
-    weight = relative_weights(examples.where(rows)) * probability / propensity[rows]
+    weight = (
+        probability / propensity[rows] * (1 if examples.weight is None else examples.weight[rows])
+    )
     if weight.sum() ** 2 <= FEWEST_EFFECTIVE_ROWS * (weight @ weight):
         return None
     shared, share = link.log_odds(stacked.forecast.reward), link.share(examples.reward[rows])
-    if in_sample and _settled(stacked.forecast.reward, probability, examples.reward[rows], weight):
-        return None
-    signals = np.column_stack([shared, _log_odds(probability), *stacked.forecast.signals])
+    signals = np.array([shared, _log_odds(probability), *stacked.forecast.signals]).T
 
     def fit(trust: float, spreads: list[float]) -> tuple[Refinement, Correction]:
         level = (1 - trust) * np.average(shared, weights=weight)
         offset, group = level + trust * shared, examples.group[rows]
-        found = fit_correction(offset, signals * spreads, share, weight, group)
+        found = fit_correction(
+            offset, signals * spreads, share, weight, group, in_sample * LEAST_GAIN
+        )
         slopes = found.slopes * spreads
         slopes[0] += trust
         return Refinement(link, level + found.intercept, slopes), found
@@ -74,14 +93,6 @@ def fit_refinement(
     if refinement.slopes[0] > 1:
         refinement, found = fit(1, [0, 1, 0])
     return refinement if found.gain > LEAST_GAIN and found.evidence > LEAST_EVIDENCE else None
-
-
-def _settled(forecast: Floats, probability: Floats, reward: Floats, weight: Floats) -> bool:
-    """With nothing to tell the rows apart, only the level could move, and it is nearly right."""
-    if np.ptp(forecast) or np.ptp(probability):
-        return False
-    error = reward - forecast
-    return bool((weight @ error) ** 2 < LEAST_GAIN / 2 * weight.sum() * (weight @ error**2))
 
 
 def _log_odds(probability: Floats) -> Floats:
