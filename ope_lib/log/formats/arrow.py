@@ -36,12 +36,17 @@ def flat_schema(schema: pa.Schema) -> pa.Schema:
 
 def in_one_piece(tables: Iterable[pa.Table]) -> pa.Table:
     """Together, they may have more categories than the codes of one can count."""
-    schema = (whole := pa.concat_tables(tables)).schema
-    for place, field in enumerate(schema):
-        if pa.types.is_dictionary(kind := field.type):
-            wide = pa.dictionary(pa.int32(), kind.value_type, kind.ordered)
-            schema = schema.set(place, field.with_type(wide))
+    whole = pa.concat_tables(tables)
+    schema = pa.schema(field.with_type(_widened(field.type)) for field in whole.schema)
     return whole.cast(schema).combine_chunks()
+
+
+def _widened(kind: pa.DataType) -> pa.DataType:
+    if pa.types.is_dictionary(kind):
+        return pa.dictionary(pa.int32(), kind.value_type, kind.ordered)
+    if pa.types.is_list(kind) and pa.types.is_dictionary(kind.value_type):
+        return pa.list_(_widened(kind.value_type))
+    return kind
 
 
 def column_names(header: Iterable[object], name: str) -> list[str]:

@@ -82,10 +82,11 @@ def read_parquet(source: Source, study: Study, scratch: Path) -> Table:
             first, start, rows = end, start + rows, 0
     small = sum(group.total_byte_size for group in groups) < _SMALL_BYTES
     if small and 0 < start < min(_SMALL_ROWS, batch_rows(len(stored_as))) and not outside.any():
-        with _open(source) as stream:
+        # A column that Arrow cannot read whole may be one that the study never asks for.
+        with _open(source) as stream, suppress(pa.ArrowInvalid):
             read = _read(stream, footer, range(len(groups)), list(stored_as.values()), start)
             cells = in_one_piece(read).rename_columns(list(stored_as))
-        parts = [Chunk.write(cells, np.arange(1, start + 1), f"{source.name}, row", scratch)]
+            parts = [Chunk.write(cells, np.arange(1, start + 1), f"{source.name}, row", scratch)]
     text = text_columns(footer.schema.to_arrow_schema())
     return with_decimal_mark(replace(table, parts=parts), text, study)
 

@@ -227,7 +227,8 @@ def test_a_window_of_hours_reads_only_the_hours_near_it(read, zone):
 def test_small_parquet_files_share_a_part_and_keep_their_rows(read):
     for number in range(3):
         names = pd.Categorical([f"{number} {n}" for n in range(100)])
-        pd.DataFrame({"action": names}).to_parquet(f"{number}.parquet")
+        tags = pa.ListArray.from_arrays(range(101), pa.array(names))
+        pq.write_table(pa.table({"action": names, "tags": tags}), f"{number}.parquet")
     log = read("*.parquet")
     assert (len(log.parts), len(set(log.labels("action")))) == (1, 300)
     assert log.locate(101) == "1.parquet, row 2"

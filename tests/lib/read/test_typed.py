@@ -60,7 +60,9 @@ def test_row_groups_become_small_parts_that_threads_can_read(read):
 def test_row_groups_may_have_more_categories_than_the_codes_of_one_can_count(read):
     names = [[f"{group} {n % 100}" for n in range(4000)] for group in range(4)]
     tables = [pa.table({"action": pd.Categorical(n), "reward": np.arange(4000.0)}) for n in names]
-    pq.write_table(pa.concat_tables(tables), "log.parquet", row_group_size=4000)
+    tags = (pa.ListArray.from_arrays(range(4001), table["action"].chunk(0)) for table in tables)
+    table = pa.concat_tables(tables).append_column("tags", pa.chunked_array(tags))
+    pq.write_table(table, "log.parquet", row_group_size=4000)
     assert read("log.parquet").labels("action") == np.ravel(names).tolist()
 
 
