@@ -7,16 +7,18 @@ from typing import Self
 
 import numpy as np
 
-from ope_lib.arrays import Floats
+from ope_lib.arrays import Floats, Ints
 from ope_lib.audit.diagnostic import (
     Diagnostic,
     found,
     passed,
 )
+from ope_lib.models.crossfit.sample import Sample
 from ope_lib.models.crossfit.training import Training
 from ope_lib.result_fields import Check, Interval
 from ope_lib.scoring.batch import Scorer
 from ope_lib.scoring.totals import Case
+from ope_lib.study import Study
 
 NAME = "no outcome among the features"
 REMEDY = (
@@ -41,22 +43,29 @@ class Leaks(Diagnostic):
         study, sample, encoder = training.checked.study, training.sample, training.design.context
         if sample is None or training.examples is None or not study.features:
             return None
-        leaks, step = {}, -(-len(sample) // _ROWS)
-        context = training.examples.context.values[::step, -len(encoder.names) :]
+        rows, outcomes = cls.outcomes(sample, study)
+        leaks, step = {}, len(rows) // (_ROWS + 1) + 1
+        context = training.examples.context.values[rows[::step], -len(encoder.names) :]
         suspects = set(study.features) - set(study.known_before)
         for values, column, levels in zip(context.T, encoder.columns, encoder.levels, strict=True):
             if column not in suspects or len(values) < _FEWEST_ROWS:
                 continue
             bins = _bins(values, levels)
-            for metric in study.row_metrics:
-                known = ~np.isnan(reward := sample.arrays["reward", metric][::step])
+            for name, outcome in outcomes.items():
+                known = ~np.isnan(reward := outcome[::step])
                 if known.any() and (how := _gives_away(values[known], bins[known], reward[known])):
                     message = (
-                        f"The feature {column!r} {how} {metric!r}, so it looks like an outcome, "
+                        f"The feature {column!r} {how} {name}, so it looks like an outcome, "
                         "which pulls every estimate towards production's value."
                     )
-                    leaks[column, metric] = found(NAME, True, message, REMEDY, column)
+                    leaks[column, name] = found(NAME, True, message, REMEDY, column)
         return cls(list(leaks.values()))
+
+    @staticmethod
+    def outcomes(sample: Sample, study: Study) -> tuple[Ints, dict[str, Floats]]:
+        """Rows of the sample, and what their features must not give away."""
+        rewards = {repr(metric): sample.arrays["reward", metric] for metric in study.row_metrics}
+        return np.arange(len(sample)), rewards
 
     def checks(self, case: Case, lift: Interval) -> list[Check]:
         return self.leaks or [passed(NAME, "No feature gives a reward away.")]

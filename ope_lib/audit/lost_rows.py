@@ -56,7 +56,7 @@ class LostRows(Diagnostic):
     @classmethod
     def of_log(cls, scorer: Scorer, log: Job) -> Self | None:
         checked = scorer.checked
-        if checked.schema.groups or not (checked.profile.lost or checked.profile.gaps):
+        if not (checked.profile.lost or checked.profile.gaps):
             return None
         lost = np.concatenate([np.empty(0, np.int64), *checked.profile.lost])
         repeats = np.setdiff1d(checked.schema.dropped, lost)  # whose first copy is still there
@@ -79,7 +79,10 @@ class LostRows(Diagnostic):
             yield passed(NAME, "The rows that were dropped do not follow the candidate's actions.")
             return
         span, mean = checked.profile.rewards[case.metric], case[Production].value.value
-        bias = abs(excess) / counts.total * max(span.high - mean, mean - span.low)
+        steps = counts.total / counts.decisions  # a lost row takes its whole episode along
+        bias = (
+            abs(excess) / counts.decisions * max(steps * span.high - mean, mean - steps * span.low)
+        )
         share = lost.rows / np.maximum(lost.rows + counts.by_action, 1)
         worst = np.argmax(lost.rows - lost.rows.sum() * kept)
         others = np.delete(lost.rows, worst).sum() / max(

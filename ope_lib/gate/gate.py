@@ -9,13 +9,14 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from ope_lib.arrays import Ints
 from ope_lib.errors import listing
 from ope_lib.gate.metric_checks import metric_checks
 from ope_lib.gate.mismatch import action_checks
 from ope_lib.gate.profile import LogProfile, profile_log
 from ope_lib.gate.reward_events import YOUNG, sum_events
 from ope_lib.gate.reward_file import unmatched_rewards
-from ope_lib.gate.rule import Rule, Validator, suite_of
+from ope_lib.gate.rule import Rule, Validator, must, suite_of
 from ope_lib.gate.time_range import time_range
 from ope_lib.gate.unit_search import find_unit
 from ope_lib.gate.units import count_units, unit_notes
@@ -97,7 +98,12 @@ class Inspection:
     ) -> Checked:
         study, log, result = schema.study, self.log, self.result
         result.gate.suite = suite_of(study.name, self._columns, rules)
-        profile = profile_log("Checking", schema, inputs, rules, self.validator, log.placed_parts)
+        check = partial(profile_log, "Checking", schema, inputs)
+        profile = check(rules, self.validator, log.placed_parts)
+        if schema.groups and profile.dropped:
+            rule, spoiled = _whole_episodes(schema, log, np.concatenate(profile.dropped))
+            whole = check(rules := [*rules, rule], self.validator, log.placed_parts)
+            profile = replace(whole, lost=profile.lost, spoiled=spoiled)
         _count_rows(result.rows, log, profile, study)
         result.time = time_range(profile, study)
         rule_checks = [_rule_check(rule, profile, log, study) for rule in rules]
@@ -148,6 +154,18 @@ def record_checks(result: Result, checks: list[Check]) -> None:
     if result.gate.failures:
         result.gate.passed, result.rows.used = False, 0
         raise GateError(result)
+
+
+def _whole_episodes(schema: Schema, log: Table, bad: Ints) -> tuple[Rule, int]:
+    """A rule that drops every episode with a `bad` row, and how many those are."""
+    batches, column = schema.decisions(log.placed_parts), schema.study.group
+    keys = np.unique(np.concatenate([rows.group_keys[rows.among(bad)] for rows in batches]))
+    demand = (
+        f"Column {column!r} must name none of the {counted(len(keys), 'episode')} with a bad row"
+    )
+    remedy = "Mend the bad rows: the weights of a step need every step before it."
+    rule = must("episodes whole", demand, remedy, lambda r: ~np.isin(r.group_keys, keys), column)
+    return rule, len(keys)
 
 
 def _rows_check(profile: LogProfile, study: Study, log: Table) -> Check:

@@ -68,6 +68,7 @@ class LogProfile:
     loggers: dict[str, float] = field(default_factory=dict)  # the rows that each logged
     places: set[float] = field(default_factory=set)  # that rows have in their slates
     groups: int = 0  # slates or episodes
+    spoiled: int = 0  # more of them, dropped for a bad row
     rank: Span = Span(0, 0)  # of a row in its group, from 0
 
     @property
@@ -145,7 +146,7 @@ def _profile(
 ) -> LogProfile:
     found = LogProfile(len(rows), currencies=rows.batch.currencies)
     bad, repeated = np.zeros((2, len(rows)), bool)
-    unrewarded = rows.study.drop_invalid and _serve_no_metric(rows)
+    unrewarded = rows.study.drop_invalid and (bool(rows.schema.groups) | _serve_no_metric(rows))
     for rule, column in zip(rules, values, strict=True):
         if (broken := rule.broken(column)).any():
             remedy = rule.remedy if isinstance(rule.remedy, str) else rule.remedy(rows)

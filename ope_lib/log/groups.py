@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from ope_lib.arrays import Bools, Floats, Ints
+from ope_lib.arrays import Bools, Floats, Ints, Keys
 from ope_lib.kernels import compiled
 from ope_lib.log.join import Joined, OnDisk
 from ope_lib.log.kinds import Clock
@@ -43,13 +43,17 @@ def group_rows(log: Table, columns: Sequence[str | None], clock: Clock, scratch:
     A row gets its group's `key`, `time` and `unit`; its own `place`, and its `rank` from 0; and
     whether it `opens` the group. `stride` is how far its place lies past the one before: 1, unless
     one is repeated or missing. Places count from 0 if any in the log does, and otherwise from 1.
+    A `stranger` names another unit than its group's. Where there are times, `age` is the row's
+    less its group's, `remaining` is the log's latest less its group's, and a row is `early` if
+    its time is before that of the place before.
     """
-    group, place, unit = columns
+    (group, place, unit), latest = columns, -np.inf
     from_zero = place and any((b.numbers(place) == 0).any() for b in log.batches([place]))
 
     def own(batch: Batch) -> Columns:
+        nonlocal latest
         time = clock.seconds(batch.frame[clock.column]) if clock.column else np.zeros(len(batch))
-        key = to_keys(batch.frame[group])
+        key, latest = to_keys(batch.frame[group]), np.fmax.reduce(time, initial=latest)
         return {
             "row": batch.rows,
             "key": key,
@@ -62,9 +66,19 @@ def group_rows(log: Table, columns: Sequence[str | None], clock: Clock, scratch:
         starts, member, time = np.flatnonzero(opens), opens.cumsum() - 1, rows["time"]
         with np.errstate(invalid="ignore"):
             stride = rows["place"] - np.where(opens, -bool(from_zero), np.roll(rows["place"], 1))
+        if clock.column:
+            first = np.where(np.isnan(time), time, np.fmin.reduceat(time, starts)[member])
+            early = ~opens & (time < np.roll(time, 1)) & (stride > 0)
+            rows |= {
+                "time": first,
+                "age": time - first,
+                "remaining": latest - first,
+                "early": early,
+            }
+        named = np.maximum.reduceat(rows["unit"], starts)[member]  # one may sign in halfway
         return rows | {
-            "time": np.where(np.isnan(time), time, np.fmin.reduceat(time, starts)[member]),
-            "unit": np.maximum.reduceat(rows["unit"], starts)[member],  # one may sign in halfway
+            "unit": named,
+            "stranger": (rows["unit"] != named) & (rows["unit"] != 0),
             "opens": opens,
             "rank": np.arange(len(opens)) - starts[member],
             "stride": stride,
@@ -87,8 +101,7 @@ def by_group(
     """
 
     def computed(rows: Columns) -> pd.DataFrame:
-        opens = np.diff(rows["key"], prepend=~rows["key"][:1]) != 0
-        return pd.DataFrame(compute(rows, opens), copy=False)
+        return pd.DataFrame(compute(rows, _opens(rows["key"])), copy=False)
 
     if values > MEMORY_CELLS:
         with database(scratch, rows=map(pd.DataFrame, parts)) as connection:
@@ -98,14 +111,17 @@ def by_group(
             return OnDisk.from_query("FROM found", scratch, found=whole)
     held = list(parts)
     rows = {name: np.concatenate([part.pop(name) for part in held]) for name in list(held[0])}
-    group = pd.factorize(rows["key"])[0]
-    onward, place = np.diff(group), rows["place"]
-    if not ((onward > 0) | ((onward == 0) & (place[1:] >= place[:-1]))).all():
-        order = np.lexsort((place, group))
+    key, place, opens = rows["key"], rows["place"], _opens(rows["key"])
+    if not ((opens[1:] | (place[1:] >= place[:-1])).all() and np.diff(np.sort(key[opens])).all()):
+        order = np.lexsort((place, pd.factorize(key)[0]))
         rows = {name: rows.pop(name)[order] for name in list(rows)}
     found = computed(rows)
     found = found if found["row"].is_monotonic_increasing else found.sort_values("row")
     return _ByRow(found.pop("row").to_numpy(), found)
+
+
+def _opens(keys: Keys) -> Bools:
+    return np.append(np.ones(len(keys[:1]), bool), keys[1:] != keys[:-1])
 
 
 def columns_in(frame: pd.DataFrame) -> Columns:

@@ -203,7 +203,7 @@ def _drawn_by_unit(arm: Arm) -> bool:
     excess = weights.by_bucket - counts.by_bucket
     alone = weights.squares - 2 * weights.total + counts.total
     schema = arm.case.scorer.checked.schema
-    has_units = schema.unit_name is not None and not schema.study.episode  # whose weights multiply
+    has_units = schema.unit_name is not None and not schema.groups  # whose weights multiply
     return has_units and bool(excess @ excess > SHARED_DRAW * alone)
 
 

@@ -64,6 +64,8 @@ def choose_estimators(
                 f"Candidate {policy!r} gives only the logged action's probability, which is too "
                 f"little for {name}. Decide by {setting.default_estimator(study, True)}."
             )
+    if study.predictions is not None and len(policies) > 1:
+        reported.pop("fqe", None)  # a given Q is at most one candidate's, and nothing corrects this
     return Estimators(reported, {policy: reported[name] for policy, name in deciding.items()})
 
 

@@ -18,7 +18,7 @@ from ope_lib.study import Study
 
 
 class Grouped(Setting):
-    refuses: ClassVar[Sequence[str]] = "trials", "drop_invalid", "loggers", "embedding"
+    refuses: ClassVar[Sequence[str]] = "trials", "loggers", "embedding"
 
     @classmethod
     def check_options(cls, study: Study, stated_propensity: Stated) -> None:

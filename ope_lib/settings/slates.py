@@ -39,6 +39,7 @@ _ADDITIVE = "It assumes that slots were drawn independently, and that their effe
 
 class Slates(Grouped):
     name, option, grouping = "slates", "slate", ("slate", "position")
+    refuses = (*Grouped.refuses, "drop_invalid")  # a slot that was lost leaves no trace
     skips = PredictionBalance, ActionGains
     notes = ("Values are per slate: the rewards of its slots are summed.",)
     # "plain" is the product of all the slots' weights, "prefix" that up to the row's own "slot",

@@ -1,6 +1,7 @@
 """Decisions in sequence: the formulas, the gate, the audit and fitted Q."""
 
 import json
+import re
 
 import numpy as np
 import pandas as pd
@@ -135,7 +136,7 @@ def test_equal_times_leave_the_order_open():
         ({"episode": None}, "no meaning without 'episode'"),
         ({"estimator": "fqe"}, "fqe cannot decide"),
         ({"estimator": "snips"}, "snips is not for episodes"),
-        ({"drop_invalid": True}, "not for episodes"),
+        ({"drop_invalid": True, "step": None, "time": "step"}, "needs --step"),
         ({"metrics": {"slow": "quantile(reward, 0.9)"}, "predictions": None}, "not for episodes"),
     ],
 )
@@ -227,6 +228,78 @@ def test_a_window_takes_the_episodes_that_start_in_it(tmp_path):
     assert (result.policy().value.point, result.rows.used) == (30, 3)
     result = nights.run(nights.write_study(tmp_path, **options), 0)
     assert (result.policy().value.point, result.rows.used) == (pytest.approx(30), 72)
+
+
+def test_steps_follow_the_time_and_stay_with_one_unit():
+    log = by_hand().assign(at=["2026-03-02", "2026-03-02", "2026-03-01", "2026-02-01"])
+    (failure,) = ope_lib.validate(log, time="at", **STEPS).gate.failures
+    assert (failure.name, failure.rows) == ("steps in time order", 1)
+    assert ope_lib.validate(log.assign(user_id=[None, "a", "a", "b"]), **STEPS).gate.passed
+    (failure,) = ope_lib.validate(log.assign(user_id=[None, "a", "b", "b"]), **STEPS).gate.failures
+    assert (failure.name, failure.rows) == ("one unit to an episode", 1)
+
+
+def test_a_shared_q_gives_no_fqe_and_leaves_dr_as_it_was():
+    found = run(by_hand(), discount=0.5, policies={"new": "uniform", "b": "always:B"}).policy("new")
+    assert "fqe" not in found.estimates and found.value.point == pytest.approx(2.25)
+
+
+def debts(episodes):
+    """Action 1 gains 1 now and costs 1.5 ten days on, so always taking it has a lift of −0.25."""
+    log = coin_tosses(episodes, 2).assign(q_0=0.0, q_1=0.0)
+    log["reward"] = np.where(log.step, -1.5 * log.action.shift(), log.action)
+    days = log.episode / episodes * 20 + log.step * 10
+    return log.assign(time=pd.Timestamp("2026-03-01") + pd.to_timedelta(days, "D"))
+
+
+@pytest.mark.parametrize("disk", [False, True])
+def test_episodes_that_the_logs_end_cut_off_give_no_verdict(disk, monkeypatch):
+    if disk:
+        on_disk(monkeypatch)
+    log, options = debts(4000), {"policies": {"new": "always:1"}, "time": "time"}
+    whole = run(log, **options).policy()
+    assert whole.verdict == "worse" and all(check.status == "pass" for check in whole.audit)
+    log = log[log.time < "2026-03-21"]
+    cut = run(log, **options).policy()
+    assert cut.lift.point > 0 and failures(cut) == {"episodes finished"}
+    share = int(re.search(r"(\d+)% of the steps", cut.reasons[0])[1])
+    assert share == pytest.approx(25, abs=2)  # durations are binned to 4%
+    early = run(log, end="2026-03-11", **options).policy()
+    assert early.verdict == "worse" and early.lift.low < -0.25 < early.lift.high
+
+
+def test_a_bad_row_drops_its_whole_episode():
+    log = coin_tosses(300, 3).assign(cost=1.0)
+    options = {"reward": ["reward", "cost"], "predictions": {"reward": "q_", "cost": "q_"}}
+    clean = run(log[log.episode > 3], **options)
+    log.loc[2, "cost"], log.loc[4, "propensity"] = np.nan, 0
+    result = run(pd.concat([log.drop(7), log.loc[[10]]]), drop_invalid=True, **options)
+    for metric in options["reward"]:
+        assert result.policy("new", metric).value.point == pytest.approx(
+            clean.policy("new", metric).value.point
+        )
+    assert result.rows.used == 888 and result.rows.left_out["failed: episodes whole"] == 8
+    assert any("4 episodes with a bad row" in check.message for check in result.gate.checks)
+
+
+def test_dropping_that_follows_the_action_or_the_length_is_found():
+    log, options = coin_tosses(3000, 2), {"policies": {"new": "always:1"}, "drop_invalid": True}
+    lost = (log.action == 1) & (log.reward < 0.2)
+    found = run(log.assign(reward=log.reward.mask(lost)), **options).policy()
+    assert "rows lost at random" in failures(found)
+    log = coin_tosses(1000, 10).query("step == 0 or episode % 2").reset_index(drop=True)
+    lost = np.random.default_rng(1).random(len(log)) < 0.15
+    found = run(log.assign(reward=log.reward.mask(lost)), drop_invalid=True).policy()
+    assert failures(found) == {"long episodes kept"}
+
+
+@pytest.mark.parametrize(("column", "how"), [("step", "max"), ("reward", "sum"), ("reward", "max")])
+def test_a_summary_of_the_whole_episode_is_no_feature(column, how):
+    log = coin_tosses(200, 4).query("step <= episode % 4").eval("reward = reward > 2")
+    log["summary"] = log.groupby("episode")[column].transform(how)
+    options = {"features": "summary", "predictions": None, "reward_model": "linear", "folds": 2}
+    assert failures(run(log, **options).policy()) == {"no outcome among the features"}
+    assert not failures(run(log, known_before="summary", **options).policy())
 
 
 def test_production_as_its_own_candidate_has_no_lift_among_many_actions():

@@ -51,3 +51,12 @@ def test_weights_multiply_along_each_slate_wherever_its_rows_lie():
     found = ope_lib.evaluate(log, {"a": "always:A"}, estimators="all", **SLATES).policy().estimates
     points = {name: found[name].point for name in ("sips", "iips", "rips", "pseudo-inverse")}
     assert points == pytest.approx({"sips": 240, "iips": 100, "rips": 180, "pseudo-inverse": 150})
+
+
+def test_a_plan_does_not_take_a_slates_weight_for_one_draw_of_its_unit():
+    rng = np.random.default_rng(0)
+    view, slot = np.indices((60, 5)).reshape(2, -1)
+    log = pd.DataFrame({"view": view, "slot": slot, "action": rng.integers(2, size=300)})
+    log = log.assign(propensity=0.5, reward=rng.normal(5, 1, 300), p_0=0.45, p_1=0.55)
+    plan = ope_lib.plan(log, policies={"a": "probs:p_"}, detect="5%", **SLATES)
+    assert plan.notes and not any("drawn once" in note for note in plan.notes)

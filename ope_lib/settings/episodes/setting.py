@@ -14,6 +14,7 @@ from ope_lib.arrays import Bools
 from ope_lib.audit.carry_over import CarryOver
 from ope_lib.audit.events import Events
 from ope_lib.audit.leaks import Leaks
+from ope_lib.audit.lost_rows import LostRows
 from ope_lib.audit.prediction_balance import PredictionBalance
 from ope_lib.audit.weight_tail import WeightTail
 from ope_lib.conclude.breakdowns import ActionGains, Calibration
@@ -35,22 +36,24 @@ from ope_lib.scoring.statistics import Overlap
 from ope_lib.settings.episodes.batch import EpisodeBatch, wdr, wpdis
 from ope_lib.settings.episodes.fitted_q import fit_q_models, transitions
 from ope_lib.settings.episodes.horizon import Horizon
+from ope_lib.settings.episodes.incomplete import CutOff, LostSteps
 from ope_lib.settings.episodes.single_steps import OF_ONE_STEP, FreshDraws, SingleSteps
-from ope_lib.settings.episodes.statistics import EpisodeOverlap, StepNoise
+from ope_lib.settings.episodes.statistics import EpisodeOverlap, Hindsight, StepNoise
 from ope_lib.settings.episodes.trajectories import follow
 from ope_lib.settings.grouped import Grouped, repeats
 from ope_lib.study import Study
 
-_REPLACED = Overlap, Noise, PredictionBalance, *OF_ONE_STEP
+_REPLACED = Overlap, Noise, PredictionBalance, Leaks, LostRows, *OF_ONE_STEP
+_CAUSES = Hindsight, LostSteps, CutOff
 _SYMPTOMS = WeightTail, Events  # of too long a horizon, so they come after it
 
 
 class Episodes(Grouped):
     name, option, grouping = "episodes", "episode", ("episode", "step")
     refuses = (*Grouped.refuses, "slate", "row_weight", "pair_features", "fitting", "horizon")
-    # A state may well give its step's reward away, and carrying over is what episodes are for.
-    skips = (Leaks, CarryOver, ActionGains, Calibration, *_REPLACED, *_SYMPTOMS)
-    adds = EpisodeOverlap, StepNoise, SingleSteps, FreshDraws, Horizon, *_SYMPTOMS
+    # Carrying over is what episodes are for.
+    skips = (CarryOver, ActionGains, Calibration, *_REPLACED, *_SYMPTOMS)
+    adds = EpisodeOverlap, StepNoise, *_CAUSES, SingleSteps, FreshDraws, Horizon, *_SYMPTOMS
     notes = ("Values are per episode: the rewards of its steps are summed, with any discount.",)
     catalogue: ClassVar = {
         "fqe": CATALOGUE["dm"],
@@ -71,24 +74,47 @@ class Episodes(Grouped):
             raise DataError("Episodes need the order of their rows. Name --step, or --time.")
         if study.step and study.step == study.time:
             raise DataError("--step counts whole steps. To order them by time, give --time alone.")
+        if study.drop_invalid and not study.step:
+            raise DataError("--drop-invalid needs --step, to see which episodes have lost a row.")
         super().check_options(study, stated_propensity)
 
     def rules(self, schema: Schema, inputs: Inputs) -> Iterator[Rule]:
         yield from super().rules(schema, inputs)
         episode, step, time = self.study.episode, self.study.step, self.study.time
 
-        def where(rows: Decisions, place: int) -> str:
-            own, group = (shown(rows.cell(column, place)) for column in (step or time, episode))
-            return f"{own} in the episode {group}"
-
-        def rule(name: str, demand: str, remedy: str, broken: Callable[[Decisions], Bools]) -> Rule:
+        def rule(
+            name: str,
+            demand: str,
+            remedy: str,
+            broken: Callable[[Decisions], Bools],
+            column: str | None = step or time,
+        ) -> Rule:
             def holds(rows: Decisions) -> Bools:
                 return np.asarray(~broken(rows) | (rows.group_keys == 0))
 
-            return must(
-                name, f"Column {step or time!r} must {demand}", remedy, holds, step or time, where
-            )
+            def where(rows: Decisions, place: int) -> str:
+                own, group = (shown(rows.cell(each, place)) for each in (column, episode))
+                return f"{own} in the episode {group}"
 
+            return must(name, f"Column {column!r} must {demand}", remedy, holds, column, where)
+
+        if self.study.unit != episode:
+            yield rule(
+                "one unit to an episode",
+                "be the same throughout an episode, or empty",
+                "If units share episode ids, join the two columns into one id. If an episode does "
+                "pass between them, name a wider --unit, or pass --unit none.",
+                lambda rows: rows.group["stranger"].to_numpy(),
+                self.study.unit,
+            )
+        if step and time:
+            yield rule(
+                "steps in time order",
+                "not go back from one step to the next",
+                f"Number the steps in {step!r} from the earliest to the latest.",
+                lambda rows: rows.group["early"].to_numpy(),
+                time,
+            )
         if step:
             yield rule(
                 "steps counted",

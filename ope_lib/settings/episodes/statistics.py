@@ -1,4 +1,4 @@
-"""The shared statistics that differ for episodes. Each is kept under the shared one's name."""
+"""The shared statistics that differ for episodes."""
 
 from __future__ import annotations
 
@@ -8,11 +8,31 @@ from typing import Self, cast
 
 import numpy as np
 
+from ope_lib.arrays import Floats, Ints
+from ope_lib.audit.leaks import Leaks
+from ope_lib.models.crossfit.sample import Sample
 from ope_lib.scoring.batch import Scores
 from ope_lib.scoring.noise import Noise
 from ope_lib.scoring.statistics import Overlap
 from ope_lib.scoring.totals import Key
 from ope_lib.settings.episodes.batch import EpisodeBatch
+from ope_lib.study import Study
+
+
+@dataclass(frozen=True)
+class Hindsight(Leaks):
+    """A state may well give its step's reward away, but the first cannot tell how all will end."""
+
+    @staticmethod
+    def outcomes(sample: Sample, study: Study) -> tuple[Ints, dict[str, Floats]]:
+        if "step" not in sample.arrays:  # no Q is fitted
+            return np.empty(0, np.int64), {}
+        episode = np.unique(sample.arrays["episode"], return_inverse=True)[1]
+        first = np.flatnonzero(sample.arrays["step"] == 0)
+        terms = {f"an episode's {m!r}": sample.arrays["reward", m] for m in study.row_metrics}
+        terms["an episode's length"] = np.ones(len(sample))
+        sums = {name: np.bincount(episode, each).astype(float) for name, each in terms.items()}
+        return first, {name: each[episode[first]] for name, each in sums.items()}
 
 
 @dataclass(frozen=True)
