@@ -19,7 +19,7 @@ from ope_lib.gate.reward_file import unmatched_rewards
 from ope_lib.gate.rule import Rule, Validator, must, suite_of
 from ope_lib.gate.time_range import time_range
 from ope_lib.gate.unit_search import find_unit
-from ope_lib.gate.units import count_units, unit_notes
+from ope_lib.gate.units import count_units, first_units, unit_notes
 from ope_lib.inference.buckets import Buckets
 from ope_lib.log.decisions import Schema
 from ope_lib.log.labels import in_order, label_names
@@ -131,6 +131,8 @@ class Inspection:
             schema, profile = self._in_pieces(schema, profile)
         if (self._asked_unit or "").lower() != "none":
             schema = replace(schema, found_unit=find_unit(schema, inputs, log, profile.used))
+        if schema.groups and schema.found_unit:
+            schema = replace(schema, first_units=first_units(schema, log, self.scratch))
         result.unit = schema.unit_name
         result.notes += unit_notes(schema, self._asked_unit)
         units, buckets = count_units(schema, log.placed_parts, profile.used, self.scratch)

@@ -271,10 +271,11 @@ class _Search:
         return FoundUnit(block=block) if clustered and far.share < near.share / 4 else None
 
     def _keeps_decisions_whole(self, groups: Ints) -> bool:
+        """But for a few, which go by their first row."""
         if not self.draws.schema.groups:
             return True
         one, other = chained(pd.factorize(self.draws.decision)[0])
-        return bool((groups[one] == groups[other]).all())
+        return bool(np.sum(groups[one] == groups[other]) >= WHOLE * len(one))
 
     def _numbers(self, column: str) -> Floats:
         cells = self.draws.frame[column]

@@ -9,13 +9,15 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from ope_lib.arrays import Floats
+from ope_lib.arrays import Bools, Floats
 from ope_lib.errors import DataError
 from ope_lib.gate.keys import key_frames
 from ope_lib.inference.buckets import BUCKETS, Buckets
-from ope_lib.log.decisions import Schema
+from ope_lib.log.decisions import Decisions, Schema
+from ope_lib.log.groups import Columns, by_group
+from ope_lib.log.join import Joined
 from ope_lib.log.spill import database
-from ope_lib.log.table import Job
+from ope_lib.log.table import Job, Table
 
 _HELD_BATCHES = 16  # with more, the keys are counted on disk
 
@@ -26,6 +28,20 @@ def count_units(schema: Schema, parts: Job, rows: int, scratch: Path) -> tuple[i
     if any(each.kind == "users" for each in every):
         buckets = replace(buckets, users=_users(schema, parts, buckets, scratch))
     return count, buckets
+
+
+def first_units(schema: Schema, log: Table, scratch: Path) -> Joined:
+    """A slate or an episode that passes between found units stays whole, in the first."""
+
+    def own(rows: Decisions) -> Columns:
+        place, unit = rows.group["rank"].to_numpy(), rows.unit_keys
+        return {"row": rows.batch.rows, "key": rows.group_keys, "place": place, "unit": unit}
+
+    def first(rows: Columns, opens: Bools) -> Columns:
+        return {"row": rows["row"], "unit": rows["unit"][opens][opens.cumsum() - 1]}
+
+    every = replace(schema, dropped=schema.dropped[:0])  # the audit reads dropped rows too
+    return by_group(map(own, every.decisions(log.placed_parts)), 4 * log.rows, first, scratch)
 
 
 def _users(schema: Schema, parts: Job, buckets: Buckets, scratch: Path) -> Floats:

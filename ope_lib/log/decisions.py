@@ -47,6 +47,7 @@ class Schema:
     open_actions: pd.Index = field(default_factory=lambda: pd.Index([]))  # `uniform` picks these
     eligible_width: int = 0  # the mean length of a list, in the batch where that is greatest
     found_unit: FoundUnit | None = None  # in place of the study's
+    first_units: Joined | None = None  # that unit's key in the first row of each row's group
     only: Callable[[Decisions], Bools] | None = None  # where a part of the log is read
     pieces: Callable[[Decisions, int], Iterator[Decisions]] | None = None  # of rows of counts
 
@@ -260,6 +261,8 @@ class Decisions:
         """A decision that names no unit, as for a visitor who is not signed in, is its own."""
         if (unit := self.schema.found_unit) is None:
             return self.user_keys
+        if self.schema.first_units:
+            return np.asarray(self.schema.first_units.matches(self.batch)[1]["unit"])
         wall = None
         if unit.clock:
             own = Clock(unit.clock, unit.time_format, self.study.timezone)

@@ -234,8 +234,9 @@ def test_steps_follow_the_time_and_stay_with_one_unit():
     log = by_hand().assign(at=["2026-03-02", "2026-03-02", "2026-03-01", "2026-02-01"])
     (failure,) = ope_lib.validate(log, time="at", **STEPS).gate.failures
     assert (failure.name, failure.rows) == ("steps in time order", 1)
-    assert ope_lib.validate(log.assign(user_id=[None, "a", "a", "b"]), **STEPS).gate.passed
-    (failure,) = ope_lib.validate(log.assign(user_id=[None, "a", "b", "b"]), **STEPS).gate.failures
+    log["at"], timed = pd.date_range("2026-03-01", periods=4), {"episode": "episode", "time": "at"}
+    assert ope_lib.validate(log.assign(user_id=[None, "a", "a", "b"]), **timed).gate.passed
+    (failure,) = ope_lib.validate(log.assign(user_id=[None, "a", "b", "b"]), **timed).gate.failures
     assert (failure.name, failure.rows) == ("one unit to an episode", 1)
 
 
@@ -300,6 +301,25 @@ def test_a_summary_of_the_whole_episode_is_no_feature(column, how):
     options = {"features": "summary", "predictions": None, "reward_model": "linear", "folds": 2}
     assert failures(run(log, **options).policy()) == {"no outcome among the features"}
     assert not failures(run(log, known_before="summary", **options).policy())
+
+
+def test_the_quintiles_of_a_segment_are_those_of_the_first_rows():
+    log = coin_tosses(500, 5).eval("spent = episode + 1000 * step")
+    assert [each.rows for each in run(log, segment="spent").policy().segments["spent"]] == [500] * 5
+
+
+@pytest.mark.parametrize("disk", [False, True])
+def test_an_episode_that_leaves_its_found_unit_stays_in_it(disk, monkeypatch):
+    if disk:
+        on_disk(monkeypatch)
+    log, rng = coin_tosses(2000, 2), np.random.default_rng(1)
+    home, draws = log.episode % 100, rng.integers(2, size=(100, 2))
+    log["action"] = draws[home, log.step]
+    log["reward"] += rng.normal(size=100)[home]
+    names = np.array([f"s{name}" for name in rng.permutation(101)])
+    log["store"] = names[np.where((log.episode < 40) & (log.step == 1), 100, home)]
+    result = run(log, policies={"new": "always:1"})
+    assert (result.unit, result.rows.units) == ("store", 100)
 
 
 def test_production_as_its_own_candidate_has_no_lift_among_many_actions():

@@ -26,8 +26,9 @@ from ope_lib.gate.gate import Checked
 from ope_lib.gate.rule import Rule, must, shown
 from ope_lib.limits import MAX_STEPS
 from ope_lib.log.decisions import Decisions, Schema, Stated
-from ope_lib.log.table import Job, Table
+from ope_lib.log.table import Batch, Job, Table
 from ope_lib.models.crossfit.nuisances import Nuisances, TrainingFold
+from ope_lib.models.crossfit.slices import segments_of
 from ope_lib.models.crossfit.training import Training, prepare_training
 from ope_lib.policies.inputs import Inputs
 from ope_lib.scoring.batch import Scorer
@@ -98,12 +99,12 @@ class Episodes(Grouped):
 
             return must(name, f"Column {column!r} must {demand}", remedy, holds, column, where)
 
-        if self.study.unit != episode:
+        if not step and self.study.unit != episode:  # steps would show a shared id
             yield rule(
                 "one unit to an episode",
                 "be the same throughout an episode, or empty",
                 "If units share episode ids, join the two columns into one id. If an episode does "
-                "pass between them, name a wider --unit, or pass --unit none.",
+                "pass between them, number its steps and pass --step.",
                 lambda rows: rows.group["stranger"].to_numpy(),
                 self.study.unit,
             )
@@ -146,9 +147,16 @@ class Episodes(Grouped):
         )
 
     def training(self, checked: Checked, log: Job, action_features: Table | None) -> Training:
-        fitted = set(self.study.row_metrics) - set(checked.inputs.predictions)
-        more = partial(transitions, checked) if fitted else None
-        return prepare_training(checked, log, action_features, more=more)
+        """Segments are cut on the first rows, by which episodes go."""
+        found = prepare_training(checked, log, action_features, more=partial(transitions, checked))
+        if not (sample := found.sample):
+            return found
+        first, ends = sample.arrays["step"] == 0, np.cumsum([*map(len, sample.batches)])
+        batches = [*filter(len, map(Batch.where, sample.batches, np.split(first, ends)))]
+        cut = {
+            name: segments_of(batches, name, sample.bucket[first]) for name in self.study.segment
+        }
+        return replace(found, design=replace(found.design, segments=cut))
 
     def fit(self, fold: TrainingFold) -> Nuisances:
         return fit_q_models(fold)

@@ -25,8 +25,6 @@ class Hindsight(Leaks):
 
     @staticmethod
     def outcomes(sample: Sample, study: Study) -> tuple[Ints, dict[str, Floats]]:
-        if "step" not in sample.arrays:  # no Q is fitted
-            return np.empty(0, np.int64), {}
         episode = np.unique(sample.arrays["episode"], return_inverse=True)[1]
         first = np.flatnonzero(sample.arrays["step"] == 0)
         terms = {f"an episode's {m!r}": sample.arrays["reward", m] for m in study.row_metrics}
