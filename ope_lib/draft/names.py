@@ -26,14 +26,20 @@ ROLES = {
 }
 _WORD = r"(?:.*[_.])?(?:{})s?(?:[_.\d].*)?"
 AN_ID = _WORD.format("id|uuid|guid|key|hash")
-BEFORE = _WORD.format(
-    "age|sex|gender|country|region|city|device|platform|language|tenure|recency|history|prior"
-    "|prev|previous|past|pre|baseline"
+# The word all but ends the name: tenure_days is a context, and tenure_gained may not be.
+BEFORE = (
+    r"(?:.*[_.])?(?:age|sex|gender|country|region|city|device|platform|language|tenure|recency"
+    r"|history)s?(?:_(?:type|group|band|code|name|segment|days|months|years))?[_\d]*"
+    r"|(?:.*[_.])?(?:prior|prev|previous)(?:[_.\d].*)?"
 )
-SERIES = _WORD.format(r"feature|feat|context|[xf]_?\d+")
+SERIES = _WORD.format(r"feat|context|(?:feature|[xf])_?\d+")
 AFTER = _WORD.format(
     "reward|outcome|result|label|target|y|click|clicked|conversion|converted|revenue|profit|spend"
     "|cost|latency|duration|dwell|rating|refund|refunded|churn|churned|success|error|after|post|next"
 )
+# Labels of what a user did, which event logs also call an action.
+RESPONSES = "click(?:ed)?|purchased?|bought|conver(?:ted|sion)|add.?to.?cart"
+# As often what a decision is about, such as the item that is priced.
+THING = ROLES["action"][-1]
 # Labels of an action: the first are sure signs, and the second are seen in features too.
 CONTROLS = r"control|ctrl|hold.?out|placebo|treat(?:ed|ment)?.{0,2}|variant.+", "a|none|no[ _-].+"

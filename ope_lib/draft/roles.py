@@ -19,6 +19,7 @@ from ope_lib.study import Study
 _NEAR = 25  # columns on each side of a possible action, with which it is compared
 _MOST_ARMS = 10  # of an experiment that logs no propensity
 _LEAST_SIGNS, _LEAST_LEAD = 3, 2
+_SHARED = ("events that vary with it", "its place")  # signs that a feature may show as well
 
 
 @dataclass(frozen=True)
@@ -68,7 +69,8 @@ def find_candidates(sample: Sample, roles: dict[str, Choice]) -> dict[str, list[
 
 
 def _action(sample: Sample) -> Choice:
-    if certain := sample.certain("action"):
+    certain = sample.certain("action")
+    if certain and (sample.implied("action") or not _is_response(sample.columns[certain[0]])):
         return Choice(certain[0])
     choices = [c for c in sample.examined if c.is_choice and c not in sample.named["position"]]
     signs = {c: _signs(sample, c) for c in dict.fromkeys(sample.named["action"] + choices)}
@@ -80,11 +82,17 @@ def _action(sample: Sample) -> Choice:
     # An action's name, number and price all tell the same. The price is the worst label.
     alike = [c for c in ranked if c is top or (c.is_fixed_by(top) and top.is_fixed_by(c))]
     best = min(alike, key=lambda column: column.kind == "real")
-    rivals = [c.name for c in ranked if c not in alike and points[top] - points[c] < _LEAST_LEAD]
-    if rivals or points[top] < _LEAST_SIGNS:
+    own = {c: points[c] - sum(signs[c][sign] for sign in _SHARED) for c in ranked}
+    close = (c for c in ranked if points[top] - points[c] < _LEAST_LEAD or own[c] >= own[top])
+    rivals = [c.name for c in close if c not in alike]
+    if rivals or points[top] < _LEAST_SIGNS or own[top] < _LEAST_LEAD:
         return Choice(None, [best.name, *rivals])
     strongest = sorted(signs[best], key=lambda sign: -signs[best][sign])[:2]
     return Choice(best.name, why=", and ".join(s for s in strongest if signs[best][s] > 0))
+
+
+def _is_response(column: Column) -> bool:
+    return bool(column.labels.names.str.fullmatch(names.RESPONSES, case=False).any())
 
 
 def _signs(sample: Sample, column: Column) -> dict[str, int]:
@@ -104,8 +112,10 @@ def _signs(sample: Sample, column: Column) -> dict[str, int]:
     lists = (to_lists(c.cells).flatten().unique().to_pylist() for c in sample.named["eligible"])
     listed = any(set(label_names(eligible)) == set(column.labels.names) for eligible in lists)
     sure, weak = (column.labels.names.str.fullmatch(c, case=False).any() for c in names.CONTROLS)
+    named = column in sample.named["action"] and not _is_response(column)
+    named &= bool(fitting or sample.named["propensity"]) or not column.is_named(names.THING)
     return {
-        "its name": 3 * (column in sample.named["action"]) - 2 * column.is_named(names.BEFORE),
+        "its name": 3 * named - 2 * column.is_named(names.BEFORE),
         "a column of probabilities that fits it": bool(fitting) + 2 * fixed + 3 * linked,
         "columns that its weights balance": min(len(balanced), 3),
         "columns named after its values": 2 * bool(tables) + 3 * bool(loggers),

@@ -203,3 +203,25 @@ def test_the_action_is_the_column_that_the_eligible_lists_hold(tmp_path):
     log = anonymous_log("greedy", ["red", "blue"])[["x3", "x5", "x2"]]
     study, _ = drafted(log.assign(available=log.x5.where(log.x2 < 30, "red|blue")), tmp_path)
     assert (study["action"], study["eligible"]) == ("x5", "available")
+
+
+def test_what_the_user_did_is_not_the_action(tmp_path):
+    log = anonymous_log("greedy", ["red", "blue"])
+    log["action"] = np.where(log.pop("x7"), "click", "ignore")
+    assert drafted(log, tmp_path)[0]["action"] == "x5"
+
+
+@pytest.mark.parametrize("others", [{}, {"x6": 0.5}, {"item_id": np.arange(6000) % 30}])
+def test_an_even_feature_that_moves_the_outcome_is_not_named_the_action(tmp_path, others):
+    random = np.random.default_rng(0)
+    group, mailed = random.random((2, 6000)) < [[0.5], [others.get("x6", 0.3)]]
+    bought = random.random(6000) < 0.1 + 0.2 * group
+    log = {"x1": np.where(group, "m", "f"), "x2": bought * 1, "x3": mailed * 1}
+    assert "action" not in drafted(pd.DataFrame(others | log), tmp_path)[0]
+
+
+def test_an_outcome_is_no_feature_for_a_word_in_its_name(tmp_path):
+    log = anonymous_log("greedy", ["red", "blue"])[["x2", "x5", "x6", "x7", "x8"]]
+    outcomes = ["tenure_days_final", "feature_minutes", "past_due_amount", "pre_order_value"]
+    _, listed = drafted(log.assign(**dict.fromkeys(outcomes, log.x8)), tmp_path)
+    assert listed["features"] == ["x2"]
