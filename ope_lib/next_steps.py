@@ -132,9 +132,8 @@ class _Candidate:
 
 def change(policy: PolicyResult) -> str:
     """In percent, where the baseline has a size."""
-    if policy.relative_lift.point is None:
-        return formatting.point(policy.lift, signed=True)
-    return formatting.percent(policy.relative_lift.point, signed=True)
+    share = formatting.relative(policy.relative_lift)
+    return formatting.point(policy.lift, signed=True) if share == formatting.MISSING else share
 
 
 def _mend(metrics: list[str], policy: PolicyResult, lost: str) -> NextStep:

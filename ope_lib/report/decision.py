@@ -24,6 +24,7 @@ from ope_lib.report.findings import (
     Finding,
     against,
     anchor,
+    baseline_value,
     caveats,
     finding,
     findings,
@@ -33,6 +34,7 @@ from ope_lib.report.findings import (
     pick_lines,
     tally,
     terms,
+    without_luck,
 )
 from ope_lib.result_fields import NextStep, ResultFields
 from ope_lib.words import formatting
@@ -89,19 +91,20 @@ def _listed(title: str, lines: list[str]) -> list[Block]:
 
 def _heading(result: ResultFields, metric: str) -> Cell:
     outcome = result.metrics[metric]
-    baseline = f"{against(result)}: {formatting.point(outcome.baseline)}"
+    baseline = f"{against(result)}: {baseline_value(result, metric)}"
     baseline += " per episode" if result.provenance.study.get("episode") else ""
     return Cell(label(metric), [*filter(None, ["; ".join(terms(outcome))]), baseline])
 
 
 def _standing(result: ResultFields, found: Finding) -> Cell:
-    picked = result.selection if found.name == result.selected else None
-    policy = picked.honest[found.metric] if picked else found.policy
+    policy = (found := without_luck(result, found)).policy
     if not found.trusted:
         return Cell(badge=Badge(found.standing))
     lift = formatting.point(policy.lift, signed=True)
-    lift += "" if policy.relative_lift.point is None else f" ({change(policy)})"
+    lift += "" if policy.relative_lift.low is None else f" ({change(policy)})"
     lines = [formatting.span(policy.lift, signed=True)]
+    if found.outcome.limit is not None:
+        lines.append(f"value {formatting.with_span(policy.value)}")
     if found.standing != "held back":
         return Cell(lift, lines, Badge(found.standing))
     objecting = [quoted(m) for m in result.metrics if objection(result, found.name, m)]
@@ -159,7 +162,7 @@ def _figures(found: Finding) -> list[str]:
         label(found.name),
         found.value,
         formatting.with_span(found.policy.lift, signed=True),
-        formatting.percent(found.policy.relative_lift.point, signed=True),
+        formatting.relative(found.policy.relative_lift),
     ]
 
 

@@ -72,13 +72,12 @@ def _change(found: Finding) -> str:
         f"The estimated lift is {formatting.point(policy.lift, signed=True)}, "
         f"with an interval of {formatting.span(policy.lift, signed=True)}."
     )
-    if relative.point is not None:
-        ends = [formatting.percent(end, signed=True) for end in (relative.low, relative.high)]
-        within = "" if formatting.MISSING in ends else f" ({' to '.join(ends)})"
-        sentence += f" That is {formatting.percent(relative.point, signed=True)}{within}"
-        sentence += (
-            f", from {formatting.point(found.outcome.baseline, like=policy.lift)} to {found.value}."
+    if relative.low is not None:
+        low, share, high = (
+            formatting.percent(each, True) for each in (relative.low, relative.point, relative.high)
         )
+        before = formatting.point(found.outcome.baseline, like=policy.lift)
+        sentence += f" That is {share} ({low} to {high}), from {before} to {found.value}."
     return sentence
 
 

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from ope_lib.guardrails import Guardrail
 from ope_lib.next_steps import INSTRUCTIONS, goals, next_steps
 from ope_lib.redact import public
-from ope_lib.result_fields import Check, MetricResult, PolicyResult, ResultFields
+from ope_lib.result_fields import Check, Interval, MetricResult, PolicyResult, ResultFields
 from ope_lib.words import formatting
 from ope_lib.words.text import counted, label, plain, quoted, some
 
@@ -106,6 +106,19 @@ def finding(result: ResultFields, name: str, metric: str) -> Finding:
     return Finding(name, metric, outcome.policies[name], outcome, against(result))
 
 
+def without_luck(result: ResultFields, found: Finding) -> Finding:
+    """As its next step takes it: the pick is valued without the luck of being picked."""
+    picked = result.selection if found.name == result.selected else None
+    return replace(found, policy=picked.honest[found.metric]) if picked else found
+
+
+def baseline_value(result: ResultFields, metric: str) -> str:
+    """A candidate's is an estimate too, and one that no lift vouches for is not to be quoted."""
+    outcome = result.metrics[metric]
+    vouched = any(policy.verdict != "unreliable" for policy in outcome.policies.values())
+    return formatting.point(outcome.baseline if vouched or result.baseline is None else Interval())
+
+
 def findings(result: ResultFields, metrics: list[str] | None = None) -> list[Finding]:
     """By candidate, then by metric; on the goals unless told otherwise."""
     metrics = goals(result) if metrics is None else metrics
@@ -194,7 +207,8 @@ def summary(result: ResultFields, most: int = 4) -> list[str]:
     steps, lines = list(next_steps(result).items()), pick_lines(result)[:1]
     shown = max(1, most // len(goals(result)))
     for name, step in steps[:shown]:
-        lines += [f"{finding(result, name, metric).brief}." for metric in goals(result)]
+        own = (without_luck(result, finding(result, name, metric)) for metric in goals(result))
+        lines += [f"{found.brief}." for found in own]
         lines += [INSTRUCTIONS[step.kind]] if len(result.metrics) > 1 else []
     if rest := findings(result)[shown * len(goals(result)) :]:
         lines.append(f"The rest: {tally(rest)}.")
@@ -218,14 +232,18 @@ def caveats(result: ResultFields) -> list[str]:
             if kind not in unsaid and (text := shorter.get(reason, reason)) not in said:
                 sharing[text][found.name].append(found.metric)
 
-    def whose(metrics: dict[str, list[str]]) -> str:
-        on = dict.fromkeys(metric for each in metrics.values() for metric in each)
-        everyone = len(metrics) == len(steps) > 1
-        names = "Every candidate" if everyone else some(list(map(quoted, metrics)), 3)
-        where = f" on {', '.join(map(quoted, on))}" if len(on) < len(result.metrics) else ""
-        return names + where
-
-    return [f"{whose(metrics)}: {text}" for text, metrics in sharing.items()]
+    lines = []
+    for text, metrics in sharing.items():
+        alike = defaultdict(list)
+        for name, on in metrics.items():
+            alike[tuple(on)].append(quoted(name))
+        whose = [
+            ("Every candidate" if len(names) == len(steps) > 1 else some(names, 3))
+            + (f" on {', '.join(map(quoted, on))}" if len(on) < len(result.metrics) else "")
+            for on, names in alike.items()
+        ]
+        lines.append(f"{'; '.join(whose)}: {text}")
+    return lines
 
 
 def pick_lines(result: ResultFields) -> list[str]:

@@ -18,6 +18,7 @@ from ope_lib.report.findings import (
     Finding,
     against,
     bad_rows,
+    baseline_value,
     caveats,
     confidence,
     finding,
@@ -29,6 +30,7 @@ from ope_lib.report.findings import (
     pick_lines,
     rows_note,
     time_note,
+    without_luck,
 )
 from ope_lib.report.learned import answer, drawn
 from ope_lib.report.plan import plan_sentences
@@ -127,7 +129,7 @@ def _estimates(result: ResultFields, screen: Screen) -> None:
     in_full = len(findings(result, metrics)) <= MOST_IN_FULL
     for place, metric in enumerate(metrics):
         outcome = result.metrics[metric]
-        baseline = f"{against(result)} is at {formatting.point(outcome.baseline)}"
+        baseline = f"{against(result)} is at {baseline_value(result, metric)}"
         screen.say(
             f"On {metric_title(metric, outcome)}, {baseline}", "bold", gap=in_full and place > 0
         )
@@ -168,8 +170,10 @@ def _by_metrics(result: ResultFields, metrics: list[str], screen: Screen) -> Non
     """A row for each candidate, in as many tables as a terminal's width takes."""
 
     def cell(found: Finding) -> Text:
+        found = without_luck(result, found)
         lift = formatting.with_span(found.policy.lift, signed=True)
         size = change(found.policy) if len(metrics) > 1 else lift
+        size = size if found.outcome.limit is None else f"at {found.value}"
         words = f"{found.standing} {size}" if found.trusted else found.standing
         return Text(words, _STYLES.get(found.standing, ""))
 
@@ -208,19 +212,18 @@ def _table(result: ResultFields, metric: str, screen: Screen) -> Table:
         Column("Candidate", overflow="fold"),
         *(Column(name, justify="right", no_wrap=True) for name in figures),
     )
-    for found in findings(result, [metric]):
+    for found in (without_luck(result, each) for each in findings(result, [metric])):
         policy = found.policy
         cells = [
             found.value,
             formatting.point(policy.lift, signed=True),
             formatting.span(policy.lift, signed=True),
-            formatting.percent(policy.relative_lift.point, signed=True),
+            formatting.relative(policy.relative_lift),
         ]
         if not found.trusted:
             cells = [f"({cells[0]})", f"({cells[1]})", "not to be used", ""]
-        word = found.standing if guardrail else policy.verdict
         table.add_row(
-            Text(word, _STYLES.get(word, "bold")),
+            Text(found.standing, _STYLES.get(found.standing, "bold")),
             screen.text(label(found.name)),
             *(Text(cell, "" if found.trusted else "dim") for cell in cells),
         )

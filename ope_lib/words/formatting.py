@@ -61,6 +61,11 @@ def percent(share: float | None, signed: bool = False) -> str:
     return at_place(100 * share, place, signed) + "%"
 
 
+def relative(share: Interval) -> str:
+    """Without ends, it is a share of a baseline that could be 0, and says nothing."""
+    return percent(None if share.low is None else share.point, signed=True)
+
+
 def whole(count: float | None) -> str:
     return MISSING if count is None else f"{count:,.0f}"
 
