@@ -115,6 +115,7 @@ def run_flow(
         end: Use rows before this time. Leave it out for the one window at the start.
         candidates: One to a box: a name of the study's, or NAME=SPEC, such as even=uniform.
         metrics: One to a box: the study's, a column that it allows, or NAME=EXPRESSION of those.
+            In one of your own more is better, so write a cost as saving=-cost.
         model: The kind of reward model.
         ticket: Set by the gate, to evaluate exactly the data that passed it.
     """

@@ -22,7 +22,7 @@ from ope_lib.history.arrears import untold
 from ope_lib.history.outbox import Alert
 from ope_lib.history.refusals import Refusals
 from ope_lib.history.served import Served
-from ope_lib.history.views import sentence
+from ope_lib.history.views import sentence, step_lines
 from ope_lib.history.wording import without_flags
 from ope_lib.redact import throughout
 from ope_lib.tasks.steps import step
@@ -67,9 +67,11 @@ def refusals_announced(served: Served) -> Iterator[Refusals]:
 
 @step("announce verdicts")
 def announce_verdicts(served: Served) -> None:
-    with untold(served) as changes:
+    with untold(served) as (trend, changes):
         if changes:
             lines = [f"{sentence(now)} Before: {was or 'no verdict'}." for now, was in changes]
+            moved = {now.candidate for now, _ in changes}
+            lines += [line for name, line in step_lines(trend).items() if name in moved]
             shown = {"candidate", "metric", "verdict", "lift"}
             found = [now.model_dump(include=shown) | {"before": was} for now, was in changes]
             events = [("ope.verdict.changed", payload) for payload in found]

@@ -12,7 +12,7 @@ from ope_lib.history.inputs import inputs_of
 from ope_lib.history.records import Record
 from ope_lib.history.served import Served
 from ope_lib.history.store import in_force
-from ope_lib.history.trend import Series, trend_of
+from ope_lib.history.trend import Series, Trend, trend_of
 from ope_lib.history.windows import WEEK, Window
 from ope_lib.pipeline import read, workspace
 
@@ -89,14 +89,15 @@ def _abandoned(record: Record) -> bool:
 
 
 @contextmanager
-def untold(served: Served) -> Iterator[list[tuple[Series, str | None]]]:
+def untold(served: Served) -> Iterator[tuple[Trend, list[tuple[Series, str | None]]]]:
     """Series with the verdict last told of them. They count as told if the block succeeds."""
     path = served.store.root / "told.json"
     with served.store.locked():
-        if under_way(records := served.store.records()):
-            yield []  # the last of them tells, or the verdict could swing to and fro
+        trend = trend_of(served, records := served.store.records())
+        if under_way(records):
+            yield trend, []  # the last of them tells, or the verdict could swing to and fro
             return
-        series = trend_of(served, records).series
         told = json.loads(path.read_bytes()) if path.exists() else {}
-        yield [(each, told.get(each.id)) for each in series if told.get(each.id) != each.verdict]
-        write_atomically(path, json.dumps({each.id: each.verdict for each in series}))
+        now = {each.id: each.verdict for each in trend.series}
+        yield trend, [(e, told.get(e.id)) for e in trend.series if told.get(e.id) != e.verdict]
+        write_atomically(path, json.dumps(now))

@@ -28,6 +28,7 @@ def requested(
 ) -> Study:
     """The study with these in place of its own. What is left empty stays as it is."""
     study = served.study
+    candidates, metrics = _filled(candidates), _filled(metrics)
     named = [each for text in candidates for each in _candidates(served, text)]
     if len(policies := dict(named)) < len(named):
         raise DataError("Two candidates have the same name. Give each its own.")
@@ -37,8 +38,12 @@ def requested(
     if policies and policies != study.policies:
         changes["policies"] = policies
     if metrics and set(metrics) != set(study.metric_names) - set(study.guardrails):
-        changes |= _for_metrics(study, list(metrics))
+        changes |= _for_metrics(study, metrics)
     return _built(study, **changes)
+
+
+def _filled(boxes: Sequence[str]) -> list[str]:
+    return list(dict.fromkeys(filter(None, map(str.strip, boxes))))
 
 
 def _built(study: Study, **changes: Any) -> Study:
@@ -56,8 +61,10 @@ def _for_metrics(study: Study, metrics: list[str]) -> dict[str, Any]:
         name, equals, text = (part.strip() for part in metric.partition("="))
         if metric not in study.metric_names:
             _check_one("metrics", metric, study.metric_names)
-        if equals and name in study.metric_names:
-            raise DataError(f"The study has a metric {name!r} already. Give yours another name.")
+        if equals and not (name and text and name[-1] not in "<>!" and text[0] != "="):
+            raise DataError(f"Write {metric!r} as NAME=EXPRESSION. Guardrails are the study's.")
+        if equals and name in [*study.metric_names, *written]:
+            raise DataError(f"There is a metric {name!r} already. Give yours another name.")
         if equals or metric in study.metrics:
             written[name] = text or study.metrics.get(name, "")
         else:

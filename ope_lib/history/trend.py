@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Literal
 
 import numpy as np
@@ -19,7 +20,19 @@ from ope_lib.history.served import Served
 from ope_lib.history.store import in_force
 from ope_lib.history.windows import Window
 from ope_lib.inference.intervals import simultaneous, widened
-from ope_lib.result_fields import Check, Diagnostics, Interval, PolicyResult, Verdict
+from ope_lib.next_steps import next_steps
+from ope_lib.report.findings import findings
+from ope_lib.result_fields import (
+    Check,
+    Diagnostics,
+    Gate,
+    Interval,
+    MetricResult,
+    NextStep,
+    PolicyResult,
+    ResultFields,
+    Verdict,
+)
 from ope_lib.study import Study
 
 
@@ -47,7 +60,9 @@ class Series(BaseModel):
     lift: Interval
     verdict: Verdict
     reasons: list[str]
-    value: Interval = Interval()  # in the latest window, which a limit is held to
+    value: Interval = Interval()  # in the latest reliable window, which a limit is held to
+    guardrail: bool = False
+    standing: str = ""  # what a guardrail says, or that a gain is held back; or else the verdict
     points: list[Point]
 
 
@@ -58,6 +73,7 @@ class Trend(BaseModel):
     runs: list[Run]
     waiting: list[Run]  # that passed the gate, and have not been evaluated
     series: list[Series]  # those that have a result
+    next_steps: dict[str, NextStep] = {}  # the most promising candidate first
     unsent: list[str] = []  # the subjects of alerts
 
 
@@ -75,12 +91,17 @@ def trend_of(served: Served, records: Sequence[Record]) -> Trend:
         for name in study.contenders:
             if found := _evidence(served, name, metric, shown, unsettled):
                 series.append(_series(served, name, metric, found, accumulates=bool(windows)))
-    if windows:
-        _guard(study, series)
+    steps = _weigh(study, series)
     waiting = [_run(served, record) for record in latest.values() if record.status == "passed"]
     alerts = [alert.subject for alert in unsent(served.store)]
     return Trend(
-        name=study.name, level=study.level, runs=runs, waiting=waiting, series=series, unsent=alerts
+        name=study.name,
+        level=study.level,
+        runs=runs,
+        waiting=waiting,
+        series=series,
+        next_steps=steps,
+        unsent=alerts,
     )
 
 
@@ -184,6 +205,7 @@ def _accumulate(series: Series, evidence: list[Evidence], study: Study, level: f
             every.add(window.totals)
             if window.verdict != "unreliable":
                 trusted.add(window.totals)
+                series.value = window.value
         point.so_far = trusted.lift(level)
         if len(every.windows) > len(trusted.windows):
             point.so_far = widened(point.so_far, every.lift(level))
@@ -263,28 +285,41 @@ def _weight_checks(total: Sum, goal: Goal, lift: Interval, level: float) -> list
     ]
 
 
-def _guard(study: Study, series: list[Series]) -> None:
-    """Apply the guardrails as a single run does. One with no windows yet cannot be judged."""
-    unknown = _outcome(Interval(), Interval(), "unreliable", ["It has no windows yet."])
+def _weigh(study: Study, series: list[Series]) -> dict[str, NextStep]:
+    """Apply the guardrails, and find each candidate's next step, as a single run does."""
     goals = {metric: Goal.of(study, metric, 0) for metric in study.metric_names}
-    for candidate in {each.candidate for each in series}:
-        own = [each for each in series if each.candidate == candidate]
-        found = dict.fromkeys(goals, unknown)
-        found |= {
-            each.metric: _outcome(each.lift, each.value, each.verdict, each.reasons) for each in own
-        }
-        apply_guardrails(found, goals)
-        for each in own:
-            each.verdict, each.reasons = found[each.metric].verdict, found[each.metric].reasons
+    by_case = {(each.candidate, each.metric): each for each in series}
+    level = simultaneous(study.level, len(study.contenders))
+    result = ResultFields(gate=Gate(passed=True, checks=[]))
+    judged = {
+        name: {m: _outcome(by_case.get((name, m)), goal, level) for m, goal in goals.items()}
+        for name in dict.fromkeys(each.candidate for each in series)
+    }
+    for own in judged.values():
+        apply_guardrails(own, goals)
+    for metric, goal in goals.items():
+        result.metrics[metric] = MetricResult(
+            baseline=Interval(),
+            lower_is_better=goal.sign < 0,
+            guardrail=goal.guardrail,
+            limit=goal.limit,
+            either_way=goal.either_way,
+            margin=goal.tolerated,
+            policies={name: own[metric] for name, own in judged.items()},
+        )
+    for found in findings(result, list(goals)):
+        if each := by_case.get((found.name, found.metric)):
+            each.verdict, each.reasons = found.policy.verdict, found.policy.reasons
+            each.guardrail, each.standing = found.outcome.guardrail, found.standing
+    return next_steps(result)
 
 
-def _outcome(lift: Interval, value: Interval, verdict: Verdict, reasons: list[str]) -> PolicyResult:
-    return PolicyResult(
-        estimator="",
-        value=value,
-        lift=lift,
-        verdict=verdict,
-        reasons=reasons,
-        estimates={},
-        diagnostics=Diagnostics(),
-    )
+def _outcome(series: Series | None, goal: Goal, level: float) -> PolicyResult:
+    outcome = partial(PolicyResult, estimator="", estimates={}, diagnostics=Diagnostics())
+    if series is None:
+        reasons = [f"There is no result on {goal.metric!r} yet."]
+        return outcome(value=Interval(), lift=Interval(), verdict="unreliable", reasons=reasons)
+    rows = sum(point.rows for point in series.points[-1 if series.method == "latest" else 0 :])
+    needed = decide(goal, series.lift, [], rows, level).rows_needed
+    shared = series.model_dump(include={"value", "lift", "verdict", "reasons"})
+    return outcome(**shared, rows_needed=needed)

@@ -43,13 +43,30 @@ _NOTHING = "There is no result yet for the study's present candidates."
 def sentence(series: Series) -> str:
     windows = counted(len(series.points), "window")
     basis = "on the whole log" if series.method == "latest" else f"over {windows}"
-    lift = formatting.with_span(series.lift, signed=True)
-    return f"{_title(series)}: {series.verdict} {basis}, lift {lift}."
+    said = f"{_title(series)}: {series.verdict} {basis}"
+    if series.verdict == "unreliable":
+        return f"{said}."
+    said += f", lift {formatting.with_span(series.lift, signed=True)}"
+    if series.guardrail:
+        return f"{said}. As a guardrail: {series.standing}."
+    return f"{said}, held back." if series.standing == "held back" else f"{said}."
+
+
+def step_lines(trend: Trend) -> dict[str, str]:
+    return {
+        name: f"{label(name)}: {step.action} {step.reason}"
+        for name, step in trend.next_steps.items()
+    }
 
 
 def summary(trend: Trend) -> list[str]:
-    lines = [sentence(series) for series in trend.series[:MOST_CHARTS]] or [_NOTHING]
-    lines += [f"And {more} more."] if (more := len(trend.series[MOST_CHARTS:])) else []
+    """The most promising candidates, each on all its metrics."""
+    steps, lines = step_lines(trend), []
+    most = max(1, MOST_CHARTS // max(1, len({each.metric for each in trend.series})))
+    for name in list(steps)[:most]:
+        lines += [steps[name], *(sentence(each) for each in trend.series if each.candidate == name)]
+    lines += [f"And {counted(len(steps) - most, 'more candidate')}."] if len(steps) > most else []
+    lines = lines or [_NOTHING]
     if trend.runs:
         last = trend.runs[-1]
         ended = {"failed": "failed the gate", "empty": "is empty"}.get(last.status, "was evaluated")
@@ -58,9 +75,10 @@ def summary(trend: Trend) -> list[str]:
 
 
 def trend_markdown(trend: Trend) -> str:
-    verdicts: list[Block] = [
-        Card(Badge(each.verdict), _title(each), [Bullets(each.reasons)]) for each in trend.series
-    ]
+    verdicts: list[Block] = [Bullets(list(step_lines(trend).values()))]
+    for each in trend.series:
+        word = each.standing if each.guardrail else each.verdict
+        verdicts.append(Card(Badge(word), _title(each), [Bullets(each.reasons)]))
     verdicts += [Text(text, "quiet") for text in _footnotes(trend)]
     sections = [Section("Verdicts", verdicts)]
     sections += [Section(_title(each), _exhibits(each)) for each in trend.series[:MOST_CHARTS]]
@@ -71,6 +89,10 @@ def trend_markdown(trend: Trend) -> str:
 
 def print_trend(trend: Trend, console: Console) -> None:
     screen = Screen(console)
+    for line in step_lines(trend).values():
+        screen.say(without_flags(line), "bold")
+    if trend.next_steps:
+        console.line()
     for each in trend.series:
         screen.say(sentence(each), "bold")
         for reason in each.reasons:

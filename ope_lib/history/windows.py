@@ -45,6 +45,8 @@ class Window(BaseModel, frozen=True):
         start, end = (moment.astimezone(ZoneInfo(timezone)) for moment in (self.start, self.end))
         if start.time() != time() or end.time() != time():
             until = f"{end:%H:%M}" if self.seconds < DAY.total_seconds() else f"{end:%F %H:%M}"
+            if start.utcoffset() != end.utcoffset():  # the clocks change, and may repeat an hour
+                return f"{start:%F %H:%M %Z} to {until} {end:%Z}"
             return f"{start:%F %H:%M} to {until}"
         last = end.date() - DAY
         return f"{start:%F}" if last == start.date() else f"{start:%F} to {last}"

@@ -184,3 +184,19 @@ def test_two_studies_do_not_share_a_store(tmp_path):
     files = [str(write_study(tmp_path, name, store="kept").path) for name in ("a", "b")]
     with pytest.raises(DataError, match="Two studies have the store"):
         load_all(files)
+
+
+def test_blank_boxes_and_stray_spaces_change_nothing(shop):
+    assert requested(shop, ["own ", "", "own"], [" reward", " "], None) == shop.study
+
+
+@pytest.mark.parametrize("boxes", [["n=reward", "n=q_a"], ["=reward"], ["n="], ["reward<=3"]])
+def test_a_metric_needs_a_name_and_an_expression_of_its_own(shop, boxes):
+    with pytest.raises(DataError, match=r"another name|NAME=EXPRESSION"):
+        requested(shop, [], boxes, None)
+
+
+def test_the_hour_in_which_the_clocks_go_back_names_its_zones(tmp_path):
+    served = write_study(tmp_path, window="1h", timezone="Europe/Berlin")
+    window = asked_window(served, "2026-10-25 02:30", None, None, None)
+    assert window.label("Europe/Berlin") == "2026-10-25 02:00 CEST to 02:00 CET"

@@ -286,15 +286,15 @@ def test_data_in_a_folder_that_others_may_write_is_not_claimed(shop):
 def test_a_change_of_verdict_is_told_once_and_only_counts_as_told_on_success(shop):
     run(shop, 0)
     waiting = gate(shop, 1)
-    with untold(shop) as changes:
+    with untold(shop) as (_, changes):
         assert changes == []
     finish(waiting)
     with pytest.raises(OSError), untold(shop):
         raise OSError
-    with untold(shop) as changes:
+    with untold(shop) as (_, changes):
         assert [(series.verdict, before) for series, before in changes] == [("better", None)]
     run(shop, 2)
-    with untold(shop) as changes:
+    with untold(shop) as (_, changes):
         assert changes == []
 
 

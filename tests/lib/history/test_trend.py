@@ -8,7 +8,7 @@ from rich.console import Console
 import ope_lib
 from ope_lib.history import sequences
 from ope_lib.history.records import Record
-from ope_lib.history.views import print_trend, trend_markdown
+from ope_lib.history.views import print_trend, summary, trend_markdown
 from ope_lib.result_fields import Check
 from tests.nights import midnight, night, run, trend, write_night, write_study
 
@@ -146,7 +146,8 @@ def test_the_views_lead_with_the_verdict_and_keep_names_as_text(tmp_path):
     name = "[red]<b>|x"
     found = trend(history(tmp_path, [night(0), night(1)], policies={name: "always:B"}))
     print_trend(found, Console(file=(screen := io.StringIO())))
-    assert screen.getvalue().startswith(f"{name} on reward: better over 2 windows")
+    assert screen.getvalue().startswith(f"{name}: Take it to an A/B test.")
+    assert f"{name} on reward: better over 2 windows" in screen.getvalue()
     assert "asymptotic" in screen.getvalue()
     page = trend_markdown(found)
     assert "<b>" not in page and page.count("data:image/svg+xml") == 2 and "2026-03-02" in page
@@ -158,4 +159,29 @@ def test_the_history_prints_names_that_the_terminal_cannot_encode(tmp_path):
     file = io.TextIOWrapper(io.BytesIO(), "ascii")
     print_trend(trend(served), Console(file=file))
     file.seek(0)
-    assert file.readline().startswith(r"\xe9 on reward: ")
+    assert file.readline().startswith(r"\xe9: ")
+
+
+def slow_b(day):
+    """Always B clicks more, and waits 130 where production waits 115."""
+    log = night(0).assign(time=night(day).time)  # alike, so that no lift varies by chance
+    return log.assign(wait=np.where(log.action == "B", 130, 100) + log.age % 5 - 2)
+
+
+def test_the_history_gives_one_step_for_all_metrics(tmp_path):
+    goals = {"reward": ["reward", "wait"], "lower_is_better": "wait"}
+    found = trend(history(tmp_path, list(map(slow_b, range(3))), **goals))
+    assert found.next_steps["b"].kind == "trade_off"
+    assert summary(found)[0].startswith("b: Do not deploy it unless the gain is worth the loss.")
+    within = trend(write_study(tmp_path, guardrails={"wait": "<=200"}))
+    assert within.next_steps["b"].kind == "test" and "guardrail: no objection" in summary(within)[2]
+    close = trend(write_study(tmp_path, min_lift=0.09))
+    assert close.next_steps["b"].kind == "log_more"
+
+
+def test_an_unreliable_window_cannot_bring_a_guardrail_within_its_limit(tmp_path):
+    logs = [*map(slow_b, range(3)), slow_b(3).assign(propensity=0.25, wait=90)]
+    found = trend(history(tmp_path, logs, guardrails={"wait": "<=120"}))
+    assert found.series[1].value.point == pytest.approx(130, abs=0.5)
+    assert [each.standing for each in found.series] == ["held back", "harmed"]
+    assert found.next_steps["b"].kind == "reject"
