@@ -38,7 +38,7 @@ def test_two_backfills_at_once_count_each_window_once(shop, tmp_path, prefect_se
         short, long = pool.map(lambda end: backfill(shop, prefect_server.env, end), ends)
     assert (short.returncode, long.returncode) == (0, 3)
     assert long.stderr.splitlines()[-2:] == ["2026-03-04: empty", "2026-03-05: failed the gate"]
-    assert long.stdout.startswith("b on reward: better over 3 windows")
+    assert long.stdout.splitlines()[2].startswith("b on reward: better over 3 windows")
     assert main(["history", str(shop.path), "--json"]) == 0
     (series,) = json.loads(capsys.readouterr().out)["series"]
     assert [point["rows"] for point in series["points"]] == [600] * 3
