@@ -201,6 +201,7 @@ def test_parquet_that_changes_after_the_gate_is_evaluated_as_it_was(tmp_path, mo
     served = write_study(tmp_path)
     expected, copied = run(served, 0), hand_over(gate(served, 0))
     monkeypatch.setattr(snapshot, "MOST_COPIED", 0)
+    monkeypatch.setattr("ope_lib.log.formats.parquet._SMALL_ROWS", 0)  # or reading copies it
     too_large = hand_over(gate(served, 0))
     pd.read_parquet(path).assign(propensity=7.0).to_parquet(path)
     assert finish(claim(served, copied)).metrics == expected.metrics
