@@ -1,6 +1,6 @@
 """A replay's coverage, bias and rows kept, against the same learner run live; and its speed.
 
-python -m benchmarks.replay [--logs 100] [--runs 10] [--max-capped 0.05] [CASE ...]
+python -m benchmarks.replay [--logs 60] [--runs 10] [--max-capped 0.05] [CASE ...]
 python -m benchmarks.replay --speed [--obp PYTHON]
 """
 
@@ -32,6 +32,7 @@ class Case:
     actions: int = 5
     reward: str = "click"
     rows_per_user: int = 1
+    steps: int | None = None
 
     def draw(self, rows, seed, rows_per_user=1):
         """Features, then rows × actions: expected rewards, rewards, the logger, what is open."""
@@ -81,6 +82,7 @@ class Case:
         named = {name: name for name in ("time", "eligible", "unit") if name in log}
         return named | {
             "features": list(log.filter(like="x")),
+            "steps": self.steps,
             "folds": 2,
             "reward_model": "linear",
         }
@@ -109,6 +111,9 @@ CASES = {
     "revenue": Case("softmax", "thompson", reward="revenue"),
     "users": Case("softmax", GREEDY, rows_per_user=10),
     "20 actions": Case("softmax", "thompson", actions=20),
+    "never explores": Case("uniform", "epsilon-greedy:0", features=0, actions=2),
+    "25 steps": Case("softmax", GREEDY, steps=25),
+    "confounded, 50 steps": Case("confounded", "thompson", features=0, steps=50),
 }
 
 
@@ -131,6 +136,7 @@ def measure(name, logs, rows, **how):
         f"| {name} | {np.median(steps):.0f} | {np.median(kept):,.0f} | {np.median(plain):,.0f} "
         f"| {np.mean([each.capped for each in found]):.1%} | {gain.mean():+.3f} "
         f"| {error.mean():+.4f} ± {np.hypot(error.std() / np.sqrt(logs), doubt):.4f} "
+        f"| {np.median([each.bias_bound for each in found]):.4f} "
         f"| {np.median(lift[2] - lift[1]) / 2:.3f} "
         f"| {np.mean((value[1] <= truth) & (truth <= value[2])):.1%} "
         f"| {np.mean((lift[1] <= gain) & (gain <= lift[2])):.1%} "
@@ -176,7 +182,7 @@ def speed(rows, obp):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("cases", nargs="*", default=list(CASES))
-    for flag, default in {"logs": 100, "rows": 20_000, "runs": 10, "max-capped": 0.05}.items():
+    for flag, default in {"logs": 60, "rows": 20_000, "runs": 10, "max-capped": 0.05}.items():
         parser.add_argument(f"--{flag}", type=type(default), default=default)
     parser.add_argument("--speed", action="store_true")
     parser.add_argument("--obp", help="A Python that has obp.")

@@ -107,13 +107,17 @@ def gate(study: Study, scratch: Path, run: Runner = IN_PROCESS) -> Gated:
 
 
 def cross_fit(gated: Gated, run: Runner = IN_PROCESS) -> CrossFit:
+    return run(gather_models, gated, *fit_folds(gated, run))
+
+
+def fit_folds(gated: Gated, run: Runner) -> tuple[Training, list[Nuisances]]:
     training, study = run(sample, gated), gated.checked.study
 
     def fit(fold: int) -> Nuisances:
         return run(fit_fold, gated.setting, training, fold)
 
     folds = side_by_side("Fitting", fit, range(study.folds if training.sample else 0), study)
-    return run(gather_models, gated, training, list(folds))
+    return training, list(folds)
 
 
 def conclude(gated: Gated, fit: CrossFit, run: Runner = IN_PROCESS) -> tuple[Result, ScoredLog]:

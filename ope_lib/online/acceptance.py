@@ -91,12 +91,3 @@ def _shift(due: Floats, lost: Floats) -> tuple[Floats, Floats]:
     mean, square = due[1:] / np.maximum(due[0], 1e-100)
     shift = (lost[0] * mean - lost[1]) / np.maximum(due[0] - lost[0], 1e-100)
     return shift, np.sqrt(np.maximum(square - mean**2, 1e-12 * square))
-
-
-def bias_bound(capped: float, steps: int, reward_range: float) -> float:
-    """Each step's row is within `capped` of a live one in total variation. So a replay can be
-    coupled to a live run, and its value differs only in the steps after they part."""
-    if not (capped and steps):
-        return 0.0
-    together = -np.expm1(steps * np.log1p(-min(capped, 1 - 1e-12))) / (steps * capped)
-    return float(reward_range * max(1 - together, 0))

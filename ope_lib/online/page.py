@@ -59,7 +59,11 @@ def replay_document(replay: ReplayFields) -> Document:
 def _findings(replay: ReplayFields) -> list[str]:
     if replay.verdict == "unreliable":
         return replay.reasons
-    of = "in this run" if replay.runs == 1 else "on average over fresh runs"
+    of = (
+        "in this replay"
+        if replay.provenance.study.get("runs") == 1
+        else "on average over fresh runs"
+    )
     earns = (
         f"Its mean {quoted(replay.metric)} is {with_span(replay.value)} {of}, and production's is "
         f"{point(replay.production, like=replay.value)}."
@@ -76,9 +80,8 @@ def _sampling(replay: ReplayFields) -> list[str]:
         return [kept, "No row's chance of being kept was capped, so that adds no bias."]
     return [
         kept,
-        f"Capping cost the learner {percent(replay.capped)} of the rows that it was due. That "
-        "changes what it learns from, not how it is scored. For a learner that one row can derail, "
-        f"the bias is at most {number(replay.bias_bound, 2)}; --max-capped 0 has none.",
+        f"Capping cost the learner {percent(replay.capped)} of the rows that it was due. Unless a "
+        f"few rows can derail it, that moves its value by under {number(replay.bias_bound, 2)}.",
     ]
 
 

@@ -7,9 +7,8 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
-from contextlib import closing
+from copy import deepcopy
 from functools import lru_cache
-from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -27,6 +26,7 @@ from ope_lib.online.stream import BLOCK, PREVIEW_ROWS, Stream
 from ope_lib.redact import private
 
 PREVIEW_STEPS = 100
+CHANGED = 5  # standard errors, which chance passes less than 4 times in a million
 TOLERANCE = 1e-4  # of a sum of probabilities, as single precision leaves it
 
 
@@ -50,23 +50,34 @@ class Sampler:
         self.capping = Capping(len(names))
 
     def run(self) -> None:
-        with closing(self.stream.blocks()) as blocks:  # while its files still exist
-            first, (logged, weights, rewards) = next(blocks), np.hstack(self.stream.preview)
-            own, even = (
-                Acceptance(len(self.actions), self.stream.least_propensity, self.how.max_capped)
-                for _ in range(2)
+        stream, (logged, weights, rewards) = self.stream, np.hstack(self.stream.preview)
+        own = Acceptance(len(self.actions), stream.least_propensity, self.how.max_capped)
+        # A learner's first rows may miss the heavy ones, so a uniform one's rate caps its own.
+        even = deepcopy(own)
+        even.observe(logged.astype(np.int64), weights, rewards, 0, PREVIEW_STEPS)
+        witness, first = fresh(self.source, self.actions, 0), next(stream.blocks())
+        alone = self.how.runs == 1 and not self.how.steps
+        before = [] if alone else [self._play(*deepcopy(first), witness=witness) for _ in range(2)]
+        for n, (rows, contexts) in enumerate(stream.blocks()):
+            rate = min(own.rate, even.rate) if n * BLOCK < PREVIEW_ROWS else own.rate
+            self._replay(rows, contexts, rate, own)
+        stream.path.unlink()
+        # Two separate changes agree in sign only by chance, if the witness merely draws at random.
+        moves = [self._play(*deepcopy(first), witness=witness)[0] - dist for dist, _ in before]
+        agreement = np.vecdot(*np.round(moves, 6)) if moves else np.zeros(1)
+        if agreement.sum() > CHANGED * np.linalg.norm(agreement):
+            raise DataError(
+                "A copy of the learner that was never updated changed its answers during the "
+                "replay. Keep its state on the object, not in its class, module or a closure, and "
+                "change that state in update(), not in probabilities()."
             )
-            # A learner's first rows may miss the heavy ones, so a uniform one's rate caps its own.
-            even.observe(logged.astype(np.int64), weights, rewards, 0, PREVIEW_STEPS)
-            for n, (rows, contexts) in enumerate(chain([first], blocks)):
-                rate = min(own.rate, even.rate) if n * BLOCK < PREVIEW_ROWS else own.rate
-                self._replay(rows, contexts, rate, own)
 
     def _replay(
         self, rows: np.ndarray, contexts: list[Context], rate: float, acceptance: Acceptance
     ) -> None:
         before, logged = sum(self.taken), rows["logged"]
-        dist, steps = self._play(rows, contexts, rate)
+        bars = self.random.random(len(rows)) * rows["propensity"] / rate
+        dist, steps = self._play(rows, contexts, bars)
         weights = dist[np.arange(len(rows)), logged] / rows["propensity"]
         scores = np.vecdot(dist, rows["scores"])
         self.totals.add(rows["bucket"], steps, rate, scores, rows["reward"])
@@ -80,18 +91,22 @@ class Sampler:
         """With those that were started afresh and came to their end."""
         return sum(max(taken // (self.how.steps or taken + 1), 1) for taken in self.taken)
 
-    def _play(self, rows: np.ndarray, contexts: list[Context], rate: float) -> tuple[Floats, Ints]:
-        """The learner's probabilities on each row, and how many steps it had taken by then."""
+    def _play(
+        self, rows: np.ndarray, contexts: list[Context], bars: Any = np.inf, witness: Any = None
+    ) -> tuple[Floats, Ints]:
+        """The learner's probabilities on each row, and how many steps it had taken by then. It
+        learns where that of the logged action passes the bar."""
         dist, steps = np.zeros((len(rows), len(self.actions))), []
-        bars = self.random.random(len(rows)) * rows["propensity"] / rate
         lanes, offers = self.totals.lane_of(rows["bucket"]), rows["open"]
         limited, last = not offers.all(), self.how.steps or np.inf
-        columns = (each.tolist() for each in (lanes, rows["logged"], rows["reward"], bars))
+        columns = map(
+            np.ndarray.tolist, np.broadcast_arrays(lanes, rows["logged"], rows["reward"], bars)
+        )
         for n, (context, lane, logged, reward, bar) in enumerate(
             zip(contexts, *columns, strict=True)
         ):
             actions, places = self.menu(offers[n].tobytes()) if limited else (self.actions, None)
-            learner, own = self.learners[lane], dist[n]
+            learner, own = self.learners[lane] if witness is None else witness, dist[n]
             steps.append(self.taken[lane] % last)
             try:
                 self._fill(own, learner.probabilities(context, actions), actions, places)

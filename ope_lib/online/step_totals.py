@@ -9,7 +9,7 @@ from itertools import pairwise
 import numpy as np
 
 from ope_lib.arrays import Floats, Ints
-from ope_lib.inference.intervals import analytic
+from ope_lib.inference.intervals import Floors, analytic
 from ope_lib.inference.score import ratio
 from ope_lib.result_fields import Interval
 
@@ -51,26 +51,29 @@ class Stretch:
 
     sums: Floats  # 3 × groups × lanes × bins
     edges: Ints
+    share: float = 1  # of the replay
 
     def parts(self, most: int) -> list[Stretch]:
         cuts = np.unique(np.linspace(0, len(self.edges) - 1, most + 1).round().astype(int))
         return [
-            Stretch(self.sums[..., start:end], self.edges[start : end + 1])
+            Stretch(
+                self.sums[..., start:end], self.edges[start : end + 1], (end - start) / cuts[-1]
+            )
             for start, end in pairwise(cuts)
         ]
 
     def mean(
-        self, learner: int, production: int, level: float, floors: Sequence[float] = (0, 0)
+        self, learner: int, production: int, level: float, noise: Floors, luck: Floats | int = 0
     ) -> Interval:
         """Of so many times the learner's reward, plus so many times production's.
 
         The spread between lanes holds the luck of the learner's own run. Few lanes can agree by
-        chance, so the noise of the rows within them is a floor.
+        chance, so it has floors: the variance of the rows within them, the `noise` that the rewards
+        should bring to the whole log, and the `luck` that no run happened to have.
         """
         count, scores, rewards = self.sums.sum(3)
         total = learner * scores + production * rewards
-        if count.shape[1] == 1:
-            return analytic(ratio(total[:, 0], count[:, 0]), level, (floors[0], floors[1]))
         within = np.square(total - count * total.sum(0) / count.sum(0)).sum() / count.sum() ** 2
-        least = max(floors[0], within), max(floors[1], within)
-        return analytic(ratio(total.sum(0), count.sum(0)), level, least)
+        below, above = np.maximum(np.divide(noise, self.share).clip(within), luck)
+        axis = int(count.shape[1] == 1)  # a single lane has only its groups
+        return analytic(ratio(total.sum(axis), count.sum(axis)), level, (below, above))

@@ -6,6 +6,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from ope_lib import pipeline
 from ope_lib.conclude.candidate import ScoredLog
 from ope_lib.conclude.verdict import Goal, decide
@@ -13,7 +15,6 @@ from ope_lib.inference.intervals import within
 from ope_lib.models.crossfit.nuisances import Nuisances
 from ope_lib.models.crossfit.training import Training
 from ope_lib.next_steps import INSTRUCTIONS
-from ope_lib.online.acceptance import bias_bound
 from ope_lib.online.checks import replay_checks
 from ope_lib.online.copies import prototype
 from ope_lib.online.fields import Stage
@@ -22,13 +23,13 @@ from ope_lib.online.result import Replay
 from ope_lib.online.sampler import Sampler
 from ope_lib.online.stream import Stream
 from ope_lib.outputs import REPLAY_FILES, OutputFolder
-from ope_lib.parallel import one_blas_thread, side_by_side
+from ope_lib.parallel import one_blas_thread
 from ope_lib.pipeline import IN_PROCESS, Gated, Runner
 from ope_lib.result import Result
 from ope_lib.result_fields import Interval
 from ope_lib.settings.estimators import choose_estimators
 from ope_lib.study import Study, describe
-from ope_lib.words.formatting import point
+from ope_lib.words.formatting import number, point
 
 LEARNER = "learner"  # its name as a candidate
 STAGES = 8
@@ -37,6 +38,7 @@ _UNTIMED = "No column of times is named, so the rows were replayed in a random o
 _UNUSUAL = (
     "That is where its steps fell. It does not hold against production's {} over the whole log."
 )
+_CAPPED = "Capping may account for that, as it may move the value by {}."
 _NEXT = {
     "better": INSTRUCTIONS["test"],
     "worse": "Do not deploy it for so few steps. The curve shows whether it catches up.",
@@ -54,15 +56,8 @@ def replay_log(
     source = prototype(how.learner, bool(study.lower_is_better))
     with pipeline.workspace(study) as scratch:
         gated = pipeline.gate(study, scratch, run)
-        check_study(study := gated.checked.study)  # with what the log's format implies
-        training = run(pipeline.sample, gated)
-        fits = side_by_side(
-            "Fitting",
-            lambda fold: run(pipeline.fit_fold, gated.setting, training, fold),
-            range(study.folds if training.sample else 0),
-            study,
-        )
-        folds = list(fits)
+        check_study(gated.checked.study)  # with what the log's format implies
+        training, folds = pipeline.fit_folds(gated, run)
         sampler = run(replay_rows, gated, training, folds, source, how)
         judged = _with_learner(gated, sampler)
         training = replace(training, checked=judged.checked)
@@ -87,11 +82,18 @@ def judge_learner(sampler: Sampler, result: Result, scored: ScoredLog) -> Replay
     checked, how, (metric,) = scored.scorer.checked, sampler.how, result.metrics
     level, arm, rows = checked.study.level, scored.arm(LEARNER, metric), result.rows.used
     whole, possible = sampler.totals.common(sampler.taken, how.steps), scored.range(arm)
-    value = production = lift = Interval()
+    noise, lift_noise = arm.least_variance(), arm.least_variance(arm.baseline)
+    value, production, lift, bias = Interval(), Interval(), Interval(), 0.0
     if steps := int(whole.edges[-1]):
-        value = within(whole.mean(1, 0, level, arm.least_variance()), *possible)
-        production = within(whole.mean(0, 1, level), *possible)
-        lift = whole.mean(1, -1, level, arm.least_variance(arm.baseline))
+        mean, values = whole.mean(1, 0, level, noise).point, sampler.stream.values
+        # A rare fate may be in no run: allow for one more, stuck on the worst or the best action.
+        gaps = np.array([mean - values[:-2].min(), values[:-2].max() - mean]).clip(0)
+        luck = (gaps / (sampler.runs + 1)) ** 2 * (sampler.runs > 1)
+        value = within(whole.mean(1, 0, level, noise, luck), *possible)
+        production = within(whole.mean(0, 1, level, arm.baseline.least_variance()), *possible)
+        lift = whole.mean(1, -1, level, lift_noise, luck)
+        values = np.r_[values, value.ends, production.point]
+        bias = sampler.capping.share * (np.nanmax(values) - np.nanmin(values))
     tests = filter(None, map(arm.case.get, scored.diagnostics))
     audit = [check for test in tests for check in test.checks(arm.case, lift)]
     audit += replay_checks(sampler, steps)
@@ -110,8 +112,9 @@ def judge_learner(sampler: Sampler, result: Result, scored: ScoredLog) -> Replay
     elif decision.slack and decide(goal, overall, audit, rows, level).verdict != verdict:
         verdict, next_step = "inconclusive", "Replay the latest period alone, with --start."
         reasons.insert(1, _UNUSUAL.format(point(usual)))
-    span = checked.profile.rewards[metric]
-    low, high = checked.study.reward_range or (span.low, span.high)
+    elif decision.slack and decision.slack < bias:
+        verdict, next_step = "inconclusive", "Replay it with a lower --max-capped."
+        reasons.insert(1, _CAPPED.format(number(bias, 2)))
     result.provenance.study |= how.model_dump(mode="json", exclude_defaults=True)
     return Replay(
         name=result.name,
@@ -128,8 +131,8 @@ def judge_learner(sampler: Sampler, result: Result, scored: ScoredLog) -> Replay
             Stage(
                 first=int(part.edges[0]) + 1,
                 last=int(part.edges[-1]),
-                value=within(part.mean(1, 0, level), *possible),
-                lift=part.mean(1, -1, level),
+                value=within(part.mean(1, 0, level, noise), *possible),
+                lift=part.mean(1, -1, level, lift_noise),
             )
             for part in whole.parts(STAGES)
         ],
@@ -140,7 +143,7 @@ def judge_learner(sampler: Sampler, result: Result, scored: ScoredLog) -> Replay
         plain_kept=round(rows * sampler.stream.least_propensity),
         max_capped=how.max_capped,
         capped=sampler.capping.share,
-        bias_bound=bias_bound(sampler.capping.share, steps, high - low),
+        bias_bound=bias,
         audit=audit,
         gate=result.gate.checks,
         notes=result.notes + [_UNTIMED] * (not checked.study.time),

@@ -2,6 +2,7 @@ import inspect
 import json
 import threading
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -11,7 +12,7 @@ import ope_lib
 from benchmarks.replay import CASES
 from ope_lib import DataError, GateError, Replay, Study
 from ope_lib.deployments.cli import main
-from ope_lib.online.acceptance import Acceptance, bias_bound
+from ope_lib.online.acceptance import Acceptance
 from ope_lib.online.learners import Context, EpsilonGreedy, Thompson
 from ope_lib.online.step_totals import StepTotals
 from ope_lib.simulate.online import run_live
@@ -88,7 +89,7 @@ def test_it_finds_the_live_value_with_several_times_the_rows(name):
     found = ope_lib.replay(log, case.learner, **case.options(log))
     draws = (case.draw(found.steps, seed) for seed in range(1, 100))
     live = [run_live(case.learner, x, q, r, on, n) for n, (x, q, r, _, on) in enumerate(draws)]
-    assert found.value.low < np.mean(live) < found.value.high < found.value.low + 0.06
+    assert found.value.low < np.mean(live) < found.value.high < found.value.low + 0.07
     assert found.kept > 5 * found.plain_kept and found.capped < 0.08
 
 
@@ -100,6 +101,71 @@ def test_the_interval_holds_the_luck_of_a_run():
     found = ope_lib.replay(shop(8000), Stubborn(None))
     assert found.value.low < 0.4 < found.value.high and found.verdict == "inconclusive"
     assert found.value.high - found.value.low > 0.2
+
+
+def test_a_fate_that_no_run_met_is_allowed_for():
+    """Ten runs that all play B cannot rule out that one in five sticks with A."""
+    log = shop(8000, (0.15, 0.85)).assign(reward=lambda log: (log.action == "B") * 1, q_A=0, q_B=1)
+    few, many = (ope_lib.replay(log, Fixed([0, 1]), runs=n, predictions="q_") for n in (10, 50))
+    assert few.value.low == pytest.approx(1 - 2.262 / 11, abs=1e-3)  # t on 9 degrees of freedom
+    assert (few.verdict, many.verdict) == ("inconclusive", "better")
+
+
+def test_the_stated_bias_is_the_capped_share_of_the_gap_and_a_verdict_must_clear_it():
+    log = shop(8000, (0.9, 0.1)).assign(reward=lambda log: (log.action == "B") * 3, q_A=0, q_B=3)
+    options = {"runs": 50, "predictions": "q_", "min_lift": 1.05}
+    found = ope_lib.replay(log, Fixed([0.5, 0.5]), **options)
+    assert found.capped > 0.03 and found.bias_bound == pytest.approx(3 * found.capped)
+    assert found.lift.low > 1.05 and found.next_step == "Replay it with a lower --max-capped."
+    exact = ope_lib.replay(log, Fixed([0.5, 0.5]), max_capped=0, **options)
+    assert (found.verdict, exact.verdict, exact.bias_bound) == ("inconclusive", "better", 0)
+
+
+def test_a_stretch_without_a_click_is_not_sure_of_none():
+    log = shop(6000).assign(reward=lambda log: (log.id % 50 == 0) * (log.id > 2000) * 1)
+    first = ope_lib.replay(log, "thompson", time="time").curve[0].value
+    assert first.point < 0.002 and first.high > 3 / 750  # the rule of three, for its rows
+
+
+class Tally:
+    """Draws from its posterior, with no seed from the replay."""
+
+    random = np.random.default_rng(0)
+
+    def __init__(self, counts):
+        self.counts = counts
+
+    def probabilities(self, context, actions):
+        context.pop("x")
+        return {actions[self.random.beta(*self.counts().T).argmax()]: 1}
+
+    def update(self, context, action, reward, probability):
+        self.counts()[int(action == "B"), int(not reward)] += 1
+
+
+def test_state_that_is_shared_or_moves_without_an_update_is_refused():
+    def own():
+        counts = np.ones((2, 2))
+        return Tally(lambda: counts)
+
+    log = shop().assign(x=lambda log: log.id % 3)
+    options = {"features": "x", **QUICK}
+    assert ope_lib.replay(log, own, **options).verdict == "better"
+    impatient = type("Impatient", (Fixed,), {"probabilities": counting})(None)
+    for learner in own(), impatient:  # a copy shares the closure
+        with pytest.raises(DataError, match="never updated changed its answers"):
+            ope_lib.replay(log, learner, **options)
+
+
+def counting(self, context, actions):
+    self.seen.append(None)
+    return [(explores := 0.5 / len(self.seen) ** 0.5), 1 - explores]
+
+
+def test_a_replay_too_large_for_the_disk_is_refused(monkeypatch):
+    monkeypatch.setattr("shutil.disk_usage", lambda _: SimpleNamespace(free=100_000))
+    with pytest.raises(DataError, match="Set --scratch to a larger disk"):
+        ope_lib.replay(shop(), "thompson")
 
 
 def test_the_order_and_the_files_play_no_part_and_the_seed_does(tmp_path):
@@ -129,7 +195,7 @@ def test_runs_start_afresh_after_so_many_steps():
 def test_totals_count_each_step_once_however_many_runs_reached_it():
     totals, ones = StepTotals(1, 1, np.random.default_rng(0)), np.ones(5)
     totals.add(np.zeros(5, int), np.array([0, 1, 2, 0, 1]), 1, np.array([1.0, 2, 9, 3, 4]), ones)
-    assert totals.common([5], 3).mean(1, 0, 0.95).point == pytest.approx((2 + 3 + 9) / 3)
+    assert totals.common([5], 3).mean(1, 0, 0.95, (0, 0)).point == pytest.approx((2 + 3 + 9) / 3)
 
 
 def test_a_learner_sees_features_and_open_actions_and_no_outcome():
@@ -163,7 +229,7 @@ def test_the_examples_by_hand():
         assert np.mean(dists, 0) == pytest.approx([share, 1 - share], abs=0.01)
 
 
-def test_the_rate_and_the_bound_by_hand():
+def test_the_rate_by_hand():
     weights, rates = np.r_[np.ones(90), np.full(10, 11)], []
     for logged in np.zeros(100, int), (weights > 1) * 1:
         (acceptance := Acceptance(2, 0.01, 0.1)).observe(logged, weights, 0 * weights, 0, 0)
@@ -176,7 +242,6 @@ def test_the_rate_and_the_bound_by_hand():
     # The heavy rows alone earn. The mean, 0.55, may fall by 0.4 of its error in 25 steps, 0.0995.
     (acceptance := Acceptance(1, 0.01, 0.1)).observe(0 * logged, weights, logged, 0, 25)
     assert acceptance.rate == pytest.approx(1 / 9.38, rel=0.05) and acceptance.rate < 1 / 9.38
-    assert bias_bound(0.1, 3, 10) == pytest.approx(10 * (0 + 0.1 + 0.19) / 3)
 
 
 def test_what_the_log_refutes_is_unreliable():
