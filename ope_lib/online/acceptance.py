@@ -76,13 +76,17 @@ class Capping:
     def share(self) -> float:
         return float(self.lost[0].sum() / (self.due[0].sum() or 1))
 
+    def bias(self, values: Floats) -> float:
+        """A learner may lose the capped share of what it can learn, from the middle of the
+        policies' `values` to their end, and be misled as far as the actions' means are moved."""
+        moved = np.abs(_shift(self.due, self.lost)[0]) @ self.due[0] / (self.due[0].sum() or 1)
+        return float(self.share * (np.nanmax(values) - np.nanmin(values)) / 2 + moved)
+
     def shifts(self, runs: int) -> tuple[Floats, Floats, Floats]:
         """Each action's mean reward in the kept rows, less that in the due ones. Then that
         difference's standard error, and the one with which a single run knows the mean."""
-        kept, (shift, spread) = (
-            np.maximum(self.due[0] - self.lost[0], 1),
-            _shift(self.due, self.lost),
-        )
+        kept = np.maximum(self.due[0] - self.lost[0], 1)
+        shift, spread = _shift(self.due, self.lost)
         return shift, spread * np.sqrt(self.lost_squares) / kept, spread * np.sqrt(runs / kept)
 
 

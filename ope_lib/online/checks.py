@@ -22,15 +22,15 @@ STARVED, FEWEST_DUE = 0.6, 20  # the share of an action's rows, and how many it 
 
 def replay_checks(sampler: Sampler, steps: int) -> Iterator[Check]:
     yield from _own_draws(sampler)
-    name, wanted = "enough steps", sampler.how.steps or FEWEST_STEPS
-    reached = (
-        f"The log takes each of {counted(sampler.how.runs, 'run')} to {counted(steps, 'step')}"
-    )
-    if steps < wanted:
-        remedy = "Log more rows, or ask for fewer --runs or --steps."
-        yield found(name, True, f"{reached}, and {wanted:,} are needed.", remedy)
-    else:
-        yield passed(name, f"{reached}.")
+    name, runs, wanted = "enough steps", sampler.how.runs, sampler.how.steps or FEWEST_STEPS
+    said = f"The log takes each of {counted(runs, 'run')} to {counted(steps, 'step')}"
+    short = f"{said}, and {wanted:,} are needed."
+    remedy = "Log more rows, or ask for fewer --runs or --steps."
+    yield found(name, True, short, remedy) if steps < wanted else passed(name, f"{said}.")
+    if sampler.familiarity.sum() > -ndtri(ALARM) * np.linalg.norm(sampler.familiarity):
+        said = "The learner remembers units, and a run meets its few more often than it would live."
+        remedy = "Leave out the features that single out a unit, or pass --runs 1."
+        yield found("no unit remembered", True, said, remedy)
     if sampler.capping.share:
         yield from _capping(sampler)
 
@@ -58,15 +58,11 @@ def _capping(sampler: Sampler) -> Iterator[Check]:
 def _own_draws(sampler: Sampler) -> Iterator[Check]:
     """A learner that has seen one of a unit's rows knows the draw in its others, and would be
     scored on what it was trained on."""
-    checked = sampler.stream.scorer.checked
+    checked, parts = sampler.stream.scorer.checked, sampler.stream.log.placed_parts
     if unit := checked.schema.unit_name:
-        draws = Draws.of(checked.schema, sampler.stream.log.placed_parts, checked.profile.used, [])
+        draws = Draws.of(checked.schema, parts, checked.profile.used, [])
         shared = sharing(draws.action, draws.propensity, chained(pd.factorize(draws.unit)[0]))
         if shared.clear and shared.share > SHARED_DRAWS:
-            yield found(
-                "a draw for each row",
-                True,
-                f"Rows with the same {unit!r} share one draw of the action, so the learner would "
-                "be scored on draws that it has already learned from.",
-                f"Keep one row for each {unit!r}, or have the logger draw afresh each time.",
-            )
+            said = f"Rows with the same {unit!r} share one draw, and the learner would know it."
+            remedy = f"Keep one row for each {unit!r}, or have the logger draw afresh each time."
+            yield found("a draw for each row", True, said, remedy)

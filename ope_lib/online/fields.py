@@ -39,7 +39,7 @@ class ReplayFields(BaseModel):
     plain_kept: int  # that rejection at the least propensity would keep, on average
     max_capped: float
     capped: float  # the share of due rows that were not kept, as a chance cannot pass 1
-    bias_bound: float  # that share of the gap between the worst and the best policy
+    bias_bound: float  # what the intervals allow for that
     audit: list[Check]
     gate: list[Check]
     notes: list[str]

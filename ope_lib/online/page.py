@@ -59,11 +59,8 @@ def replay_document(replay: ReplayFields) -> Document:
 def _findings(replay: ReplayFields) -> list[str]:
     if replay.verdict == "unreliable":
         return replay.reasons
-    of = (
-        "in this replay"
-        if replay.provenance.study.get("runs") == 1
-        else "on average over fresh runs"
-    )
+    alone = replay.provenance.study.get("runs") == 1
+    of = "in this replay" if alone else "on average over fresh runs"
     earns = (
         f"Its mean {quoted(replay.metric)} is {with_span(replay.value)} {of}, and production's is "
         f"{point(replay.production, like=replay.value)}."
@@ -76,13 +73,11 @@ def _sampling(replay: ReplayFields) -> list[str]:
         f"The replay kept {replay.kept:,} of {counted(replay.rows.used, 'row')}, for "
         f"{counted(replay.runs, 'run')}. Plain rejection would keep about {replay.plain_kept:,}."
     )
-    if not replay.capped:
-        return [kept, "No row's chance of being kept was capped, so that adds no bias."]
-    return [
-        kept,
-        f"Capping cost the learner {percent(replay.capped)} of the rows that it was due. Unless a "
-        f"few rows can derail it, that moves its value by under {number(replay.bias_bound, 2)}.",
-    ]
+    capped = (
+        f"Capping cost the learner {percent(replay.capped)} of the rows that it was due. The "
+        f"intervals allow for a bias of {number(replay.bias_bound, 2)} from that."
+    )
+    return [kept, capped if replay.capped else "No row was capped, so that adds no bias."]
 
 
 def _curve(replay: ReplayFields) -> list[list[str]]:

@@ -6,10 +6,10 @@ Every row scores the learner as it stands, and counts c times. A row that is kep
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from copy import deepcopy
-from functools import lru_cache
-from typing import Any
+from functools import lru_cache, partial
+from typing import Any, Self
 
 import numpy as np
 
@@ -41,50 +41,65 @@ class Sampler:
         self.actions: tuple[Action, ...] = tuple(map(int, names) if whole else names)
         self.menu = lru_cache(4096)(self._menu)
         self.place = lru_cache(None)(lambda key: names.index(label_names([key])[0]))
-        self.learners: list[Learner] = []
-        for _ in range(how.runs):
-            self.learners.append(self._fresh())
+        self.learners = [self._fresh() for _ in range(how.runs)]
+        if len(set(map(id, self.learners))) < how.runs:
+            raise DataError("Two runs got the same learner. Make a new one on each call.")
         self.taken = [0] * how.runs  # steps, in each lane
         self.totals = StepTotals(checked.buckets.count, how.runs, self.random)
         self.recorded = Recorded(checked.actions, stream.log.rows, stream.scratch)
         self.capping = Capping(len(names))
+        self.familiarity = np.zeros(checked.buckets.count)  # its own lane's scores, less another's
 
-    def run(self) -> None:
-        stream, (logged, weights, rewards) = self.stream, np.hstack(self.stream.preview)
+    def run(self) -> Self:
+        stream, preview = self.stream, np.hstack(self.stream.preview)
         own = Acceptance(len(self.actions), stream.least_propensity, self.how.max_capped)
         # A learner's first rows may miss the heavy ones, so a uniform one's rate caps its own.
         even = deepcopy(own)
-        even.observe(logged.astype(np.int64), weights, rewards, 0, PREVIEW_STEPS)
-        witness, first = fresh(self.source, self.actions, 0), next(stream.blocks())
-        alone = self.how.runs == 1 and not self.how.steps
-        before = [] if alone else [self._play(*deepcopy(first), witness=witness) for _ in range(2)]
+        even.observe(preview[0].astype(np.int64), preview[1], preview[2], 0, PREVIEW_STEPS)
+        may_remember = stream.scorer.checked.study.unit and stream.columns and self.how.runs > 1
+        check_witness = self._witness() if self.how.runs > 1 or self.how.steps else lambda: None
         for n, (rows, contexts) in enumerate(stream.blocks()):
             rate = min(own.rate, even.rate) if n * BLOCK < PREVIEW_ROWS else own.rate
-            self._replay(rows, contexts, rate, own)
-        stream.path.unlink()
-        # Two separate changes agree in sign only by chance, if the witness merely draws at random.
-        moves = [self._play(*deepcopy(first), witness=witness)[0] - dist for dist, _ in before]
-        agreement = np.vecdot(*np.round(moves, 6)) if moves else np.zeros(1)
-        if agreement.sum() > CHANGED * np.linalg.norm(agreement):
-            raise DataError(
-                "A copy of the learner that was never updated changed its answers during the "
-                "replay. Keep its state on the object, not in its class, module or a closure, and "
-                "change that state in update(), not in probabilities()."
-            )
+            before, logged, rewards = sum(self.taken), rows["logged"], rows["reward"]
+            bars = self.random.random(len(rows)) * rows["propensity"] / rate
+            if may_remember:
+                lanes = self.learners, self.learners[1:] + self.learners[:1]
+                known, strange = (self._ask(rows, contexts, each) for each in lanes)
+                lead = np.vecdot(known - strange, rows["scores"])
+                np.add.at(self.familiarity, rows["bucket"], rate * lead)
+            dist, steps = self._play(rows, contexts, bars, self.learners)
+            weights = dist[np.arange(len(rows)), logged] / rows["propensity"]
+            self.totals.add(rows["bucket"], steps, rate, np.vecdot(dist, rows["scores"]), rewards)
+            self.recorded.add(rows["row"], dist)
+            self.capping.add(logged, rate * weights, rewards)
+            kept = sum(self.taken)
+            own.observe(logged, weights, rewards, kept - before, kept / self.runs)
+            if n == 0:  # too, since shared state may end on the action that it began with
+                check_witness()
+        check_witness()
+        return self
 
-    def _replay(
-        self, rows: np.ndarray, contexts: list[Context], rate: float, acceptance: Acceptance
-    ) -> None:
-        before, logged = sum(self.taken), rows["logged"]
-        bars = self.random.random(len(rows)) * rows["propensity"] / rate
-        dist, steps = self._play(rows, contexts, bars)
-        weights = dist[np.arange(len(rows)), logged] / rows["propensity"]
-        scores = np.vecdot(dist, rows["scores"])
-        self.totals.add(rows["bucket"], steps, rate, scores, rows["reward"])
-        self.recorded.add(rows["row"], dist)
-        self.capping.add(logged, rate * weights, rows["reward"])
-        kept = sum(self.taken)
-        acceptance.observe(logged, weights, rows["reward"], kept - before, kept / self.runs)
+    def _witness(self) -> Callable[[], None]:
+        """A test that a copy which is never updated still answers as it does now. If it merely
+        draws at random, two separate changes in a row's answer agree only by chance."""
+        (rows, contexts), copy = next(self.stream.blocks()), fresh(self.source, self.actions, 0)
+
+        def answers() -> Floats:
+            return np.array([self._ask(rows, contexts, [copy] * self.how.runs) for _ in (0, 1)])
+
+        def check(before: Floats) -> None:
+            agreement = np.vecdot(*(answers() - before).round(6))
+            if agreement.sum() > CHANGED * np.linalg.norm(agreement):
+                raise DataError(
+                    "A copy of the learner that was never updated changed its answers. Keep its "
+                    "state on the object, not in a class, module or closure, and change it in "
+                    "update() alone."
+                )
+
+        return partial(check, answers())
+
+    def _ask(self, rows: np.ndarray, contexts: list[Context], learners: list[Learner]) -> Floats:
+        return self._play(rows, deepcopy(contexts), np.full(len(rows), np.inf), learners)[0]
 
     @property
     def runs(self) -> int:
@@ -92,21 +107,17 @@ class Sampler:
         return sum(max(taken // (self.how.steps or taken + 1), 1) for taken in self.taken)
 
     def _play(
-        self, rows: np.ndarray, contexts: list[Context], bars: Any = np.inf, witness: Any = None
+        self, rows: np.ndarray, contexts: list[Context], bars: Floats, learners: list[Learner]
     ) -> tuple[Floats, Ints]:
         """The learner's probabilities on each row, and how many steps it had taken by then. It
         learns where that of the logged action passes the bar."""
         dist, steps = np.zeros((len(rows), len(self.actions))), []
-        lanes, offers = self.totals.lane_of(rows["bucket"]), rows["open"]
+        lanes, offers = self.totals.lane[rows["bucket"]], rows["open"]
         limited, last = not offers.all(), self.how.steps or np.inf
-        columns = map(
-            np.ndarray.tolist, np.broadcast_arrays(lanes, rows["logged"], rows["reward"], bars)
-        )
-        for n, (context, lane, logged, reward, bar) in enumerate(
-            zip(contexts, *columns, strict=True)
-        ):
+        columns = (each.tolist() for each in (lanes, rows["logged"], rows["reward"], bars))
+        for n, (lane, logged, reward, bar) in enumerate(zip(*columns, strict=True)):
             actions, places = self.menu(offers[n].tobytes()) if limited else (self.actions, None)
-            learner, own = self.learners[lane] if witness is None else witness, dist[n]
+            learner, context, own = learners[lane], contexts[n], dist[n]
             steps.append(self.taken[lane] % last)
             try:
                 self._fill(own, learner.probabilities(context, actions), actions, places)
@@ -131,31 +142,19 @@ class Sampler:
                 own[slice(None) if at is None else at] = answer
                 return
             for key, probability in answer.items():
-                own[self._place_of(key)] += probability
+                own[self.place(key)] += probability
         except (TypeError, ValueError):
             raise _Unfit(
-                f"returned {private(answer)} for {len(actions):,} actions. Return a probability "
-                "for each in their order, or a dict such as {action: 1}."
-            ) from None
-
-    def _place_of(self, key: Any) -> int:
-        try:
-            return int(self.place(key))
-        except ValueError:
-            raise _Unfit(
-                f"named the action {private(key)}, and the log has "
-                f"{listing(map(str, self.actions), 6)}. Spell it as the log does."
+                f"returned {private(answer)} for the actions {listing(map(str, actions), 6)}. "
+                "Return a probability for each in their order, or a dict such as {action: 1}."
             ) from None
 
     def _check(self, rows: np.ndarray, dist: Floats) -> None:
         sums, least = dist.sum(1), dist.min(1)
         if (bad := ~((np.abs(sums - 1) <= TOLERANCE) & (least >= 0))).any():
-            n = bad.argmax()
-            raise self._fault(
-                rows[n],
-                f"gave probabilities that sum to {sums[n]:.6g}, the least being {least[n]:.6g}. "
-                "They must be numbers of at least 0 that sum to 1.",
-            )
+            n, rule = bad.argmax(), "They must be numbers of at least 0 that sum to 1."
+            gave = f"gave probabilities that sum to {sums[n]:.6g}, the least being {least[n]:.6g}."
+            raise self._fault(rows[n], f"{gave} {rule}")
         for n, place in np.argwhere(dist * ~rows["open"])[:1]:
             closed = f"picked {self.actions[place]!r}, which is not eligible."
             raise self._fault(rows[n], f"{closed} Keep to the actions that it is given.")
@@ -164,10 +163,7 @@ class Sampler:
         return DataError(f"At {self.stream.log.locate(int(record['row']))}, the learner {what}")
 
     def _fresh(self) -> Learner:
-        learner = fresh(self.source, self.actions, int(self.random.integers(2**31)))
-        if any(learner is other for other in self.learners):
-            raise DataError("Two runs got the same learner. Make a new one on each call.")
-        return learner
+        return fresh(self.source, self.actions, int(self.random.integers(2**31)))
 
     def _menu(self, offered: bytes) -> tuple[tuple[Action, ...], Ints]:
         places = np.flatnonzero(np.frombuffer(offered, bool))

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
 
@@ -22,10 +23,8 @@ class StepTotals:
         each = max(1, min(GROUPS, buckets) // lanes)
         self.lanes, self.width = lanes, 1
         self.group = random.permutation(buckets) % (each * lanes)
+        self.lane = self.group % lanes  # of each bucket
         self.sums = np.zeros((3, each * lanes, BINS))  # of c, c × score and c × reward
-
-    def lane_of(self, buckets: Ints) -> Ints:
-        return self.group[buckets] % self.lanes
 
     def add(self, buckets: Ints, steps: Ints, rate: float, scores: Floats, rewards: Floats) -> None:
         while steps.max() >= BINS * self.width:
@@ -56,14 +55,18 @@ class Stretch:
     def parts(self, most: int) -> list[Stretch]:
         cuts = np.unique(np.linspace(0, len(self.edges) - 1, most + 1).round().astype(int))
         return [
-            Stretch(
-                self.sums[..., start:end], self.edges[start : end + 1], (end - start) / cuts[-1]
-            )
-            for start, end in pairwise(cuts)
+            Stretch(self.sums[..., a:b], self.edges[a : b + 1], (b - a) / cuts[-1])
+            for a, b in pairwise(cuts)
         ]
 
     def mean(
-        self, learner: int, production: int, level: float, noise: Floors, luck: Floats | int = 0
+        self,
+        learner: int,
+        production: int,
+        level: float,
+        noise: Floors,
+        bias: float = 0,
+        luck: Any = 0,
     ) -> Interval:
         """Of so many times the learner's reward, plus so many times production's.
 
@@ -76,4 +79,8 @@ class Stretch:
         within = np.square(total - count * total.sum(0) / count.sum(0)).sum() / count.sum() ** 2
         below, above = np.maximum(np.divide(noise, self.share).clip(within), luck)
         axis = int(count.shape[1] == 1)  # a single lane has only its groups
-        return analytic(ratio(total.sum(axis), count.sum(axis)), level, (below, above))
+        score = ratio(total.sum(axis), count.sum(axis))
+        reach = np.hypot(
+            np.subtract(analytic(score, level, (below, above)).ends, score.value), bias
+        )
+        return Interval(point=score.value, low=score.value - reach[0], high=score.value + reach[1])

@@ -29,16 +29,13 @@ from ope_lib.result import Result
 from ope_lib.result_fields import Interval
 from ope_lib.settings.estimators import choose_estimators
 from ope_lib.study import Study, describe
-from ope_lib.words.formatting import number, point
+from ope_lib.words.formatting import point
 
 LEARNER = "learner"  # its name as a candidate
 STAGES = 8
 
 _UNTIMED = "No column of times is named, so the rows were replayed in a random order."
-_UNUSUAL = (
-    "That is where its steps fell. It does not hold against production's {} over the whole log."
-)
-_CAPPED = "Capping may account for that, as it may move the value by {}."
+_UNUSUAL = "That is where its steps fell. Against production's {} over the whole log, it fails."
 _NEXT = {
     "better": INSTRUCTIONS["test"],
     "worse": "Do not deploy it for so few steps. The curve shows whether it catches up.",
@@ -72,10 +69,8 @@ def replay_rows(
     gated: Gated, training: Training, folds: list[Nuisances], source: Any, how: Replaying
 ) -> Sampler:
     scorer = gated.setting.scorer(training, folds, gated.log.placed_parts, gated.scratch)
-    sampler = Sampler(Stream(scorer, gated.log, gated.scratch), source, how)
     with one_blas_thread():
-        sampler.run()
-    return sampler
+        return Sampler(Stream(scorer, gated.log, gated.scratch), source, how).run()
 
 
 def judge_learner(sampler: Sampler, result: Result, scored: ScoredLog) -> Replay:
@@ -85,15 +80,14 @@ def judge_learner(sampler: Sampler, result: Result, scored: ScoredLog) -> Replay
     noise, lift_noise = arm.least_variance(), arm.least_variance(arm.baseline)
     value, production, lift, bias = Interval(), Interval(), Interval(), 0.0
     if steps := int(whole.edges[-1]):
-        mean, values = whole.mean(1, 0, level, noise).point, sampler.stream.values
+        found, values = whole.mean(1, 0, level, noise), sampler.stream.values
         # A rare fate may be in no run: allow for one more, stuck on the worst or the best action.
-        gaps = np.array([mean - values[:-2].min(), values[:-2].max() - mean]).clip(0)
+        gaps = np.array([found.point - values[:-2].min(), values[:-2].max() - found.point]).clip(0)
         luck = (gaps / (sampler.runs + 1)) ** 2 * (sampler.runs > 1)
-        value = within(whole.mean(1, 0, level, noise, luck), *possible)
         production = within(whole.mean(0, 1, level, arm.baseline.least_variance()), *possible)
-        lift = whole.mean(1, -1, level, lift_noise, luck)
-        values = np.r_[values, value.ends, production.point]
-        bias = sampler.capping.share * (np.nanmax(values) - np.nanmin(values))
+        bias = sampler.capping.bias(np.r_[values, found.ends, production.ends])
+        value = within(whole.mean(1, 0, level, noise, bias, luck), *possible)
+        lift = whole.mean(1, -1, level, lift_noise, bias, luck)
     tests = filter(None, map(arm.case.get, scored.diagnostics))
     audit = [check for test in tests for check in test.checks(arm.case, lift)]
     audit += replay_checks(sampler, steps)
@@ -112,9 +106,6 @@ def judge_learner(sampler: Sampler, result: Result, scored: ScoredLog) -> Replay
     elif decision.slack and decide(goal, overall, audit, rows, level).verdict != verdict:
         verdict, next_step = "inconclusive", "Replay the latest period alone, with --start."
         reasons.insert(1, _UNUSUAL.format(point(usual)))
-    elif decision.slack and decision.slack < bias:
-        verdict, next_step = "inconclusive", "Replay it with a lower --max-capped."
-        reasons.insert(1, _CAPPED.format(number(bias, 2)))
     result.provenance.study |= how.model_dump(mode="json", exclude_defaults=True)
     return Replay(
         name=result.name,
@@ -131,8 +122,8 @@ def judge_learner(sampler: Sampler, result: Result, scored: ScoredLog) -> Replay
             Stage(
                 first=int(part.edges[0]) + 1,
                 last=int(part.edges[-1]),
-                value=within(part.mean(1, 0, level, noise), *possible),
-                lift=part.mean(1, -1, level, lift_noise),
+                value=within(part.mean(1, 0, level, noise, bias), *possible),
+                lift=part.mean(1, -1, level, lift_noise, bias),
             )
             for part in whole.parts(STAGES)
         ],
@@ -152,12 +143,9 @@ def judge_learner(sampler: Sampler, result: Result, scored: ScoredLog) -> Replay
 
 
 def _with_learner(gated: Gated, sampler: Sampler) -> Gated:
-    checked, policies = gated.checked, {LEARNER: sampler.recorded}
-    study, kind = checked.study.but(policies={LEARNER: LEARNER}), type(gated.setting)
-    checked = replace(
-        checked,
-        schema=replace(checked.schema, study=study),
-        inputs=replace(checked.inputs, policies={**policies}),
-    )
-    setting = kind(study, choose_estimators(kind, study, checked.inputs.policies))
+    checked, kind = gated.checked, type(gated.setting)
+    study = checked.study.but(policies={LEARNER: LEARNER})
+    inputs = replace(checked.inputs, policies={LEARNER: sampler.recorded})
+    checked = replace(checked, schema=replace(checked.schema, study=study), inputs=inputs)
+    setting = kind(study, choose_estimators(kind, study, inputs.policies))
     return replace(gated, checked=checked, setting=setting)

@@ -12,7 +12,7 @@ import ope_lib
 from benchmarks.replay import CASES
 from ope_lib import DataError, GateError, Replay, Study
 from ope_lib.deployments.cli import main
-from ope_lib.online.acceptance import Acceptance
+from ope_lib.online.acceptance import Acceptance, Capping
 from ope_lib.online.learners import Context, EpsilonGreedy, Thompson
 from ope_lib.online.step_totals import StepTotals
 from ope_lib.simulate.online import run_live
@@ -106,19 +106,21 @@ def test_the_interval_holds_the_luck_of_a_run():
 def test_a_fate_that_no_run_met_is_allowed_for():
     """Ten runs that all play B cannot rule out that one in five sticks with A."""
     log = shop(8000, (0.15, 0.85)).assign(reward=lambda log: (log.action == "B") * 1, q_A=0, q_B=1)
-    few, many = (ope_lib.replay(log, Fixed([0, 1]), runs=n, predictions="q_") for n in (10, 50))
+    options = {"predictions": "q_", "max_capped": 0}
+    few, many = (ope_lib.replay(log, Fixed([0, 1]), runs=n, **options) for n in (10, 50))
     assert few.value.low == pytest.approx(1 - 2.262 / 11, abs=1e-3)  # t on 9 degrees of freedom
     assert (few.verdict, many.verdict) == ("inconclusive", "better")
 
 
-def test_the_stated_bias_is_the_capped_share_of_the_gap_and_a_verdict_must_clear_it():
+def test_the_intervals_allow_for_the_stated_bias():
+    """The model is exact, so every run finds 1.5, and the capped share of 1.5 is the widest doubt."""
     log = shop(8000, (0.9, 0.1)).assign(reward=lambda log: (log.action == "B") * 3, q_A=0, q_B=3)
-    options = {"runs": 50, "predictions": "q_", "min_lift": 1.05}
-    found = ope_lib.replay(log, Fixed([0.5, 0.5]), **options)
-    assert found.capped > 0.03 and found.bias_bound == pytest.approx(3 * found.capped)
-    assert found.lift.low > 1.05 and found.next_step == "Replay it with a lower --max-capped."
-    exact = ope_lib.replay(log, Fixed([0.5, 0.5]), max_capped=0, **options)
-    assert (found.verdict, exact.verdict, exact.bias_bound) == ("inconclusive", "better", 0)
+    found = ope_lib.replay(log, Fixed([0.5, 0.5]), runs=1, predictions="q_")
+    assert found.capped > 0.02 and found.bias_bound == pytest.approx(1.5 * found.capped)
+    assert found.value.ends == pytest.approx(1.5 + found.bias_bound * np.array([-1, 1]), abs=0.01)
+    # Half of the weight of 4 is lost, and the mean that the learner sees falls from 3/4 to 1/2.
+    (capping := Capping(1)).add(np.zeros(2, int), np.array([3.0, 1]), np.array([1.0, 0]))
+    assert capping.bias(np.array([0.2, 0.6])) == pytest.approx(0.5 * 0.2 + 0.25)
 
 
 def test_a_stretch_without_a_click_is_not_sure_of_none():
@@ -257,6 +259,24 @@ def test_what_the_log_refutes_is_unreliable():
     assert ope_lib.replay(log[:2], "thompson").verdict == "unreliable"
 
 
+def test_a_learner_that_remembers_users_is_not_judged_on_a_tenth_of_them():
+    class Loyal(Fixed):
+        def probabilities(self, context, actions):
+            return self.answer.get(context["x"], [0.5, 0.5])
+
+        def update(self, context, action, reward, probability):
+            if reward:
+                self.answer[context["x"]] = {action: 1}
+
+    log = shop(2500).assign(user=lambda log: log.id % 250)
+    log["reward"] = ((log.action == "B") == (log.user % 3 > 0)) * 1
+    options = {"unit": "user", "features": "x", **QUICK}
+    by_user, by_kind = (
+        ope_lib.replay(log.assign(x=x), Loyal({}), **options) for x in (log.user, log.user % 3)
+    )
+    assert failures(by_user) == {"no unit remembered"} and by_kind.verdict == "better"
+
+
 def test_capping_does_not_mislead_the_learner_in_silence(monkeypatch):
     """B is the better for all, but is seldom tried on those who buy."""
     buyer = np.random.default_rng(1).random(20_000) < 0.2
@@ -293,10 +313,10 @@ def test_bad_rows_fail_the_gate_unless_dropped():
         (Fixed([0.5, 0.6]), "At row 0, the learner gave probabilities that sum to 1.1"),
         (Fixed([1.5, -0.5]), "the least being -0.5"),
         (Fixed([np.nan, 1]), "sum to nan"),
-        (Fixed([1]), "for 2 actions"),
+        (Fixed([1]), "for the actions 'A', 'B'. Return"),
         (Fixed("A"), "a dict such as"),
         (Fixed(None), "a dict such as"),
-        (Fixed({"a": 1}), "named the action .a., and the log has 'A', 'B', 'C'"),
+        (Fixed({"a": 1}), "for the actions 'A', 'B'"),
         (Fixed({"C": 1}), "picked 'C', which is not eligible"),
         (Fixed(lambda context, _: context["age"]), "At row 0, the learner raised KeyError"),
         (Fixed(threading.Lock()), "or a function with no arguments"),
