@@ -46,11 +46,8 @@ def _capping(sampler: Sampler) -> Iterator[Check]:
     name, (shift, error, noise) = "kept rows like live ones", capping.shifts(sampler.runs)
     excess = np.abs(shift) - np.maximum(-ndtri(ALARM / 2 / len(actions)) * error, noise)
     if excess[worst := excess.argmax()] > 0:
-        said = (
-            f"Capping moves the mean reward that the learner sees for {actions[worst]!r} by "
-            f"{number(shift[worst], 2)}, which is enough to mislead it."
-        )
-        yield found(name, True, said, remedy)
+        said = f"Capping moves the mean reward of {actions[worst]!r} by {number(shift[worst], 2)}"
+        yield found(name, True, f"{said}, which is enough to mislead the learner.", remedy)
     else:
         yield passed(name, "Capping moves no action's mean reward beyond a run's own noise.")
 

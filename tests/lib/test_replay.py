@@ -113,7 +113,7 @@ def test_a_fate_that_no_run_met_is_allowed_for():
 
 
 def test_the_intervals_allow_for_the_stated_bias():
-    """The model is exact, so every run finds 1.5, and the capped share of 1.5 is the widest doubt."""
+    """The model is exact, so the stated bias is nearly all of the doubt."""
     log = shop(8000, (0.9, 0.1)).assign(reward=lambda log: (log.action == "B") * 3, q_A=0, q_B=3)
     found = ope_lib.replay(log, Fixed([0.5, 0.5]), runs=1, predictions="q_")
     assert found.capped > 0.02 and found.bias_bound == pytest.approx(1.5 * found.capped)
