@@ -10,23 +10,18 @@ from rich.table import Table
 from rich.text import Text
 
 from ope_lib import backtesting
-from ope_lib.deployments.commands import GATE_FAILED
+from ope_lib.deployments.commands import gate_stops
 from ope_lib.deployments.flags import by_name, study_from
 from ope_lib.deployments.progress import progress_bar
 from ope_lib.deployments.stopping import stoppable
-from ope_lib.report.terminal import print_result
-from ope_lib.result import GateError
 from ope_lib.words.text import counted
 
 
+@gate_stops
 def backtest(args: Namespace) -> int:
     logs = by_name("log", vars(args).pop("log", []))
-    try:
-        with stoppable(), progress_bar():
-            errors = backtesting.backtest(logs, study=study_from(args))
-    except GateError as failure:
-        print_result(failure.result, Console(stderr=True))
-        return GATE_FAILED
+    with stoppable(), progress_bar():
+        errors = backtesting.backtest(logs, study=study_from(args))
     if args.json:
         print(errors.to_json(orient="records", indent=2, double_precision=15))
         return 0

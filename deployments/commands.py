@@ -68,13 +68,31 @@ def run_study(study: Study, args: Namespace, work: Callable[[Study, Namespace], 
     if args.no_track and args.out:
         result.save(args.out)
     if args.json:
-        sys.stdout.buffer.write(f"{result.to_json()}\n".encode())
-        sys.stdout.flush()
+        print_utf8(result.to_json())
     else:
         _show(result, Path(args.out, REPORT) if args.out else None)
     if args.json and not result.gate.passed:  # with the bad values, which the JSON withholds
         _show(result, None, to_stderr=True)
     return result
+
+
+def gate_stops(command: Callable[[Namespace], int]) -> Callable[[Namespace], int]:
+    """For a command whose own output is no Result, so that a failed gate cannot stand in for it."""
+
+    def stopping(args: Namespace) -> int:
+        try:
+            return command(args)
+        except GateError as failure:
+            _show(failure.result, None, to_stderr=True)
+            return GATE_FAILED
+
+    return stopping
+
+
+def print_utf8(text: str) -> None:
+    """Whatever the terminal's encoding, since programs read it."""
+    sys.stdout.buffer.write(f"{text}\n".encode())
+    sys.stdout.flush()
 
 
 def set_up_prefect(verbose: bool) -> None:

@@ -12,7 +12,7 @@ from pathlib import Path
 from rich.console import Console
 from rich.table import Table
 
-from ope_lib.deployments.commands import GATE_FAILED, judge, run_study
+from ope_lib.deployments.commands import GATE_FAILED, gate_stops, judge, run_study
 from ope_lib.deployments.replaying import run_replay
 from ope_lib.errors import DataError
 from ope_lib.files import holds, local, write_atomically, writing
@@ -27,6 +27,7 @@ FEWEST_ROWS, MOST_ROWS = 100, 5_000_000
 LIVE_STEPS = 50_000  # in all, for a learner's truth
 
 
+@gate_stops
 def demo(args: Namespace) -> int:
     if not FEWEST_ROWS <= args.rows <= MOST_ROWS:
         raise DataError(f"--rows is {args.rows:,}. Choose from {FEWEST_ROWS} to {MOST_ROWS:,}.")
@@ -46,8 +47,7 @@ def demo(args: Namespace) -> int:
 
 
 def _replay(study: Path, args: Namespace) -> int:
-    if (found := run_replay(make_study(study), Replaying(learner=DEMO_LEARNER), args)) is None:
-        return GATE_FAILED
+    found = run_replay(make_study(study), Replaying(learner=DEMO_LEARNER), args)
     if found.steps and not args.json:
         runs = min(max(LIVE_STEPS // found.steps, 5), 200)
         print(

@@ -9,7 +9,7 @@ from contextlib import redirect_stdout
 
 from rich.console import Console
 
-from ope_lib.deployments.commands import GATE_FAILED, UNUSABLE, set_up_prefect
+from ope_lib.deployments.commands import GATE_FAILED, UNUSABLE, print_utf8, set_up_prefect
 from ope_lib.errors import DataError, in_full
 from ope_lib.history.served import STUDIES, Served
 from ope_lib.history.trend import trend_of
@@ -65,7 +65,7 @@ def history(args: Namespace) -> int:
 def _show(served: Served, as_json: bool) -> None:
     trend = trend_of(served, served.store.records())
     if as_json:
-        sys.stdout.buffer.write(f"{trend.model_dump_json(indent=2)}\n".encode())
+        print_utf8(trend.model_dump_json(indent=2))
         return
     console = Console()
     print_trend(trend, console)

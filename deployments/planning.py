@@ -6,32 +6,24 @@ import sys
 from argparse import Namespace
 from contextlib import redirect_stdout
 
-from rich.console import Console
-
 from ope_lib import pipeline
-from ope_lib.deployments.commands import GATE_FAILED, set_up_prefect
+from ope_lib.deployments.commands import gate_stops, print_utf8, set_up_prefect
 from ope_lib.deployments.flags import study_from
 from ope_lib.deployments.progress import progress_bar
 from ope_lib.deployments.stopping import stoppable
-from ope_lib.report.terminal import print_result
-from ope_lib.result import GateError
 
 
+@gate_stops
 def plan(args: Namespace) -> int:
     study = study_from(args)
-    try:
-        with redirect_stdout(sys.stderr), progress_bar():
-            if args.no_track:
-                with stoppable():
-                    found = pipeline.plan(study, out=args.out)
-            else:
-                set_up_prefect(args.verbose)
-                from ope_lib.flows import plan_flow
+    with redirect_stdout(sys.stderr), progress_bar():
+        if args.no_track:
+            with stoppable():
+                found = pipeline.plan(study, out=args.out)
+        else:
+            set_up_prefect(args.verbose)
+            from ope_lib.flows import plan_flow
 
-                found = plan_flow(study, args.out)
-    except GateError as failure:
-        print_result(failure.result, Console(stderr=True))
-        return GATE_FAILED
-    text = found.to_json() if args.json else str(found)
-    sys.stdout.buffer.write(f"{text}\n".encode())
+            found = plan_flow(study, args.out)
+    print_utf8(found.to_json() if args.json else str(found))
     return 0

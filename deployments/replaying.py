@@ -6,9 +6,7 @@ import sys
 from argparse import Namespace
 from contextlib import redirect_stdout
 
-from rich.console import Console
-
-from ope_lib.deployments.commands import GATE_FAILED, NOT_BETTER, start_tracking
+from ope_lib.deployments.commands import NOT_BETTER, gate_stops, print_utf8, start_tracking
 from ope_lib.deployments.flags import study_from
 from ope_lib.deployments.progress import progress_bar
 from ope_lib.deployments.stopping import stoppable
@@ -18,35 +16,28 @@ from ope_lib.online.copies import imported
 from ope_lib.online.options import Replaying
 from ope_lib.online.result import Replay
 from ope_lib.outputs import REPLAY_PAGE
-from ope_lib.report.terminal import print_result
-from ope_lib.result import GateError
 from ope_lib.study import Study
 
 
+@gate_stops
 def replay(args: Namespace) -> int:
     given = {name: value for name, value in vars(args).items() if name in Replaying.model_fields}
-    if (found := run_replay(study_from(args), Replaying.build(**given), args)) is None:
-        return GATE_FAILED
+    found = run_replay(study_from(args), Replaying.build(**given), args)
     return NOT_BETTER if args.require and found.verdict != "better" else 0
 
 
-def run_replay(study: Study, how: Replaying, args: Namespace) -> Replay | None:
-    """Run it, and show it. None if the gate failed."""
-    try:
-        with redirect_stdout(sys.stderr), progress_bar():
-            how = how.model_copy(update={"learner": imported(how.learner)})
-            if args.no_track:
-                with stoppable():
-                    found = steps.replay_log(study, how, out=args.out)
-            else:
-                start_tracking(args.verbose)
-                from ope_lib.flows import replay_flow
+def run_replay(study: Study, how: Replaying, args: Namespace) -> Replay:
+    """Run it, and show it."""
+    with redirect_stdout(sys.stderr), progress_bar():
+        how = how.model_copy(update={"learner": imported(how.learner)})
+        if args.no_track:
+            with stoppable():
+                found = steps.replay_log(study, how, out=args.out)
+        else:
+            start_tracking(args.verbose)
+            from ope_lib.flows import replay_flow
 
-                found = replay_flow(study, how, args.out)
-    except GateError as failure:
-        print_result(failure.result, Console(stderr=True))
-        return None
+            found = replay_flow(study, how, args.out)
     page = f"\nReport: {local(args.out) / REPLAY_PAGE}" if args.out else ""
-    sys.stdout.buffer.write(f"{found.to_json() if args.json else f'{found}{page}'}\n".encode())
-    sys.stdout.flush()
+    print_utf8(found.to_json() if args.json else f"{found}{page}")
     return found

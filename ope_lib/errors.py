@@ -91,5 +91,6 @@ def listing(names: Iterable[str], most: int = 12) -> str:
 def suggest(name: str, known: Iterable[str]) -> str:
     """A sentence to follow "there is no such name"."""
     options = list(known)
-    close = nearest(name, options)
-    return f"Did you mean {close!r}?" if close else f"The choices are {listing(options)}."
+    if close := nearest(name, options):
+        return f"Did you mean {close!r}?"
+    return f"The choices are {listing(options)}." if options else "None is given."
