@@ -41,8 +41,8 @@ def evaluation(log: object, *policies: str, **options: object) -> Work:
 
 
 def query(sql: str) -> object:
-    with duckdb.connect() as connection:
-        return connection.execute(sql).fetchall()
+    """On a connection that is open already."""
+    return duckdb.execute(sql).fetchall()
 
 
 def parquet(folder: Path) -> Pairs:

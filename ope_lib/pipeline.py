@@ -121,7 +121,8 @@ def fit_folds(gated: Gated, run: Runner) -> tuple[Training, list[Nuisances]]:
 
 
 def conclude(gated: Gated, fit: CrossFit, run: Runner = IN_PROCESS) -> tuple[Result, ScoredLog]:
-    shards = split(gated.log.placed_parts, min(MOST_SHARDS, max(1, gated.log.rows // SHARD_ROWS)))
+    parts = gated.log.placed_parts  # a shard of one would leave all cores but one idle
+    shards = split(parts, max(1, min(MOST_SHARDS, gated.log.rows // SHARD_ROWS, len(parts) // 2)))
     totals = (run(score_shard, gated.setting, fit.scorer, each, n) for n, each in enumerate(shards))
     checked, statistics = gated.checked, gated.setting.statistics
     scored = ScoredLog(

@@ -280,3 +280,28 @@ def test_threads_that_lose_the_warning_filters_leave_the_callers_whole():
         )
     )
     assert warnings.filters == before
+
+
+def test_one_large_row_group_is_shared_and_each_row_read_once(tmp_path, monkeypatch):
+    monkeypatch.setattr("ope_lib.log.formats.parquet.PART_ROWS", 1000)
+    monkeypatch.setattr("ope_lib.log.table.PART_ROWS", 3000)
+    rows = np.arange(20_001)
+    log = pd.DataFrame({"action": rows % 3, "propensity": 1 / 3, "reward": rows % 7 * 1.0})
+    log.to_parquet(tmp_path / "log.parquet")
+    scores = ope_lib.scores(tmp_path / "log.parquet", policies={"new": "always:1"})
+    assert scores.weight.tolist() == (3.0 * (rows % 3 == 1)).tolist()
+    log.assign(propensity=log.propensity.mask(rows == 15_000, 7)).to_parquet(
+        tmp_path / "log.parquet"
+    )
+    with pytest.raises(ope_lib.GateError, match="row 15001"):
+        ope_lib.evaluate(tmp_path / "log.parquet", {"new": "always:1"})
+
+
+def test_clicks_with_no_features_are_fitted_as_if_row_by_row():
+    """A weight of 1 for every row changes nothing, but keeps the rows from being tallied."""
+    random = np.random.default_rng(0)
+    action = random.integers(6, size=3000)
+    log = pd.DataFrame({"action": action, "propensity": 1 / 6, "times": 1.0})
+    log["reward"] = random.random(3000) < 0.05 * (1 + action)
+    tallied = ope_lib.action_scores(log)
+    assert np.allclose(tallied, ope_lib.action_scores(log, row_weight="times"), atol=1e-4)

@@ -20,7 +20,7 @@ from ope_lib.log.formats.feather import read_feather
 from ope_lib.log.formats.header import require_header
 from ope_lib.log.formats.json_lines import is_json, read_json
 from ope_lib.log.formats.open_bandit import with_open_bandit_roles
-from ope_lib.log.formats.parquet import is_outside, pruned, read_parquet
+from ope_lib.log.formats.parquet import halved, is_outside, pruned, read_parquet
 from ope_lib.log.formats.partitions import Filing, has_rows_in_window
 from ope_lib.log.formats.sources import Source, unpack
 from ope_lib.log.formats.text import TextFile
@@ -55,7 +55,7 @@ def read_files(sources: Sequence[Source], study: Study, scratch: Path, is_log: b
     sizes = Counter(table.rows for table in inside)  # a reordered copy shows only when read whole
     refuse_copies([t if sizes[t.rows] > 1 else pruned(t) for t in inside], study, scratch)
     last = pruned(tables[-1]) if inside else tables[-1]  # joins need rows
-    kept = [*map(pruned, tables[:-1]), last]
+    kept = [*map(pruned, tables[:-1]), last] if tables[1:] else [halved(last)]
     return _noted(kept, "Filed outside the window, and not readable", unread)
 
 

@@ -49,6 +49,7 @@ class ParquetPart:
     rows: int
     outside: bool  # the study's window, as the file's statistics show
     decimal: str | None = None
+    skipped: int = 0  # rows of its groups that belong to an earlier part
 
     def frames(self, columns: Sequence[str], size: int) -> Iterator[pd.DataFrame]:
         if not self.groups:
@@ -57,8 +58,13 @@ class ParquetPart:
             if _version(self.source) != self.version:
                 raise ReadError(f"{self.source.name} changed while it was read. Run again.")
             footer, stored_as = _footer(self.source, self.version)
+            first, end = self.skipped, self.skipped + self.rows
             for table in _read(stream, footer, self.groups, [stored_as[c] for c in columns], size):
-                yield to_frame(table).set_axis(columns, axis=1)
+                if len(own := table[max(first, 0) : end]):
+                    yield to_frame(own).set_axis(columns, axis=1)
+                first, end = first - len(table), end - len(table)
+                if end <= 0:
+                    return
 
     def locate(self, row: int) -> str:
         return f"{self.source.name}, row {self.start + row + 1}"
@@ -124,6 +130,16 @@ def _read(
 
 def is_outside(part: object) -> TypeGuard[ParquetPart]:
     return isinstance(part, ParquetPart) and part.outside
+
+
+def halved(table: Table) -> Table:
+    """pandas writes a million rows as one group. Two cores share it by both decoding its start."""
+    part = table.parts[0] if len(table.parts) == 1 else None
+    if not isinstance(part, ParquetPart) or part.rows < 2 * PART_ROWS:
+        return table
+    half = part.rows // 2
+    rest = replace(part, start=part.start + half, rows=part.rows - half, skipped=half)
+    return replace(table, parts=[replace(part, rows=half), rest])
 
 
 def pruned(table: Table) -> Table:

@@ -102,12 +102,16 @@ def fit_additive(examples: Examples, logistic: bool, curved: bool) -> AdditiveMo
     """The reward must be 0 or 1 if `logistic`, and otherwise have a variance near 1."""
     seen, action = renumbered(examples.action)
     unit = renumbered(examples.group)[1]
-    order = action.astype(np.min_scalar_type(len(seen))).argsort(kind="stable")  # a radix sort
     design = _choose_design(examples, curved)
-    matrix = design.build(examples, order)
+    order: Ints | slice
+    if tally := logistic and examples.weight is None and len(design.groups()) == 1:
+        order, matrix = slice(None), np.ones((1, len(action)), np.float32)
+    else:
+        order = action.astype(np.min_scalar_type(len(seen))).argsort(kind="stable")  # a radix sort
+        matrix = design.build(examples, order)
     weight = relative_weights(examples)[order]
     problem = Problem(matrix, examples.reward[order], weight, action[order], unit[order], logistic)
-    pooled, own = regress(problem, _prior(design, len(seen), len(action)))
+    pooled, own = regress(problem, _prior(design, len(seen), len(action)), tally)
 
     left, right = design.crossed_functions()
     edges = np.cumsum([width(design.context.terms), width(design.action.terms), len(left)])

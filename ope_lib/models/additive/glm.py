@@ -13,7 +13,7 @@ from ope_lib.kernels import add_by_cell
 from ope_lib.lazy import lazy
 from ope_lib.models.additive.shrinkage import Moments, Prior, Solution, solve, tune
 
-RUN_ROWS = 1024  # of the design at a time, to stay in the processor's cache
+RUN_ROWS, RUN_VALUES = 1024, 32_768  # of the design at a time, to stay in the processor's cache
 MOST_PASSES = 10
 STEPS_PER_PASS = 2
 SETTLED = 0.003  # a pass that moves the fit by less than this share of the noise is the last
@@ -39,20 +39,30 @@ class Problem:
     action: Ints
     unit: Ints  # numbered from 0
     logistic: bool
+    count: Floats | float = 1.0  # how many equal rows each stands for
+
+    def tallied(self) -> Problem:
+        """For clicks with no features or weights, whose rows may then be in any order."""
+        count = np.bincount(2 * self.action + (self.target > 0))
+        cell = np.flatnonzero(count)
+        design, weight = self.design[:, : len(cell)], self.weight[: len(cell)]
+        return Problem(design, cell % 2.0, weight, cell // 2, cell, True, count[cell].astype(float))
 
     @lazy
     def runs(self) -> list[tuple[int, slice]]:
         """Short stretches of rows that share an action."""
         changes = np.flatnonzero(np.diff(self.action)) + 1
-        edges = np.union1d(changes, [*range(0, len(self.action), RUN_ROWS), len(self.action)])
+        size = max(RUN_ROWS, RUN_VALUES // len(self.design))
+        edges = np.union1d(changes, [*range(0, len(self.action), size), len(self.action)])
         return [(self.action[start], slice(start, end)) for start, end in pairwise(edges.tolist())]
 
 
-def regress(problem: Problem, prior: Prior) -> tuple[Floats, Floats]:
+def regress(problem: Problem, prior: Prior, tally: bool = False) -> tuple[Floats, Floats]:
     """Pooled coefficients, and each action's departure from them, for every function."""
     rate = np.average(problem.target, weights=problem.weight)
+    unit_noise, rows = _unit_noise(problem, prior, rate), len(problem.target)
+    problem = problem.tallied() if tally else problem
     score = np.full(len(problem.target), np.log(rate / (1 - rate)) if problem.logistic else rate)
-    unit_noise = _unit_noise(problem, prior, rate)
     freedom, moments = 1.0, None
     last_base = 0.0 if problem.logistic else np.inf
     # Rare events carry so little precision that a long step would pass for a short one.
@@ -60,7 +70,7 @@ def regress(problem: Problem, prior: Prior) -> tuple[Floats, Floats]:
     for _ in range(MOST_PASSES):
         mean = sigmoid(score) if problem.logistic else score
         slope = (mean * (1 - mean)).clip(1e-6) if problem.logistic else np.ones(len(mean))
-        residual, precision = problem.target - mean, problem.weight * slope
+        residual, precision = problem.target - mean, problem.count * problem.weight * slope
         if moments is None or problem.logistic:
             moments = _moments(problem, prior, score + residual / slope, precision)
         base = _row_noise(problem, residual, precision, freedom)
@@ -75,7 +85,7 @@ def regress(problem: Problem, prior: Prior) -> tuple[Floats, Floats]:
         freedom = solution.freedom.sum()
         step = _scores(problem, prior, solution) - score
         score += step.clip(-LONGEST_STEP, LONGEST_STEP) if problem.logistic else step
-        if steady and np.mean(precision * step**2) < settled * base:
+        if steady and precision @ step**2 / rows < settled * base:
             break
     pooled = np.zeros(len(problem.design))
     own = np.zeros((len(solution.own), len(problem.design)))

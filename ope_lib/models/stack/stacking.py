@@ -124,15 +124,18 @@ class _Trials:
         reward, count = examples.reward, len(examples.actions.values)
         self.examples, self.seed, self.link = examples, seed, Link(reward.min(), reward.max())
         self.folds = max(FOLDS, len(reward) // HELD_ROWS)
-        units, unit = renumbered(examples.group)
-        self.fold = np.random.default_rng(seed).permutation(len(units))[unit] % self.folds
         self.possible = (
-            len(units) >= max(FEWEST_UNITS, self.folds)
+            len(examples.context.levels) > 0
             and 2 <= count <= min(MOST_ACTIONS, len(reward) / FEWEST_ROWS_PER_ACTION)
-            and len(examples.context.levels) > 0
+            and np.count_nonzero(np.bincount(examples.group)) >= max(FEWEST_UNITS, self.folds)
         )
         self.spare = self.possible and self.folds >= FOLDS_TO_SPARE_ONE
         self.twin, self.kernels = cache(self._twin), cache(self._kernels)
+
+    @lazy
+    def fold(self) -> Ints:
+        units, unit = renumbered(self.examples.group)
+        return np.random.default_rng(self.seed).permutation(len(units))[unit] % self.folds
 
     def fit_full(self, examples: Examples) -> RewardModel:
         return bounded(fit_auto(examples, self.seed), self.link.low, self.link.high)
