@@ -63,7 +63,7 @@ class ActionRates(Diagnostic):
         checked, rows = case.scorer.checked, case[Counts].action_rows
         due = self.eligible
         if due is None:
-            offered = checked.actions.isin(checked.schema.open_actions)
+            offered = checked.actions.astype(object).isin(checked.schema.open_actions.tolist())
             due = np.outer(offered, folded(case[Counts].by_bucket, self.inverse.shape[1]))
         # The last is all actions together, for logs in which each is rare.
         tested = np.flatnonzero(rows >= ENOUGH_ROWS)

@@ -78,6 +78,8 @@ def runs(starts: Ints, sizes: Ints) -> tuple[Ints, Ints]:
 
 def by_length(sizes: Ints, rows: Ints) -> Iterator[Ints]:
     """The rows in classes, within which no list is twice as long as another."""
+    if len(rows) and not np.ptp(sizes):
+        return iter([rows])
     digits = np.frexp(sizes[rows])[1]
     return (rows[digits == count] for count in np.flatnonzero(np.bincount(digits)))
 

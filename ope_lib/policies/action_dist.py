@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from ope_lib.arrays import Floats, Ints
-from ope_lib.kernels import slots_reached, sum_matching
+from ope_lib.kernels import one_from_each_row, slots_reached, sum_matching
 from ope_lib.log.decisions import Decisions
 from ope_lib.log.labels import Labels
 from ope_lib.log.lists import by_length
@@ -96,6 +96,8 @@ class Lookup:
 
 def pick(table: Floats, slots: Ints) -> Floats:
     """table[i, slots[i, j]], where one row of slots may stand for all; a view where it can be."""
+    if len(slots) > 1 and slots.shape[1] == 1:
+        return one_from_each_row(table, slots[:, 0])[:, None]
     if len(slots) > 1:
         return np.take_along_axis(table, slots, 1)
     first, count = int(slots[0, 0]), slots.shape[1]

@@ -93,9 +93,9 @@ class _Block:
         self, predict: Predict, rows: Ints, kind: Ints, menu: Bools, own: dict[str | None, Ints]
     ) -> None:
         """Rows of one kind are neighbours, and have the same predictions."""
-        self.rows = slice(rows[0], rows[-1] + 1) if (np.diff(rows) == 1).all() else rows
-        self.first = rows[np.diff(kind, prepend=-1) > 0]
-        self.kind = kind - kind[0] if len(self.first) < len(rows) else None
+        self.rows = slice(rows[0], rows[-1] + 1) if (rows[1:] == rows[:-1] + 1).all() else rows
+        self.kind = kind - kind[0] if kind[-1] - kind[0] + 1 < len(rows) else None
+        self.first = rows if self.kind is None else rows[np.diff(kind, prepend=-1) > 0]
         self.refinements = predict.refinements if isinstance(predict, Refined) else {}
         self._place = np.maximum(menu.cumsum() - 1, 0)
         widths = [menu.sum(), *(actions.shape[1] for actions in own.values())]
