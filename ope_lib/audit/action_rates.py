@@ -28,10 +28,7 @@ from ope_lib.inference.intervals import bounds, simultaneous
 from ope_lib.inference.score import ones, ratio
 from ope_lib.result_fields import Check, Interval
 from ope_lib.scoring.batch import Scores
-from ope_lib.scoring.statistics import (
-    ACTION_BINS,
-    Counts,
-)
+from ope_lib.scoring.statistics import ACTION_BINS, Counts
 from ope_lib.scoring.totals import Case
 
 NAME = "actions as often as logged"

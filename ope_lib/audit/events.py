@@ -9,21 +9,10 @@ from typing import Self
 import numpy as np
 
 from ope_lib.arrays import Floats
-from ope_lib.audit.diagnostic import (
-    Diagnostic,
-    found,
-    passed,
-    widen_overlap,
-)
+from ope_lib.audit.diagnostic import Diagnostic, found, passed, widen_overlap
 from ope_lib.result_fields import Check, Interval
 from ope_lib.scoring.batch import Scores
-from ope_lib.scoring.statistics import (
-    Counts,
-    Overlap,
-    Production,
-    effective,
-    events,
-)
+from ope_lib.scoring.statistics import Counts, Overlap, Production, effective, events
 from ope_lib.scoring.totals import Case
 
 NAME = "enough events"

@@ -9,23 +9,13 @@ from typing import Any, Self
 import numpy as np
 
 from ope_lib.arrays import Floats
-from ope_lib.audit.diagnostic import (
-    ALARM,
-    Diagnostic,
-    check_features,
-    found,
-    passed,
-    weight_noise,
-)
+from ope_lib.audit.diagnostic import ALARM, Diagnostic, check_features, found, passed, weight_noise
 from ope_lib.inference.buckets import folded
 from ope_lib.inference.intervals import bounds, simultaneous
 from ope_lib.inference.score import ones, ratio
 from ope_lib.result_fields import Balance, Check, Interval
 from ope_lib.scoring.batch import ScoredBatch, Scores
-from ope_lib.scoring.statistics import (
-    Counts,
-    Overlap,
-)
+from ope_lib.scoring.statistics import Counts, Overlap
 from ope_lib.scoring.totals import Case
 
 NAME = "features balanced"

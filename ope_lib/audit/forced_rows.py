@@ -6,16 +6,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Self
 
-from ope_lib.audit.diagnostic import (
-    REAL_MASS,
-    Diagnostic,
-    found,
-)
+from ope_lib.audit.diagnostic import REAL_MASS, Diagnostic, found
 from ope_lib.result_fields import Check, Interval
 from ope_lib.scoring.batch import Scores
-from ope_lib.scoring.statistics import (
-    Counts,
-)
+from ope_lib.scoring.statistics import Counts
 from ope_lib.scoring.totals import Case
 
 CERTAIN = 0.9999

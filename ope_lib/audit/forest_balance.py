@@ -14,13 +14,7 @@ import numpy as np
 import pandas as pd
 
 from ope_lib.arrays import Floats, Ints
-from ope_lib.audit.diagnostic import (
-    ALARM,
-    Diagnostic,
-    could_mislead,
-    found,
-    passed,
-)
+from ope_lib.audit.diagnostic import ALARM, Diagnostic, could_mislead, found, passed
 from ope_lib.inference.intervals import bounds
 from ope_lib.inference.score import SumBy, ones, ratio
 from ope_lib.lazy import lazy

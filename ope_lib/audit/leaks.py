@@ -8,11 +8,7 @@ from typing import Self
 import numpy as np
 
 from ope_lib.arrays import Floats, Ints
-from ope_lib.audit.diagnostic import (
-    Diagnostic,
-    found,
-    passed,
-)
+from ope_lib.audit.diagnostic import Diagnostic, found, passed
 from ope_lib.models.crossfit.sample import Sample
 from ope_lib.models.crossfit.training import Training
 from ope_lib.result_fields import Check, Interval

@@ -11,13 +11,7 @@ import numpy as np
 from scipy.special import ndtri
 
 from ope_lib.arrays import Floats, Ints
-from ope_lib.audit.diagnostic import (
-    ROUNDING,
-    Diagnostic,
-    could_mislead,
-    found,
-    passed,
-)
+from ope_lib.audit.diagnostic import ROUNDING, Diagnostic, could_mislead, found, passed
 from ope_lib.gate.rules import LEAST_PROPENSITY
 from ope_lib.inference.score import SumBy, ones
 from ope_lib.log.decisions import Decisions
@@ -25,11 +19,7 @@ from ope_lib.log.merge import merge_all
 from ope_lib.log.table import Job
 from ope_lib.result_fields import Check, Interval
 from ope_lib.scoring.batch import Scorer
-from ope_lib.scoring.statistics import (
-    Counts,
-    Overlap,
-    Production,
-)
+from ope_lib.scoring.statistics import Counts, Overlap, Production
 from ope_lib.scoring.totals import Case
 
 NAME = "rows lost at random"

@@ -21,10 +21,7 @@ from ope_lib.inference.intervals import bounds, standard_error
 from ope_lib.inference.score import ratio
 from ope_lib.result_fields import Check, Interval
 from ope_lib.scoring.contrasts import Arm
-from ope_lib.scoring.statistics import (
-    Counts,
-    Overlap,
-)
+from ope_lib.scoring.statistics import Counts, Overlap
 from ope_lib.scoring.totals import Case
 
 NAME = "mean weight"

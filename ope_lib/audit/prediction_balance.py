@@ -23,12 +23,7 @@ from ope_lib.inference.score import ratio
 from ope_lib.result_fields import Check, Interval
 from ope_lib.scoring.contrasts import ROUNDING_ERROR
 from ope_lib.scoring.noise import Noise
-from ope_lib.scoring.statistics import (
-    Counts,
-    Estimates,
-    Overlap,
-    Production,
-)
+from ope_lib.scoring.statistics import Counts, Estimates, Overlap, Production
 from ope_lib.scoring.totals import Case
 
 

@@ -5,18 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any
 
-from ope_lib.audit.diagnostic import (
-    Diagnostic,
-    found,
-    passed,
-    widen_overlap,
-)
+from ope_lib.audit.diagnostic import Diagnostic, found, passed, widen_overlap
 from ope_lib.result_fields import Check, Interval
-from ope_lib.scoring.statistics import (
-    Counts,
-    Overlap,
-    effective,
-)
+from ope_lib.scoring.statistics import Counts, Overlap, effective
 from ope_lib.scoring.totals import Case
 
 FEWEST_EFFECTIVE_ROWS = 25

@@ -7,19 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from ope_lib.audit.diagnostic import (
-    REAL_MASS,
-    Diagnostic,
-    found,
-    passed,
-)
+from ope_lib.audit.diagnostic import REAL_MASS, Diagnostic, found, passed
 from ope_lib.errors import listing
 from ope_lib.result_fields import Check, Interval
-from ope_lib.scoring.statistics import (
-    ActionOverlap,
-    Counts,
-    Overlap,
-)
+from ope_lib.scoring.statistics import ActionOverlap, Counts, Overlap
 from ope_lib.scoring.totals import Case
 
 NAME = "actions never logged"

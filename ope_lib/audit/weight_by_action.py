@@ -20,10 +20,7 @@ from ope_lib.inference.buckets import folded
 from ope_lib.inference.intervals import bounds, simultaneous
 from ope_lib.inference.score import ratio
 from ope_lib.result_fields import Check, Interval
-from ope_lib.scoring.statistics import (
-    ActionOverlap,
-    Counts,
-)
+from ope_lib.scoring.statistics import ActionOverlap, Counts
 from ope_lib.scoring.totals import Case
 
 NAME = "weight by action"

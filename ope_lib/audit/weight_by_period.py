@@ -23,10 +23,7 @@ from ope_lib.inference.intervals import bounds
 from ope_lib.inference.score import ones, ratio
 from ope_lib.result_fields import Check, Interval
 from ope_lib.scoring.batch import PERIODS, Scores
-from ope_lib.scoring.statistics import (
-    Counts,
-    Overlap,
-)
+from ope_lib.scoring.statistics import Counts, Overlap
 from ope_lib.scoring.totals import Case
 
 NAME = "weight by period"

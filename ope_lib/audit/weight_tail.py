@@ -7,17 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from ope_lib.audit.diagnostic import (
-    Diagnostic,
-    found,
-    passed,
-    widen_overlap,
-)
+from ope_lib.audit.diagnostic import Diagnostic, found, passed, widen_overlap
 from ope_lib.result_fields import Check, Interval, WeightBin
-from ope_lib.scoring.statistics import (
-    WEIGHT_EDGES,
-    Overlap,
-)
+from ope_lib.scoring.statistics import WEIGHT_EDGES, Overlap
 from ope_lib.scoring.totals import Case
 
 NAME = "weight tail"

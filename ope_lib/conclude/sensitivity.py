@@ -15,9 +15,7 @@ from ope_lib.models.crossfit.training import Training
 from ope_lib.models.screening import telling_first
 from ope_lib.models.subsampling import thinned
 from ope_lib.scoring.batch import Scorer, Scores
-from ope_lib.scoring.statistics import (
-    Counts,
-)
+from ope_lib.scoring.statistics import Counts
 from ope_lib.scoring.totals import Case, Statistic
 
 ROWS, STAND_INS, MOST_FEATURES = 500, 8, 12

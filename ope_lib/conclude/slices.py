@@ -12,12 +12,7 @@ from ope_lib.inference.score import Score
 from ope_lib.result_fields import Interval, Slice
 from ope_lib.scoring.batch import PERIODS
 from ope_lib.scoring.contrasts import Arm
-from ope_lib.scoring.statistics import (
-    Counts,
-    Overlap,
-    Production,
-    effective,
-)
+from ope_lib.scoring.statistics import Counts, Overlap, Production, effective
 
 
 def slices(arm: Arm) -> dict[str, list[Slice]]:

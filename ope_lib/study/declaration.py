@@ -21,9 +21,7 @@ from ope_lib.redact import redact, redact_sql, throughout
 from ope_lib.study.durations import duration
 from ope_lib.study.expressions import TAILS, Expression, parse
 from ope_lib.study.fields import Options, metavar
-from ope_lib.study.spellings import (
-    describe,
-)
+from ope_lib.study.spellings import describe
 
 
 class Study(Options):
