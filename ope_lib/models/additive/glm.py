@@ -46,7 +46,15 @@ class Problem:
         count = np.bincount(2 * self.action + (self.target > 0))
         cell = np.flatnonzero(count)
         design, weight = self.design[:, : len(cell)], self.weight[: len(cell)]
-        return Problem(design, cell % 2.0, weight, cell // 2, cell, True, count[cell].astype(float))
+        return Problem(
+            design,
+            (cell % 2).astype(float),
+            weight,
+            cell // 2,
+            cell,
+            True,
+            count[cell].astype(float),
+        )
 
     @lazy
     def runs(self) -> list[tuple[int, slice]]:
