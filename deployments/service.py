@@ -92,10 +92,10 @@ class _Service:
 
     async def run(self) -> None:
         await self._register()
-        self._say_where()
         # Apart, since tidying can be left waiting on the very server that needs reviving.
         watches = [asyncio.create_task(_repeat(c)) for c in (self._revive_server, self._tidy)]
         watches.append(asyncio.create_task(_repeat(self._send_again, RESEND_SECONDS)))
+        watches.append(asyncio.create_task(self._say_when_started()))
         while not await _ran_until_stopped(self.runner):
             print("The Prefect server does not answer. Waiting for it.", file=sys.stderr)
             async with get_client() as client:
@@ -140,6 +140,12 @@ class _Service:
                 if edited.study.name != served.study.name:
                     self._say_where()
             expire(edited)
+
+    async def _say_when_started(self) -> None:
+        """A signal to stop can be lost while the runner starts, so nothing invites one sooner."""
+        while not self.runner.started:
+            await asyncio.sleep(0.05)
+        self._say_where()
 
     def _say_where(self) -> None:
         print(f"Prefect's UI: {address('')}")

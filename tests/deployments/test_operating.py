@@ -80,8 +80,12 @@ def test_serving_again_on_a_configured_server_follows_the_file(tmp_path, prefect
         served = write_study(tmp_path, "yearly", schedule=schedule, timezone="Asia/Tokyo")
         command = [*OPE, "serve", str(served.path)]
         with subprocess.Popen(command, env=prefect_server.env, stdout=subprocess.PIPE) as process:
-            assert prefect_server.ui_url.encode() in process.stdout.readline()
-            process.terminate()
+            try:
+                assert prefect_server.ui_url.encode() in process.stdout.readline()
+                process.terminate()
+                process.wait(60)
+            finally:
+                process.kill()
         schedules = api.deployment("yearly-gate")["schedules"]
         assert [each["schedule"]["timezone"] for each in schedules] == ["Asia/Tokyo"] * count
         assert process.returncode == 0
