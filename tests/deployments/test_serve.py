@@ -3,6 +3,7 @@
 The tests are steps of one story, and must run in order.
 """
 
+import os
 import re
 import signal
 from concurrent.futures import ThreadPoolExecutor
@@ -13,13 +14,12 @@ import httpx
 import psutil
 import pytest
 from playwright.sync_api import expect
-from prefect.settings import temporary_settings
 
 from ope_lib import Result
 from ope_lib.deployments.cli import main
 from ope_lib.history.served import STUDIES, Served
 from tests.nights import night, run, trend, write_night, write_study
-from tests.serving import Serving, slack_hook, until
+from tests.serving import Serving, ope, slack_hook, until
 
 pytestmark = pytest.mark.xdist_group("serve")
 expect.set_options(timeout=60_000)
@@ -316,13 +316,11 @@ def test_a_run_that_dies_with_the_service_crashes_when_that_returns(serving, fol
     until(lambda: len(serving.api.events("slow", "ope.run.failed")) == 2)  # one for each crash
 
 
-def test_a_backfill_shows_under_the_deployment(serving, folder, monkeypatch):
-    monkeypatch.setenv(STUDIES, "")
-    with temporary_settings(
-        {"PREFECT_API_URL": f"{serving.ui_url}/api", "PREFECT_API_AUTH_STRING": serving.password}
-    ):
-        days = ["--start", "2026-03-04", "--end", "2026-03-06"]
-        assert main(["backfill", str(folder / "moved.yaml"), *days]) == 0
+def test_a_backfill_shows_under_the_deployment(serving, folder):
+    """In a process of its own, since Prefect's event sender would outlive this server in ours."""
+    api = {"PREFECT_API_URL": f"{serving.ui_url}/api", "PREFECT_API_AUTH_STRING": serving.password}
+    days = ["--start", "2026-03-04", "--end", "2026-03-06"]
+    assert ope("backfill", folder / "moved.yaml", *days, env=os.environ | api).returncode == 0
     runs = {name_of(each): each for each in serving.api.runs("moved")}
     assert runs["moved 2026-03-04 evaluation"]["parameters"]["first_day"] == "2026-03-04"
     assert "The log covers 2026-03-01" in runs["moved 2026-03-05 evaluation"]["state"]["message"]
